@@ -1,0 +1,49 @@
+"""What tokenizer and model folders share: a format version, the remote-code shim and safe writing."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+FORMAT_KEY = "tokembed_format"
+FORMAT_VERSION = 1
+
+SHIM_MODULE = "tokembed_shim"
+
+
+def check_format_version(version: object, source: object) -> None:
+    """Refuse a folder that a later release wrote. `source` names the file in the message."""
+    if type(version) is not int or version < 1:
+        raise ValueError(f"{source} has {FORMAT_KEY}={version!r}, which is not a format version. Restore the file.")
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"{source} is in format {version}, but this hf_tokembed reads up to format {FORMAT_VERSION}. "
+            "Upgrade hf_tokembed to open it."
+        )
+
+
+def write_shim(folder: Path) -> None:
+    """Write the module that `auto_map` points at, so that `trust_remote_code=True` finds the installed classes."""
+    (folder / f"{SHIM_MODULE}.py").write_text("from hf_tokembed import *  # noqa: F403\n", encoding="utf-8")
+
+
+@contextmanager
+def staged_folder(folder: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield an empty folder whose files replace those of `folder` only once all of them are on disk."""
+    target = Path(folder)
+    if target.is_file():
+        raise NotADirectoryError(f"Cannot save into {str(target)!r}: it is a file. Give a folder.")
+    target.mkdir(parents=True, exist_ok=True)
+    # Inside the target, so that each move is a rename within one file system.
+    with tempfile.TemporaryDirectory(prefix=".saving-", dir=target) as name:
+        stage = Path(name)
+        yield stage
+        files = sorted(path for path in stage.rglob("*") if path.is_file())
+        for path in files:
+            with path.open("r+b") as file:
+                os.fsync(file.fileno())
+        for path in files:
+            destination = target / path.relative_to(stage)
+            destination.parent.mkdir(parents=True, exist_ok=True)
+            os.replace(path, destination)
