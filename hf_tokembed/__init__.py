@@ -1,5 +1,7 @@
 """Text to model-ready vectors: exact, fast tokenizers and tag-aware embeddings for Hugging Face."""
 
+from hf_tokembed.layers.pooling import SpanPooler
+from hf_tokembed.layers.softmax import flat_offsets, softmax_pools, sparse_softmax
 from hf_tokembed.vocab import Vocab
 
-__all__ = ["Vocab"]
+__all__ = ["SpanPooler", "Vocab", "flat_offsets", "softmax_pools", "sparse_softmax"]

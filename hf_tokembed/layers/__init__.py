@@ -1,0 +1,1 @@
+"""Torch layers and functions that know nothing of text."""

@@ -1,0 +1,158 @@
+"""Softmax over the stored entries of a sparse tensor.
+
+A *pool* is a set of entries that are normalised together: those that agree on every coordinate but one.
+"""
+
+import math
+import operator
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+Indices = Tensor | Sequence[Sequence[int]]
+
+_MAX_OFFSET = 2**63 - 1
+# A table with a slot for every possible pool beats sorting the keys, while it stays near the size of the input.
+_SLOTS_PER_ENTRY = 4
+
+
+def sparse_softmax(x: Tensor, dim: int) -> Tensor:
+    """Softmax along `dim` in which only stored entries take part. The result has the pattern and layout of `x`.
+
+    `x` is COO (any sparse or dense dim) or CSR (the last dim, with or without batch dims).
+    Duplicate entries are summed first, and a pool that is all -inf gives zeros.
+    """
+    if not isinstance(x, Tensor) or x.layout not in (torch.sparse_coo, torch.sparse_csr):
+        found = f"layout {x.layout}" if isinstance(x, Tensor) else type(x).__name__
+        raise TypeError(
+            f"sparse_softmax takes a sparse COO or CSR tensor, got {found}. "
+            "Convert it with .to_sparse_coo(), or use torch.softmax on a dense tensor."
+        )
+    if not x.is_floating_point():
+        raise TypeError(f"sparse_softmax needs floating-point values, got {x.dtype}. Convert them with .float().")
+    dim = _wrap_dim(dim, x.dim())
+    return _coo_softmax(x, dim) if x.layout == torch.sparse_coo else _csr_softmax(x, dim)
+
+
+def softmax_pools(indices: Indices, sizes: Sequence[int], dim: int) -> dict[int, list[int]]:
+    """Map each pool's key, its row-major index over the dims other than `dim`, to the positions of its entries.
+
+    `indices` is [dims, entries], as in a COO tensor. Keys and positions ascend.
+    """
+    indices, sizes = _checked_coordinates(indices, sizes)
+    keys, positions = _pool_keys(indices, sizes, _wrap_dim(dim, len(sizes))).sort(stable=True)
+    keys, counts = keys.unique_consecutive(return_counts=True)
+    flat, bounds = positions.tolist(), [0, *counts.cumsum(0).tolist()]
+    return {key: flat[bounds[i] : bounds[i + 1]] for i, key in enumerate(keys.tolist())}
+
+
+def flat_offsets(indices: Indices, sizes: Sequence[int], dim: int | None = None) -> Tensor:
+    """Each entry's row-major offset in a dense tensor of `sizes`, with its coordinate on `dim` taken as 0."""
+    indices, sizes = _checked_coordinates(indices, sizes)
+    dim = None if dim is None else _wrap_dim(dim, len(sizes))
+    return _offsets(indices, {d: math.prod(sizes[d + 1 :]) for d in range(len(sizes)) if d != dim})
+
+
+def softmax_by_pool(values: Tensor, pools: Tensor, num_pools: int) -> Tensor:
+    """Softmax of `values` [entries, ...] among the entries that share a number in `pools` [entries]."""
+    wide = widen(values)
+    shape = (num_pools, *values.shape[1:])
+    scatter_index = pools.view(-1, *[1] * (values.dim() - 1)).expand_as(values)
+    # Starting from the lowest finite value keeps an all -inf pool away from inf - inf.
+    peaks = wide.new_full(shape, torch.finfo(wide.dtype).min).scatter_reduce_(0, scatter_index, wide.detach(), "amax")
+    weights = (wide - peaks.index_select(0, pools)).exp_()
+    totals = wide.new_zeros(shape).index_add_(0, pools, weights)
+    scales = totals.masked_fill(totals == 0, 1).reciprocal()
+    return (weights * scales.index_select(0, pools)).to(values.dtype)
+
+
+def widen(values: Tensor) -> Tensor:
+    """`values` in at least float32: a running sum in bfloat16 stops growing at 256."""
+    return values.to(torch.promote_types(values.dtype, torch.float32))
+
+
+def _coo_softmax(x: Tensor, dim: int) -> Tensor:
+    x = x.coalesce()
+    indices, values, sparse_dims = x.indices(), x.values(), x.sparse_dim()
+    if dim >= sparse_dims:
+        axis = dim - sparse_dims + 1
+        dead = values.isneginf().all(axis, keepdim=True)
+        result = values.masked_fill(dead, 0).softmax(axis).masked_fill(dead, 0)
+    else:
+        sizes = x.shape[:sparse_dims]
+        _check_product(sizes)
+        pools = _pool_keys(indices, sizes, dim)
+        num_pools = math.prod(size for d, size in enumerate(sizes) if d != dim)
+        if num_pools > _SLOTS_PER_ENTRY * len(pools):
+            # Coalesced entries are in row-major order, so the pools of the last dim are already runs.
+            unique = torch.unique_consecutive if dim == sparse_dims - 1 else torch.unique
+            keys, pools = unique(pools, return_inverse=True)
+            num_pools = len(keys)
+        result = softmax_by_pool(values, pools, num_pools)
+    return torch.sparse_coo_tensor(indices, result, x.shape, is_coalesced=True, check_invariants=False)
+
+
+def _csr_softmax(x: Tensor, dim: int) -> Tensor:
+    if dim != x.dim() - 1 or x.dense_dim():
+        raise ValueError(
+            f"A CSR tensor takes a softmax over its columns only, as its last dim; got dim {dim} of shape "
+            f"{tuple(x.shape)} with {x.dense_dim()} dense dims. Convert it with .to_sparse_coo()."
+        )
+    values = x.values()
+    # Every matrix of a batch stores the same number of entries, so the rows of all of them lie end to end.
+    row_lengths = x.crow_indices().diff().flatten().long()
+    pools = torch.repeat_interleave(row_lengths, output_size=values.numel())
+    result = softmax_by_pool(values.flatten(), pools, len(row_lengths)).view(values.shape)
+    return torch.sparse_csr_tensor(x.crow_indices(), x.col_indices(), result, x.shape, check_invariants=False)
+
+
+def _pool_keys(indices: Tensor, sizes: Sequence[int], dim: int) -> Tensor:
+    others = [d for d in range(len(sizes)) if d != dim]
+    return _offsets(indices, {d: math.prod(sizes[later] for later in others if later > d) for d in others})
+
+
+def _offsets(indices: Tensor, strides: dict[int, int]) -> Tensor:
+    offsets = indices.new_zeros(indices.shape[1])
+    for dim, stride in strides.items():
+        offsets.add_(indices[dim], alpha=stride)
+    return offsets
+
+
+def _wrap_dim(dim: int, num_dims: int) -> int:
+    dim = operator.index(dim)
+    if not -num_dims <= dim < num_dims:
+        remedy = f"Use {-num_dims} to {num_dims - 1}." if num_dims else "Give at least one dim."
+        raise ValueError(f"dim {dim} is out of range for {num_dims} dims. {remedy}")
+    return dim % num_dims
+
+
+def _check_product(sizes: Sequence[int]) -> None:
+    # A size of 0 would hide an overflow in the strides of the other dims.
+    if math.prod(max(size, 1) for size in sizes) > _MAX_OFFSET:
+        raise ValueError(f"The product of sizes {tuple(sizes)} overflows 64 bits. Use smaller or fewer dims.")
+
+
+def _checked_coordinates(indices: Indices, sizes: Sequence[int]) -> tuple[Tensor, list[int]]:
+    sizes = [operator.index(size) for size in sizes]
+    if any(size < 0 for size in sizes):
+        raise ValueError(f"sizes cannot be negative, got {tuple(sizes)}.")
+    _check_product(sizes)
+    indices = torch.as_tensor(indices)
+    if indices.dim() != 2 or len(indices) != len(sizes):
+        raise ValueError(
+            f"indices must have shape [{len(sizes)}, entries], a row for each of sizes {tuple(sizes)}, "
+            f"got {list(indices.shape)}. Transpose a list of coordinates."
+        )
+    if indices.numel() and not holds_integers(indices):
+        raise TypeError(f"indices must be integers, got {indices.dtype}. Convert them with .long().")
+    indices = indices.long()
+    outside = ((indices < 0) | (indices >= indices.new_tensor(sizes)[:, None])).any(0)
+    if outside.any():
+        entry = int(outside.nonzero()[0])
+        raise ValueError(f"Entry {entry}, at {tuple(indices[:, entry].tolist())}, lies outside sizes {tuple(sizes)}.")
+    return indices, sizes
+
+
+def holds_integers(tensor: Tensor) -> bool:
+    return not (tensor.is_floating_point() or tensor.is_complex() or tensor.dtype == torch.bool)
