@@ -5,6 +5,7 @@ import json
 import math
 import os
 import re
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +13,8 @@ ID_LIMIT = 2**24
 FORMATS = ("lines", "ids", "scores", "json")
 
 _JSON_START = re.compile(r'\s*\{\s*"[^\n]*"\s*:')
-_SECOND_COLUMN = re.compile(r"\t[^\s]")
+_SECOND_COLUMN = re.compile(r"\t\S")
+_OTHER_TABLE_ROW = re.compile(r".+[,; ] *-?\d[\d.,e+-]*")
 
 
 class _Row(NamedTuple):
@@ -33,9 +35,12 @@ def read_vocab_file(path: str | os.PathLike[str], format: str | None) -> list[st
             raise ValueError("the file is empty. Give a file that lists the tokens.")
         if format == "json" or (format is None and (file.suffix.lower() == ".json" or _JSON_START.match(text))):
             return _read_json(text)
-        if format == "lines" or (format is None and not _SECOND_COLUMN.search(text)):
-            return _read_lines(text)
-        return _read_table(text, format)
+        if format in ("ids", "scores") or (format is None and _SECOND_COLUMN.search(text)):
+            return _read_table(text, format)
+        tokens = _read_lines(text)
+        if format is None:
+            _refuse_other_separators(tokens)
+        return tokens
     except ValueError as error:
         raise ValueError(f"{file}: {error}") from None
 
@@ -77,6 +82,17 @@ def _read_lines(text: str) -> list[str]:
     return [bare if (bare := line.rstrip(" \t")) and bare not in listed else line for line in lines]
 
 
+def _refuse_other_separators(lines: list[str]) -> None:
+    """A table saved with commas, semicolons or spaces would pass for tokens such as `the,7`."""
+    rows = filter(str.strip, islice(lines, 1, None))  # The first line may be a header.
+    first = next(rows, "")
+    if _OTHER_TABLE_ROW.fullmatch(first) and all(map(_OTHER_TABLE_ROW.fullmatch, rows)):
+        raise ValueError(
+            f"line {lines.index(first) + 1} is {first!r:.80}, and the later lines end in a number too. "
+            'Put a tab between token and number, or pass format="lines" if each whole line is a token.'
+        )
+
+
 def _read_table(text: str, format: str | None) -> list[str] | dict[str, int]:
     lines = enumerate(_split_lines(text), 1)
     rows = [_parse_row(number, line) for number, line in lines if line.strip(" \t")]
@@ -89,12 +105,12 @@ def _read_table(text: str, format: str | None) -> list[str] | dict[str, int]:
 
 
 def _parse_row(number: int, line: str) -> _Row:
-    token, tab, cell = line.rstrip(" \t").rpartition("\t")
+    token, _, cell = line.rstrip(" \t").rpartition("\t")
     try:
         value = float(cell)
     except ValueError:
         value = math.nan
-    if not tab or math.isnan(value):
+    if not token or math.isnan(value):
         raise ValueError(
             f"line {number} is {line!r:.80}, not a token, a tab and a number. "
             'Mend or remove it, or pass format="lines" if each whole line is a token.'
