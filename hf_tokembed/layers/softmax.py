@@ -6,6 +6,7 @@ A *pool* is a set of entries that are normalised together: those that agree on e
 import math
 import operator
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,6 +16,8 @@ Indices = Tensor | Sequence[Sequence[int]]
 _MAX_OFFSET = 2**63 - 1
 # A table with a slot for every possible pool beats sorting the keys, while it stays near the size of the input.
 _SLOTS_PER_ENTRY = 4
+# exp(20) is 5e8: sums of such weights, and the quotients in their gradient, stay far inside float32.
+_SAFE_EXPONENT = 20
 
 
 def sparse_softmax(x: Tensor, dim: int) -> Tensor:
@@ -56,20 +59,59 @@ def flat_offsets(indices: Indices, sizes: Sequence[int], dim: int | None = None)
 
 def softmax_by_pool(values: Tensor, pools: Tensor, num_pools: int) -> Tensor:
     """Softmax of `values` [entries, ...] among the entries that share a number in `pools` [entries]."""
-    wide = widen(values)
     shape = (num_pools, *values.shape[1:])
-    scatter_index = pools.view(-1, *[1] * (values.dim() - 1)).expand_as(values)
-    # Starting from the lowest finite value keeps an all -inf pool away from inf - inf.
-    peaks = wide.new_full(shape, torch.finfo(wide.dtype).min).scatter_reduce_(0, scatter_index, wide.detach(), "amax")
-    weights = (wide - peaks.index_select(0, pools)).exp_()
-    totals = wide.new_zeros(shape).index_add_(0, pools, weights)
-    scales = totals.masked_fill(totals == 0, 1).reciprocal()
-    return (weights * scales.index_select(0, pools)).to(values.dtype)
+    scores = widen(values)
+    if not _exp_is_safe(scores):
+        index = pools.view(-1, *[1] * (values.dim() - 1)).expand_as(values)
+        # Starting from the lowest finite value keeps an all -inf pool away from inf - inf.
+        peaks = scores.new_full(shape, torch.finfo(scores.dtype).min).scatter_reduce_(0, index, scores.detach(), "amax")
+        scores = scores - peaks.index_select(0, pools)
+    weights = scores.exp()
+    totals = scores.new_zeros(shape).index_add_(0, pools, weights)
+    return (weights / totals.masked_fill(totals == 0, 1).index_select(0, pools)).to(values.dtype)
 
 
 def widen(values: Tensor) -> Tensor:
     """`values` in at least float32: a running sum in bfloat16 stops growing at 256."""
     return values.to(torch.promote_types(values.dtype, torch.float32))
+
+
+def _exp_is_safe(scores: Tensor) -> bool:
+    """Whether the pools' peaks need not be subtracted, which saves a third of the time. Only a CPU can ask for free."""
+    if torch.compiler.is_compiling() or not scores.is_cpu or not scores.numel():
+        return False
+    lowest, highest = scores.detach().aminmax()
+    return bool((lowest > -_SAFE_EXPONENT) & (highest < _SAFE_EXPONENT))
+
+
+class _WithValues(torch.autograd.Function):
+    """A sparse tensor with the pattern of `x` and new `values`.
+
+    The backward of torch's own constructors intersects two patterns (COO: ten times the cost of the softmax) or makes
+    the gradient dense (CSR). The gradient nearly always has the result's pattern, and then its values are the answer.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, values: Tensor) -> Tensor:
+        ctx.save_for_backward(x)
+        if x.layout == torch.sparse_coo:
+            return torch.sparse_coo_tensor(x.indices(), values, x.shape, is_coalesced=True, check_invariants=False)
+        return torch.sparse_csr_tensor(x.crow_indices(), x.col_indices(), values, x.shape, check_invariants=False)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor]:
+        (x,) = ctx.saved_tensors
+        if grad.layout == torch.sparse_coo:
+            grad = grad.coalesce()
+        if grad.layout == x.layout and all(map(torch.equal, _pattern(grad), _pattern(x))):
+            return None, grad.values()
+        if grad.layout != torch.strided:
+            grad = grad.to_sparse_coo()
+        return None, grad.sparse_mask(x.to_sparse_coo().coalesce()).values().view(x.values().shape)
+
+
+def _pattern(x: Tensor) -> tuple[Tensor, ...]:
+    return (x.indices(),) if x.layout == torch.sparse_coo else (x.crow_indices(), x.col_indices())
 
 
 def _coo_softmax(x: Tensor, dim: int) -> Tensor:
@@ -90,7 +132,7 @@ def _coo_softmax(x: Tensor, dim: int) -> Tensor:
             keys, pools = unique(pools, return_inverse=True)
             num_pools = len(keys)
         result = softmax_by_pool(values, pools, num_pools)
-    return torch.sparse_coo_tensor(indices, result, x.shape, is_coalesced=True, check_invariants=False)
+    return _WithValues.apply(x.detach(), result)
 
 
 def _csr_softmax(x: Tensor, dim: int) -> Tensor:
@@ -104,11 +146,13 @@ def _csr_softmax(x: Tensor, dim: int) -> Tensor:
     row_lengths = x.crow_indices().diff().flatten().long()
     pools = torch.repeat_interleave(row_lengths, output_size=values.numel())
     result = softmax_by_pool(values.flatten(), pools, len(row_lengths)).view(values.shape)
-    return torch.sparse_csr_tensor(x.crow_indices(), x.col_indices(), result, x.shape, check_invariants=False)
+    return _WithValues.apply(x.detach(), result)
 
 
 def _pool_keys(indices: Tensor, sizes: Sequence[int], dim: int) -> Tensor:
     others = [d for d in range(len(sizes)) if d != dim]
+    if len(others) == 1:
+        return indices[others[0]]
     return _offsets(indices, {d: math.prod(sizes[later] for later in others if later > d) for d in others})
 
 
