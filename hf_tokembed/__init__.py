@@ -1,7 +1,31 @@
 """Text to model-ready vectors: exact, fast tokenizers and tag-aware embeddings for Hugging Face."""
 
+from hf_tokembed.layers.embedding import SegmentTagEmbedding
 from hf_tokembed.layers.pooling import SpanPooler
 from hf_tokembed.layers.softmax import flat_offsets, softmax_pools, sparse_softmax
+from hf_tokembed.models import (
+    TokEmbedConfig,
+    TokEmbedForCausalLM,
+    TokEmbedForMaskedLM,
+    TokEmbedForQuestionAnswering,
+    TokEmbedForSequenceClassification,
+    TokEmbedForTokenClassification,
+    TokEmbedModel,
+)
 from hf_tokembed.vocab import Vocab
 
-__all__ = ["SpanPooler", "Vocab", "flat_offsets", "softmax_pools", "sparse_softmax"]
+__all__ = [
+    "SegmentTagEmbedding",
+    "SpanPooler",
+    "TokEmbedConfig",
+    "TokEmbedForCausalLM",
+    "TokEmbedForMaskedLM",
+    "TokEmbedForQuestionAnswering",
+    "TokEmbedForSequenceClassification",
+    "TokEmbedForTokenClassification",
+    "TokEmbedModel",
+    "Vocab",
+    "flat_offsets",
+    "softmax_pools",
+    "sparse_softmax",
+]

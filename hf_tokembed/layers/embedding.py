@@ -1,0 +1,162 @@
+"""Token vectors plus a vector for the segment and one for each open tag."""
+
+import math
+import operator
+from collections.abc import Iterable, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from hf_tokembed.layers import marks
+
+# With more tag names than this, finding those that a batch uses costs less than counting them all.
+_FEW_TAGS = 32
+
+
+class SegmentTagEmbedding(nn.Module):
+    """`out[t] = scale * E[id[t]] + S[segment[t]] + the sum of E[opener] over the tags open at t`.
+
+    `E` is `token_embeddings`: the layer's own when `vocab_size` is given, else the table passed to `forward`. `S` is
+    `segment_embeddings`, and `segment[t]` counts the separators before t, up to `max_segments - 1`. `tag_ids` holds
+    (opener, closer) pairs. Tag tokens get no tag term, and padding gets segment 0 and no tags.
+    """
+
+    def __init__(
+        self,
+        *,
+        embedding_dim: int,
+        vocab_size: int | None = None,
+        tag_ids: Iterable[Sequence[int]] = (),
+        sep_token_id: int | None = None,
+        pad_token_id: int | None = None,
+        scale: float = 1.0,
+        max_segments: int = 16,
+    ) -> None:
+        super().__init__()
+        self.embedding_dim = _whole("embedding_dim", embedding_dim, 1)
+        self.max_segments = _whole("max_segments", max_segments, 0)
+        if vocab_size is not None:
+            vocab_size = _whole("vocab_size", vocab_size, 1)
+        self.sep_token_id = None if sep_token_id is None else _whole("sep_token_id", sep_token_id, 0, vocab_size)
+        self.pad_token_id = None if pad_token_id is None else _whole("pad_token_id", pad_token_id, 0, vocab_size)
+        # Not a buffer: transformers leaves a non-persistent buffer uninitialised when it loads a model around it.
+        self.tag_ids = _tag_pairs(tag_ids, vocab_size, reserved=(sep_token_id, pad_token_id))
+        if not isinstance(scale, int | float) or not math.isfinite(scale):
+            raise ValueError(f"scale must be a finite number, got {scale!r}.")
+        self.scale = float(scale)
+        self.token_embeddings = None if vocab_size is None else nn.Embedding(vocab_size, embedding_dim)
+        self.segment_embeddings = nn.Embedding(max_segments, embedding_dim) if max_segments else None
+
+    def extra_repr(self) -> str:
+        return f"{self.embedding_dim}, tags={len(self.tag_ids)}, sep_token_id={self.sep_token_id}, scale={self.scale}"
+
+    def forward(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None = None,
+        *,
+        segment_ids: Tensor | None = None,
+        tag_spans: Tensor | None = None,
+        token_embeddings: nn.Module | None = None,
+        _skip: int = 0,
+    ) -> Tensor:
+        """Map `input_ids` [B, L] to [B, L, H].
+
+        `segment_ids` [B, L] replaces the count of separators. `tag_spans` [B, S, 3], each `[start, end, opener id]`
+        or `[-1, -1, -1]`, replaces the tags written in the ids.
+        """
+        table = self.token_embeddings if token_embeddings is None else token_embeddings
+        if table is None:
+            raise ValueError("This layer has no token table. Pass token_embeddings=, or build it with vocab_size=.")
+        self._check_ids(input_ids, table)
+        input_ids = input_ids.long()
+        real = marks.real_tokens(input_ids, attention_mask, self.pad_token_id)
+        tags = self._tags_to_count(input_ids, tag_spans)  # [T, 2]
+        batch, length = input_ids.shape
+
+        # The first `_skip` positions are in a generation cache: they are counted, but need no vectors.
+        # Tokens and openers share one lookup, because each lookup's gradient is as large as the table.
+        vectors = table(torch.cat([input_ids[:, _skip:], tags[:, 0].expand(batch, -1)], 1))
+        if vectors.shape[-1] != self.embedding_dim:
+            raise ValueError(f"The token table is {vectors.shape[-1]} wide, but embedding_dim is {self.embedding_dim}.")
+        tokens, rows = vectors.split([length - _skip, tags.shape[0]], 1)  # [B, L, H], [B, T, H]
+
+        # Both terms are one product: how often each position uses a row, times the rows.
+        uses = marks.count_open_tags(input_ids, real, tags, tag_spans)  # [B, T, L]
+        uses = uses * marks.text_tokens(input_ids, real, tags)[:, None]
+        if self.segment_embeddings is not None:
+            every_segment = torch.arange(self.max_segments, device=input_ids.device)
+            segments = self._segments(input_ids, real, segment_ids)
+            uses = torch.cat([uses, segments[:, None] == every_segment[:, None]], 1)
+            rows = torch.cat([rows, self.segment_embeddings(every_segment).to(rows).expand(batch, -1, -1)], 1)
+        out = tokens.clone(memory_format=torch.contiguous_format) if self.scale == 1 else tokens * self.scale
+        # In place, which also keeps autocast from rounding the token vectors: a plain lookup is not rounded either.
+        return out.baddbmm_(uses[..., _skip:].mT.to(out), rows)
+
+    def _tags_to_count(self, input_ids: Tensor, tag_spans: Tensor | None) -> Tensor:
+        tags = input_ids.new_tensor(self.tag_ids).view(len(self.tag_ids), 2)
+        if tag_spans is not None:
+            marks.check_tag_spans(tag_spans, input_ids, tags)
+        if len(self.tag_ids) > _FEW_TAGS and marks.can_read(input_ids):
+            present = input_ids if tag_spans is None else torch.cat([input_ids, tag_spans[..., 2].long()], 1)
+            tags = tags[torch.isin(tags, present).any(-1)]
+        return tags
+
+    def _segments(self, input_ids: Tensor, real: Tensor, segment_ids: Tensor | None) -> Tensor:
+        if segment_ids is None:
+            return (marks.count_separators(input_ids, real, self.sep_token_id) * real).clamp(max=self.max_segments - 1)
+        marks.check_integers("segment_ids", segment_ids, tuple(input_ids.shape))
+        segments = segment_ids.long() * real
+        if marks.can_read(segments) and (segments < 0).any():
+            row, position = (segments < 0).nonzero()[0].tolist()
+            raise ValueError(
+                f"Row {row} has the segment id {int(segments[row, position])} at position {position}. "
+                "Number the segments from 0."
+            )
+        return segments.clamp(max=self.max_segments - 1)
+
+    def _check_ids(self, input_ids: Tensor, table: nn.Module) -> None:
+        marks.check_integers("input_ids", input_ids, ("batch", "length"))
+        size = getattr(table, "num_embeddings", None)
+        if size is None or not marks.can_read(input_ids):
+            return
+        if self.tag_ids and (highest := max(map(max, self.tag_ids))) >= size:
+            raise ValueError(f"The tag id {highest} is outside the token table of {size} rows. Grow the table.")
+        ids = input_ids.long()
+        outside = (ids < 0) | (ids >= size)
+        if outside.any():
+            row, position = outside.nonzero()[0].tolist()
+            raise ValueError(
+                f"Row {row} has the id {int(ids[row, position])} at position {position}, but the token table has "
+                f"{size} rows. Use the model's own tokenizer; after adding to it, grow the model with "
+                "tokenizer.add_tags(names, model=model) or model.resize_token_embeddings(len(tokenizer))."
+            )
+
+
+def _whole(name: str, value: int, least: int, vocab_size: int | None = None) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, got {value!r}.") from None
+    if number < least:
+        raise ValueError(f"{name} must be at least {least}, got {number}.")
+    if vocab_size is not None and number >= vocab_size:
+        raise ValueError(f"{name} is {number}, outside a table of {vocab_size} rows. Use vocab_size=len(tokenizer).")
+    return number
+
+
+def _tag_pairs(
+    tag_ids: Iterable[Sequence[int]], vocab_size: int | None, reserved: Iterable[int | None]
+) -> tuple[tuple[int, int], ...]:
+    pairs = []
+    taken = set(reserved)
+    for pair in tag_ids:
+        if isinstance(pair, str) or not hasattr(pair, "__len__") or len(pair) != 2:
+            raise TypeError(f"tag_ids must hold (opener, closer) pairs, as tokenizer.tag_ids.values() does: {pair!r}.")
+        opener, closer = (_whole("A tag id", value, 0, vocab_size) for value in pair)
+        for value in (opener, closer):
+            if value in taken:
+                raise ValueError(f"The id {value} has two roles among the tags, separator and padding. Give it one.")
+            taken.add(value)
+        pairs.append((opener, closer))
+    return tuple(pairs)

@@ -1,0 +1,92 @@
+"""What the ids say about each position: whether it is padding, its segment, and the tags open there."""
+
+import torch
+from torch import Tensor
+
+from hf_tokembed.layers.softmax import holds_integers
+
+
+def can_read(tensor: Tensor) -> bool:
+    """Whether Python may branch on the tensor's values: not while a graph is traced, and not on the meta device."""
+    return not (torch.compiler.is_compiling() or torch.jit.is_tracing() or tensor.is_meta)
+
+
+def check_integers(name: str, value: object, shape: tuple[int | str, ...]) -> None:
+    """Refuse anything but an integer tensor of `shape`, in which a string names a size that is free."""
+    if not isinstance(value, Tensor) or (value.numel() and not holds_integers(value)):
+        found = getattr(value, "dtype", type(value).__name__)
+        raise TypeError(f'{name} must be an integer tensor, got {found}. Tokenize with return_tensors="pt".')
+    sizes = zip(shape, value.shape, strict=False)
+    if value.dim() != len(shape) or any(not isinstance(wanted, str) and wanted != size for wanted, size in sizes):
+        raise ValueError(f"{name} must have shape [{', '.join(map(str, shape))}], got {list(value.shape)}.")
+
+
+def real_tokens(input_ids: Tensor, attention_mask: Tensor | None, pad_token_id: int | None) -> Tensor:
+    """[B, L], false at padding."""
+    if attention_mask is None:
+        return torch.ones_like(input_ids, dtype=torch.bool) if pad_token_id is None else input_ids != pad_token_id
+    if not isinstance(attention_mask, Tensor):
+        raise TypeError(f"attention_mask must be a tensor, got {type(attention_mask).__name__}.")
+    if attention_mask.shape != input_ids.shape:
+        raise ValueError(
+            f"attention_mask has shape {list(attention_mask.shape)}, but input_ids has {list(input_ids.shape)}. "
+            "Give one mask value per token."
+        )
+    return attention_mask != 0
+
+
+def count_separators(input_ids: Tensor, real: Tensor, sep_token_id: int | None) -> Tensor:
+    """[B, L]: the separators strictly before each position."""
+    if sep_token_id is None:
+        return torch.zeros_like(input_ids)
+    separators = ((input_ids == sep_token_id) & real).long()
+    return separators.cumsum(-1) - separators
+
+
+def count_open_tags(input_ids: Tensor, real: Tensor, tags: Tensor, tag_spans: Tensor | None = None) -> Tensor:
+    """[B, T, L]: how often each of `tags` ([T, 2] openers and closers) is open at each position.
+
+    The tags written in `input_ids` count, or else `tag_spans`. Use `text_tokens` to leave out tag tokens and padding.
+    """
+    openers, closers = tags[:, :1], tags[:, 1:]  # [T, 1]
+    if tag_spans is not None:
+        starts, ends, names = tag_spans.long()[:, None].unbind(-1)  # [B, 1, S]
+        matches = (names == openers).int()  # [B, T, S]
+        steps = matches.new_zeros(input_ids.shape[0], tags.shape[0], input_ids.shape[1] + 1)
+        steps = steps.scatter_add(2, starts.clamp(min=0).expand_as(matches), matches)
+        steps = steps.scatter_add(2, ends.clamp(min=0).expand_as(matches), -matches)
+        return steps[..., :-1].cumsum(-1, dtype=torch.int32)
+    ids = input_ids.masked_fill(~real, -1)[:, None]  # [B, 1, L]
+    depth = ((ids == openers).int() - (ids == closers).int()).cumsum(-1, dtype=torch.int32)
+    # Each stray closer takes the sum to a new low below zero, so taking off the low so far ignores exactly those:
+    #   </A> x <A> y   depth -1 -1 0 0   low -1 -1 -1 -1   open 0 0 1 1
+    return depth - depth.cummin(-1).values.clamp(max=0)
+
+
+def text_tokens(input_ids: Tensor, real: Tensor, tags: Tensor) -> Tensor:
+    """[B, L], true where a tag can apply: neither padding nor a tag token."""
+    return real & ~(input_ids[..., None] == tags.flatten()).any(-1)
+
+
+def check_tag_spans(tag_spans: Tensor, input_ids: Tensor, tags: Tensor) -> None:
+    """Refuse a span that lies outside its row or whose opener is not among `tags`."""
+    batch, length = input_ids.shape
+    check_integers("tag_spans", tag_spans, (batch, "spans", 3))
+    if not can_read(tag_spans):
+        return
+    starts, ends, names = tag_spans.unbind(-1)
+    inside = (starts >= 0) & (starts <= ends) & (ends <= length)
+    valid = (tag_spans == -1).all(-1) | (inside & torch.isin(names, tags[:, 0]))
+    if valid.all():
+        return
+    row, index = (~valid).nonzero()[0].tolist()
+    span = tag_spans[row, index].tolist()
+    if not inside[row, index]:
+        raise ValueError(
+            f"Row {row} has the tag span {span}, but {length} tokens. Give [start, end, opener id] with "
+            f"0 <= start <= end <= {length}, or [-1, -1, -1] for padding."
+        )
+    raise ValueError(
+        f"Row {row} has the tag span {span}, but {span[2]} is not the id of an opener that this model knows. "
+        "Declare the tag with tokenizer.add_tags(names, model=model), or in the layer's tag_ids."
+    )

@@ -1,0 +1,331 @@
+"""What every model class shares: the layer, a stock backbone, and the calls that keep the two in step."""
+
+import os
+import re
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor, nn
+from transformers import AutoConfig, AutoModel, PreTrainedModel, PreTrainedTokenizerBase, initialization
+
+from hf_tokembed.layers.embedding import SegmentTagEmbedding
+from hf_tokembed.layers.pooling import SpanPooler
+from hf_tokembed.models import backbones, rows
+from hf_tokembed.models.config import TokEmbedConfig
+from hf_tokembed.models.tags import check_tokenizer, declare_tags, table_size
+from hf_tokembed.saving import staged_folder
+
+_OUR_SETTINGS = ("scale", "max_segments", "use_tags", "pool_tags", "pool_mode", "sep_token_id")
+_HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token")
+
+
+class TokEmbedPreTrainedModel(PreTrainedModel):
+    """`embedding` in front of `backbone`, which is a stock task model, a stock base model in `Headless`, or None.
+
+    Every class has the same weight keys for the same parts, so a folder saved by one loads into any other.
+    """
+
+    config: TokEmbedConfig
+    backbone: Any
+    _stock_class: ClassVar[Any] = AutoModel
+
+    # The backbone makes its own checks, and refuses what it lacks.
+    supports_gradient_checkpointing = True
+    _supports_sdpa = _supports_flash_attn = _supports_flex_attn = _supports_attention_backend = True
+    # Most stock heads take `num_items_in_batch` and ignore it. This has Trainer average accumulated steps itself.
+    accepts_loss_kwargs = False
+
+    def __init__(self, config: TokEmbedConfig, *, _stock: PreTrainedModel | None = None) -> None:
+        super().__init__(config)
+        config._check_tags()
+        if _stock is None and config.text_config is not None:
+            auto_class = self._auto_class_for(config.pool_tags)
+            self._check_backbone(config.text_config, auto_class)
+            _stock = auto_class.from_config(config.text_config, dtype=torch.get_default_dtype())
+        if _stock is None and self._stock_class is not AutoModel:
+            raise ValueError(
+                f"{type(self).__name__} needs a backbone. Use from_backbone(name, tokenizer), or give "
+                "TokEmbedConfig.for_tokenizer a text_config."
+            )
+        if config.vocab_size is None or config.embedding_dim is None:
+            raise ValueError("The config needs vocab_size and embedding_dim. Use TokEmbedConfig.for_tokenizer.")
+        self.embedding = self._build_layer(config.vocab_size if _stock is None else None)
+        self.backbone = None
+        if _stock is not None:
+            self._attach(_stock)
+        self._build_head()
+        self.post_init()
+
+    @classmethod
+    def from_backbone(
+        cls,
+        name: str | os.PathLike[str],
+        tokenizer: PreTrainedTokenizerBase,
+        *,
+        tags: Iterable[str] | None = None,
+        **kwargs: Any,
+    ) -> Self:
+        """Put the layer in front of a pretrained checkpoint, trained head included. Untagged text gives its output.
+
+        `tags` are added to `tokenizer`, which may be a stock one. `scale`, `max_segments`, `use_tags`, `pool_tags`,
+        `pool_mode` and `sep_token_id` go to the config, and other arguments to the checkpoint's `from_pretrained`.
+        """
+        if not isinstance(name, str | os.PathLike):
+            raise TypeError(f"from_backbone takes a hub name or a folder, got a {type(name).__name__}.")
+        check_tokenizer(tokenizer)
+        settings = {key: kwargs.pop(key) for key in _OUR_SETTINGS if key in kwargs}
+        auto_class = cls._auto_class_for(settings.get("pool_tags"))
+        hub_options = {key: kwargs[key] for key in _HUB_OPTIONS if key in kwargs}
+        text_config = kwargs.get("config") or AutoConfig.from_pretrained(name, trust_remote_code=False, **hub_options)
+        backbones.check_text_config(text_config)
+        backbones.check_task(text_config, auto_class)
+        stock = auto_class.from_pretrained(name, **kwargs)
+        cls._check_backbone(stock.config, auto_class)
+        backbones.check_same_from_vectors(stock.base_model)
+        if tokenizer.vocab_size > stock.config.vocab_size:
+            warnings.warn(
+                f"The tokenizer has {tokenizer.vocab_size} pieces, but {name} was trained with "
+                f"{stock.config.vocab_size}. Is it this checkpoint's tokenizer? The extra rows start at random; "
+                "merge_vocab(tokenizer, other, model=model) gives new pieces a better start.",
+                stacklevel=2,
+            )
+
+        settings.setdefault("sep_token_id", tokenizer.sep_token_id)
+        tag_ids = declare_tags(tokenizer, tags)
+        config = TokEmbedConfig(text_config=stock.config, tag_ids=tag_ids, dtype=stock.dtype, **settings)
+        config.text_config = stock.config
+        if tokenizer.pad_token_id is not None:
+            config.pad_token_id = tokenizer.pad_token_id
+        for module in stock.modules():
+            module._is_hf_initialized = True
+        model = cls(config, _stock=stock)
+        for module in model.children():
+            if module is not model.backbone:
+                module.to(stock.get_input_embeddings().weight.device, stock.dtype)
+        if model.can_generate():
+            model.generation_config = stock.generation_config
+        model._grow(table_size(tokenizer), list(tag_ids.values()))
+        return model.eval()
+
+    @classmethod
+    def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super().from_pretrained(pretrained_model_name_or_path, *args, **kwargs)
+        except SafetensorError as error:
+            folder = Path(pretrained_model_name_or_path, kwargs.get("subfolder", ""))
+            file = next(filter(_is_damaged, sorted(folder.glob("*.safetensors"))), folder)
+            raise OSError(
+                f"Cannot read the weights in {str(file)!r}: {error}. Restore or download it again."
+            ) from error
+
+    def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> None:
+        """Save as transformers does, but replace the folder's files only once all the new ones are on disk."""
+        if kwargs.get("distributed_checkpoint"):  # Every rank writes into the one folder.
+            return super().save_pretrained(save_directory, *args, **kwargs)
+        folder = Path(save_directory)
+        if kwargs.get("push_to_hub"):
+            kwargs.setdefault("repo_id", folder.name)
+        with staged_folder(folder) as stage:
+            super().save_pretrained(stage, *args, **kwargs)
+            written = {path.name for path in stage.iterdir()}
+        # An earlier save may have been sharded differently, and its files would be loaded in place of these.
+        weights = {_unsharded(name) for name in written if ".safetensors" in name}
+        for path in folder.iterdir():
+            if path.name not in written and _unsharded(path.name) in weights:
+                path.unlink()
+
+    @classmethod
+    def register_for_auto_class(cls, auto_class: Any = "AutoModel") -> None:
+        """Do nothing. `trust_remote_code=True` calls this, after which a save would copy our source files."""
+
+    def get_input_embeddings(self) -> Any:
+        return self.embedding.token_embeddings if self.backbone is None else self._stock.get_input_embeddings()
+
+    def set_input_embeddings(self, value: Any) -> None:
+        if self.backbone is None:
+            self.embedding.token_embeddings = value
+        else:
+            self._stock.set_input_embeddings(value)
+
+    def get_output_embeddings(self) -> Any:
+        return None if self.backbone is None else self._stock.get_output_embeddings()
+
+    def set_output_embeddings(self, new_embeddings: Any) -> None:
+        if self.get_output_embeddings() is None:
+            raise ValueError(f"{type(self).__name__} has no output table to replace. Use a language-model head.")
+        self._stock.set_output_embeddings(new_embeddings)
+
+    def resize_token_embeddings(
+        self, new_num_tokens: int | None = None, pad_to_multiple_of: int | None = None, mean_resizing: bool = True
+    ) -> nn.Embedding:
+        for name, pair in self.config.tag_ids.items():
+            if new_num_tokens is not None and max(pair) >= new_num_tokens:
+                raise ValueError(f"{new_num_tokens} rows would drop the tag {name!r}. Keep at least {max(pair) + 1}.")
+        owner = super() if self.backbone is None else self._stock
+        table = owner.resize_token_embeddings(new_num_tokens, pad_to_multiple_of, mean_resizing)
+        self.config.vocab_size = self.config.get_text_config().vocab_size
+        return table
+
+    def _adopt_tags(self, tokenizer: Any) -> None:
+        """Take on the tokenizer's tags and separator, with rows for its new ids. `add_tags(model=)` calls this."""
+        tag_ids = declare_tags(tokenizer, None)
+        for name, pair in self.config.tag_ids.items():
+            if tag_ids.get(name) != list(pair):
+                found = f"gives it {tag_ids[name]}" if name in tag_ids else "lacks it"
+                raise ValueError(
+                    f"The model has the tag {name!r} at ids {list(pair)}, but the tokenizer {found}. "
+                    "Use the tokenizer that was saved with the model."
+                )
+        self._grow(table_size(tokenizer), [pair for name, pair in tag_ids.items() if name not in self.config.tag_ids])
+        self.config.tag_ids = tag_ids
+        if self.config.sep_token_id is None:
+            self.config.sep_token_id = tokenizer.sep_token_id
+        self.embedding.tag_ids = self._layer_tags()
+        self.embedding.sep_token_id = self.config.sep_token_id
+
+    def _grow(self, size: int, new_tags: list[list[int]]) -> None:
+        trained = self.config.get_text_config().vocab_size
+        # A tag inside the table keeps its rows, since the checkpoint may have been trained with it.
+        inside = [pair for pair in new_tags if max(pair) < trained]
+        filler = rows.are_filler(self.get_input_embeddings(), inside) if inside else []
+        ids = [id_ for pair, spare in zip(inside, filler, strict=True) if spare for id_ in pair]
+        ids += range(trained, size)
+        if size > trained:
+            self.resize_token_embeddings(size, mean_resizing=False)
+        for table in (self.get_input_embeddings(), self.get_output_embeddings()):
+            if ids and table is not None:
+                rows.draw_rows(table, ids, trained)
+
+    @classmethod
+    def _auto_class_for(cls, pool_tags: list[str] | None) -> Any:
+        return cls._stock_class
+
+    @classmethod
+    def _check_backbone(cls, text_config: Any, auto_class: Any) -> None:
+        backbones.check_task(text_config, auto_class)
+
+    def _build_layer(self, vocab_size: int | None) -> SegmentTagEmbedding:
+        return SegmentTagEmbedding(
+            embedding_dim=self.config.hidden_size,
+            vocab_size=vocab_size,
+            tag_ids=self._layer_tags(),
+            sep_token_id=self.config.sep_token_id,
+            pad_token_id=self.config.pad_token_id,
+            scale=self.config.scale,
+            max_segments=self.config.max_segments,
+        )
+
+    def _layer_tags(self) -> tuple[tuple[int, int], ...]:
+        # By id, because saving sorts the names, and the order of a sum shows in its last bits.
+        pairs = self.config.tag_ids.values() if self.config.use_tags else ()
+        return tuple(sorted((opener, closer) for opener, closer in pairs))
+
+    def _attach(self, stock: PreTrainedModel) -> None:
+        base = stock.base_model
+        if base is stock:
+            if not self.config.add_pooling_layer or self._stock_class is not AutoModel:
+                backbones.drop_pooler(base)
+            self.backbone = backbones.Headless(base)
+        else:
+            backbones.use_family_prefix(stock)
+            self.backbone = stock
+        self.config.add_pooling_layer = backbones.has_pooler(base)
+        self.config._attn_implementation_internal = stock.config._attn_implementation
+        self._can_compile_fullgraph = stock._can_compile_fullgraph
+        self._reads_token_types = backbones.reads_token_types(base)
+
+    def _build_head(self) -> None:
+        """Add what the class needs besides the layer and the backbone."""
+
+    def _init_weights(self, module: nn.Module) -> None:
+        if module is self.embedding.segment_embeddings and self.backbone is not None:
+            initialization.zeros_(module.weight)
+        elif isinstance(module, SpanPooler) and module.query is not None:
+            initialization.zeros_(module.query)
+        else:
+            super()._init_weights(module)
+
+    @property
+    def _stock(self) -> PreTrainedModel:
+        return self.backbone.base_model if isinstance(self.backbone, backbones.Headless) else self.backbone
+
+    def _embed(
+        self,
+        input_ids: Tensor,
+        attention_mask: Any,
+        segment_ids: Tensor | None,
+        tag_spans: Tensor | None,
+        skip: int = 0,
+    ) -> Tensor:
+        # Masks per pair of tokens or per layer type are for the backbone alone. The pad id then marks padding.
+        for_backbone = isinstance(attention_mask, dict) or len(getattr(attention_mask, "shape", ())) > 2
+        return self.embedding(
+            input_ids,
+            None if for_backbone else attention_mask,
+            segment_ids=segment_ids,
+            tag_spans=tag_spans if self.config.use_tags else None,
+            token_embeddings=self.get_input_embeddings(),
+            _skip=skip,
+        )
+
+    def _backbone_inputs(
+        self,
+        input_ids: Tensor | None,
+        attention_mask: Any,
+        token_type_ids: Tensor | None,
+        position_ids: Tensor | None,
+        inputs_embeds: Tensor | None,
+        segment_ids: Tensor | None,
+        tag_spans: Tensor | None,
+        **others: Any,
+    ) -> dict[str, Any]:
+        """The arguments for the stock model, with the layer's output as `inputs_embeds`."""
+        if (input_ids is None) == (inputs_embeds is None):
+            raise ValueError("Give exactly one of input_ids and inputs_embeds.")
+        if input_ids is not None:
+            cache = others.get("cache", others.get("past_key_values"))
+            cached = 0 if cache is None else cache.get_seq_length()
+            mask = attention_mask
+            if cached:
+                self._check_history_given(segment_ids, tag_spans)
+                if isinstance(mask, Tensor) and mask.dim() == 2:
+                    mask = mask[:, -input_ids.shape[1] :]
+            inputs_embeds = self._embed(input_ids, mask, segment_ids, tag_spans)
+            if position_ids is None and self.backbone is not None:
+                position_ids = backbones.position_ids(self.backbone.base_model, input_ids, cached)
+        elif segment_ids is not None or tag_spans is not None:
+            raise ValueError("inputs_embeds replaces the layer's output, so segment_ids and tag_spans need input_ids.")
+        inputs = {"inputs_embeds": inputs_embeds, "attention_mask": attention_mask, "position_ids": position_ids}
+        if self.backbone is not None and self._reads_token_types:
+            inputs["token_type_ids"] = token_type_ids
+        return {name: value for name, value in {**inputs, **others, "return_dict": True}.items() if value is not None}
+
+    def _check_history_given(self, segment_ids: Tensor | None, tag_spans: Tensor | None) -> None:
+        """With a cache, the ids of the new tokens do not tell which tags are open or which segment this is."""
+        layer = self.embedding
+        needs_segments = layer.sep_token_id is not None and layer.max_segments > 1
+        if (layer.tag_ids and tag_spans is None) or (needs_segments and segment_ids is None):
+            raise ValueError(
+                "The cache holds tokens whose ids were not given, so their open tags and segment would be lost. "
+                "Call generate() with all the input_ids and without prefill_chunk_size, or give forward() "
+                "tag_spans and segment_ids for the new tokens."
+            )
+
+
+def _unsharded(file_name: str) -> str:
+    """`model-00001-of-00002.safetensors` and `model.safetensors.index.json` both give `model.safetensors`."""
+    if index := re.fullmatch(r"(.+)\.safetensors\.index(\..+)?\.json", file_name):
+        return f"{index[1]}{index[2] or ''}.safetensors"
+    return re.sub(r"-\d{5}-of-\d{5}", "", file_name)
+
+
+def _is_damaged(path: Path) -> bool:
+    try:
+        with safe_open(path, "pt"):
+            return False
+    except SafetensorError:
+        return True

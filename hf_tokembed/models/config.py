@@ -1,0 +1,195 @@
+"""The configuration that all the models share."""
+
+import copy
+import os
+from collections.abc import Iterable
+from dataclasses import field
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+from transformers import CONFIG_MAPPING, AutoConfig, PreTrainedConfig, PreTrainedTokenizerBase
+from transformers.configuration_utils import SubConfigSpec
+
+from hf_tokembed.models.backbones import check_text_config
+from hf_tokembed.models.tags import declare_tags, table_size, tag_names
+from hf_tokembed.saving import FORMAT_KEY, FORMAT_VERSION, SHIM_MODULE, check_format_version, staged_folder, write_shim
+
+AUTO_CLASSES = {
+    "AutoModel": "TokEmbedModel",
+    "AutoModelForCausalLM": "TokEmbedForCausalLM",
+    "AutoModelForMaskedLM": "TokEmbedForMaskedLM",
+    "AutoModelForQuestionAnswering": "TokEmbedForQuestionAnswering",
+    "AutoModelForSequenceClassification": "TokEmbedForSequenceClassification",
+    "AutoModelForTokenClassification": "TokEmbedForTokenClassification",
+}
+
+# Users and Trainer set these on `model.config`, but the backbone reads them from `text_config`.
+_SHARED = (
+    *("id2label", "label2id", "problem_type"),
+    *("vocab_size", "pad_token_id", "bos_token_id", "eos_token_id"),
+    *("use_cache", "output_hidden_states", "_output_attentions"),
+)
+# Pipelines, peft and sentence-transformers look for these on `model.config`.
+_READ_THROUGH = (
+    *("max_position_embeddings", "num_hidden_layers", "num_attention_heads"),
+    *("use_cache", "tie_word_embeddings", "keys_to_ignore_at_inference"),
+)
+
+
+class TokEmbedConfig(PreTrainedConfig):
+    """The layer's settings and, in `text_config`, the backbone's. Build one with `for_tokenizer`.
+
+    `tag_ids` maps each tag's name to its opener and closer ids, and `use_tags=False` switches the tag term off.
+    `pool_tags` names the tags whose spans the sequence classifier pools, in `SpanPooler`'s `pool_mode`.
+    """
+
+    model_type = "tokembed"
+    sub_configs_defaults: ClassVar = {"text_config": SubConfigSpec(AutoConfig, model_type="bert", optional=True)}
+    attribute_map: ClassVar = {"hidden_size": "embedding_dim"}
+
+    text_config: Any = None
+    vocab_size: int | None = None
+    embedding_dim: int | None = None
+    tag_ids: dict[str, list[int]] = field(default_factory=dict)
+    sep_token_id: int | None = None
+    pad_token_id: int | None = None
+    bos_token_id: int | None = None
+    eos_token_id: int | list[int] | None = None
+    scale: float = 1.0
+    max_segments: int = 16
+    use_tags: bool = True
+    pool_tags: list[str] | None = None
+    pool_mode: str = "mean"
+    # Whether the weights include a BERT-style pooler. Most heads have none, and TokEmbedModel must not invent one.
+    add_pooling_layer: bool = True
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        check_format_version(kwargs.pop(FORMAT_KEY, FORMAT_VERSION), "config.json")
+        kwargs.pop("auto_map", None)
+        inner, self.text_config = _own_copy(self.text_config), None
+        if inner is not None:
+            kwargs.setdefault("attn_implementation", inner._attn_implementation)
+            kwargs.setdefault("experts_implementation", inner._experts_implementation)
+            if self.id2label is None and "num_labels" not in kwargs:
+                self.id2label, self.label2id = inner.id2label, inner.label2id
+        super().__post_init__(**kwargs)
+        if inner is not None:
+            self.text_config = inner
+            self._attn_implementation = kwargs["attn_implementation"]
+            self._experts_implementation = kwargs["experts_implementation"]
+            for name in _SHARED:
+                if name in vars(self):
+                    value = getattr(self, name)
+                    unset = value is None or (value is False and name != "use_cache")
+                    setattr(self, name, getattr(inner, name, value) if unset else value)
+            if self.embedding_dim is None:
+                self.embedding_dim = _table_width(inner)
+        setattr(self, FORMAT_KEY, FORMAT_VERSION)
+        classes = {"AutoConfig": "TokEmbedConfig", **AUTO_CLASSES}
+        self.auto_map = {auto: f"{SHIM_MODULE}.{name}" for auto, name in classes.items()}
+        self._check_tags()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        # Until `__post_init__` has run, `text_config` is still the caller's object.
+        if name in _SHARED and vars(self).get("_post_init_done") and self.text_config is not None:
+            setattr(self.text_config, name, value)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _READ_THROUGH and self.text_config is not None:
+            return getattr(self.text_config, name)
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    @classmethod
+    def for_tokenizer(
+        cls,
+        tokenizer: PreTrainedTokenizerBase,
+        *,
+        embedding_dim: int | None = None,
+        text_config: PreTrainedConfig | dict[str, Any] | None = None,
+        scale: float = 1.0,
+        max_segments: int = 16,
+        use_tags: bool = True,
+        tags: Iterable[str] | None = None,
+        **kwargs: Any,
+    ) -> Self:
+        """The config of a fresh model for `tokenizer`: the layer alone, or in front of a `text_config` backbone.
+
+        The backbone's vocabulary size and special ids become the tokenizer's. `tags` are added to the tokenizer
+        first. Other arguments, such as `num_labels` and `pool_tags`, go to the config.
+        """
+        text_config = _own_copy(text_config)
+        if text_config is None and embedding_dim is None:
+            raise ValueError("Give embedding_dim= for the layer alone, or text_config= for a model with a backbone.")
+        if text_config is not None and embedding_dim not in (None, _table_width(text_config)):
+            raise ValueError(
+                f"embedding_dim is {embedding_dim}, but the backbone's token vectors are {_table_width(text_config)} "
+                "wide. Leave embedding_dim out."
+            )
+        tag_ids = declare_tags(tokenizer, tags)
+        special_ids = {f"{role}_token_id": getattr(tokenizer, f"{role}_token_id") for role in ("pad", "bos", "eos")}
+        if text_config is not None:
+            text_config.update(special_ids)
+        return cls(
+            text_config=text_config,
+            embedding_dim=embedding_dim,
+            tag_ids=tag_ids,
+            scale=scale,
+            max_segments=max_segments,
+            use_tags=use_tags,
+            **{"vocab_size": table_size(tokenizer), "sep_token_id": tokenizer.sep_token_id, **special_ids, **kwargs},
+        )
+
+    @classmethod
+    def from_dict(cls, config_dict: dict[str, Any], **kwargs: Any) -> Any:
+        source = kwargs.get("name_or_path")
+        file = f"{source}/config.json" if source else "config.json"
+        if (found := config_dict.get("model_type", cls.model_type)) != cls.model_type:
+            raise ValueError(f"{file} describes a {found!r} model. Start from it with from_backbone(name, tokenizer).")
+        check_format_version(config_dict.get(FORMAT_KEY, FORMAT_VERSION), file)
+        return super().from_dict(config_dict, **kwargs)
+
+    def save_pretrained(self, save_directory: str | os.PathLike[str], push_to_hub: bool = False, **kwargs: Any) -> None:
+        if push_to_hub:
+            kwargs.setdefault("repo_id", Path(save_directory).name)
+        with staged_folder(save_directory) as stage:
+            super().save_pretrained(str(stage), push_to_hub=push_to_hub, **kwargs)
+
+    def to_json_file(self, json_file_path: str | os.PathLike[str], use_diff: bool = True) -> None:
+        """Write the config and, beside it, the module that its `auto_map` names."""
+        super().to_json_file(json_file_path, use_diff=use_diff)
+        write_shim(Path(json_file_path).parent)
+
+    @classmethod
+    def register_for_auto_class(cls, auto_class: Any = "AutoConfig") -> None:
+        """Do nothing. `trust_remote_code=True` calls this, after which a save would copy our source files."""
+
+    def _check_tags(self) -> None:
+        if not isinstance(self.tag_ids, dict):
+            raise TypeError(f"tag_ids must map each name to its (opener, closer) ids, got {self.tag_ids!r}.")
+        for name in tag_names("pool_tags", self.pool_tags):
+            if name not in self.tag_ids:
+                raise ValueError(
+                    f"pool_tags names {name!r}, but the tags are {sorted(self.tag_ids)}. Declare it first, with "
+                    f"tokenizer.add_tags([{name!r}]) or tags=[{name!r}]."
+                )
+
+
+def _own_copy(text_config: object) -> PreTrainedConfig | None:
+    """A checked copy. Settings are written into it, and the original may belong to a live model."""
+    if text_config is None:
+        return None
+    if isinstance(text_config, dict):
+        if (kind := text_config.get("model_type")) not in CONFIG_MAPPING:
+            raise ValueError(f"text_config has model_type {kind!r}, which this version of transformers does not know.")
+        text_config = CONFIG_MAPPING[kind](**copy.deepcopy(text_config))
+    if not isinstance(text_config, PreTrainedConfig):
+        raise TypeError(f"text_config must be a config such as BertConfig(), or its dict; got {text_config!r:.80}.")
+    check_text_config(text_config)
+    return copy.deepcopy(text_config)
+
+
+def _table_width(text_config: PreTrainedConfig) -> int:
+    # ALBERT, ELECTRA and OPT project narrower token vectors up to the hidden size.
+    names = ("embedding_size", "word_embed_proj_dim")
+    return next((width for name in names if (width := getattr(text_config, name, None))), text_config.hidden_size)

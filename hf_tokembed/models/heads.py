@@ -1,0 +1,171 @@
+"""Masked-LM, classification and question-answering heads. Each runs the stock head of its backbone's family."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import (
+    AutoModel,
+    AutoModelForMaskedLM,
+    AutoModelForQuestionAnswering,
+    AutoModelForSequenceClassification,
+    AutoModelForTokenClassification,
+)
+from transformers.modeling_outputs import SequenceClassifierOutput
+from transformers.utils import can_return_tuple
+
+from hf_tokembed.layers import marks
+from hf_tokembed.layers.pooling import SpanPooler
+from hf_tokembed.models import backbones
+from hf_tokembed.models.model import TokEmbedWithHead
+
+# Every `forward` spells out its columns: Trainer drops those that a signature does not name.
+
+
+class _LabelPerToken(TokEmbedWithHead):
+    @can_return_tuple
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        token_type_ids: Tensor | None = None,
+        position_ids: Tensor | None = None,
+        inputs_embeds: Tensor | None = None,
+        segment_ids: Tensor | None = None,
+        tag_spans: Tensor | None = None,
+        labels: Tensor | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        inputs = self._backbone_inputs(
+            input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds, segment_ids, tag_spans, **kwargs
+        )
+        return self.backbone(**inputs, labels=labels)
+
+
+class TokEmbedForMaskedLM(_LabelPerToken):
+    """Predicts masked tokens."""
+
+    _stock_class = AutoModelForMaskedLM
+
+
+class TokEmbedForTokenClassification(_LabelPerToken):
+    """Gives each token a label."""
+
+    _stock_class = AutoModelForTokenClassification
+
+
+class TokEmbedForQuestionAnswering(TokEmbedWithHead):
+    """Scores each token as the start and as the end of an answer."""
+
+    _stock_class = AutoModelForQuestionAnswering
+
+    @can_return_tuple
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        token_type_ids: Tensor | None = None,
+        position_ids: Tensor | None = None,
+        inputs_embeds: Tensor | None = None,
+        segment_ids: Tensor | None = None,
+        tag_spans: Tensor | None = None,
+        start_positions: Tensor | None = None,
+        end_positions: Tensor | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        inputs = self._backbone_inputs(
+            input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds, segment_ids, tag_spans, **kwargs
+        )
+        return self.backbone(**inputs, start_positions=start_positions, end_positions=end_positions)
+
+
+class TokEmbedForSequenceClassification(TokEmbedWithHead):
+    """Gives each row a label or a score.
+
+    With `config.pool_tags`, a new `classifier` takes the place of the stock head. It reads the first token (a
+    decoder's last) joined with one vector per tag, pooled over all the text inside that tag, or zeros if there is none.
+    """
+
+    _stock_class = AutoModelForSequenceClassification
+
+    @classmethod
+    def _auto_class_for(cls, pool_tags: list[str] | None) -> Any:
+        return AutoModel if pool_tags else cls._stock_class
+
+    def _build_head(self) -> None:
+        self._pool_tags = list(self.config.pool_tags or ())
+        base, text_config = self.backbone.base_model, self.config.text_config
+        if not self._pool_tags:
+            base.register_forward_pre_hook(backbones.drop_input_ids, with_kwargs=True)
+            return
+        self._is_causal = backbones.is_causal(base)
+        width = getattr(text_config, "word_embed_proj_dim", text_config.hidden_size)
+        rates = (getattr(text_config, name, None) for name in ("classifier_dropout", "hidden_dropout_prob"))
+        self.span_pooler = SpanPooler(width, self.config.pool_mode)
+        self.dropout = nn.Dropout(next((rate for rate in rates if rate is not None), 0.1))
+        self.classifier = nn.Linear(width * (1 + len(self._pool_tags)), self.config.num_labels)
+
+    @can_return_tuple
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        token_type_ids: Tensor | None = None,
+        position_ids: Tensor | None = None,
+        inputs_embeds: Tensor | None = None,
+        segment_ids: Tensor | None = None,
+        tag_spans: Tensor | None = None,
+        labels: Tensor | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        if list(self.config.pool_tags or ()) != self._pool_tags:
+            raise ValueError(
+                f"config.pool_tags became {self.config.pool_tags} after the head was built. "
+                "Pass pool_tags= to from_backbone, for_tokenizer or from_pretrained."
+            )
+        inputs = self._backbone_inputs(
+            input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds, segment_ids, tag_spans, **kwargs
+        )
+        if not self._pool_tags:
+            # A decoder's head finds each row's last token from the ids.
+            outputs = self.backbone(input_ids=input_ids, **inputs, labels=labels)
+            if labels is not None:
+                self.config.problem_type = self.backbone.config.problem_type  # The stock head infers it from them.
+            return outputs
+        if input_ids is None:
+            raise ValueError("pool_tags finds its spans from input_ids, so inputs_embeds cannot take their place.")
+        outputs = self._stock(**inputs)
+        features = self._pool(outputs.last_hidden_state, input_ids, attention_mask, tag_spans)
+        logits = self.classifier(self.dropout(features))
+        return SequenceClassifierOutput(
+            loss=None if labels is None else self.loss_function(labels, logits, self.config),
+            logits=logits,
+            hidden_states=outputs.get("hidden_states"),
+            attentions=outputs.get("attentions"),
+        )
+
+    def _pool(
+        self, hidden_states: Tensor, input_ids: Tensor, attention_mask: Tensor | None, tag_spans: Tensor | None
+    ) -> Tensor:
+        """[B, L, H] to [B, (1 + T) * H], for T pooled tags."""
+        batch, length, width = hidden_states.shape
+        input_ids = input_ids.long()
+        real = marks.real_tokens(input_ids, attention_mask, self.config.pad_token_id)
+        all_tags = input_ids.new_tensor(list(self.config.tag_ids.values()))
+        pooled_tags = input_ids.new_tensor([self.config.tag_ids[name] for name in self._pool_tags])
+        if tag_spans is not None:
+            marks.check_tag_spans(tag_spans, input_ids, all_tags)
+        inside = marks.count_open_tags(input_ids, real, pooled_tags, tag_spans) > 0  # [B, T, L]
+        inside = (inside & marks.text_tokens(input_ids, real, all_tags)[:, None]).to(hidden_states.device)
+
+        # Sorting a tag's tokens to the front makes them one span, however many times the tag occurs.
+        every_row = torch.arange(batch, device=hidden_states.device)
+        order = inside.int().argsort(dim=-1, descending=True, stable=True)
+        counts = inside.sum(-1).view(-1, 1)
+        spans = torch.stack([torch.zeros_like(counts), counts], -1)  # [B * T, 1, 2]
+        pooled = self.span_pooler(hidden_states[every_row[:, None, None], order].flatten(0, 1), spans)
+
+        # A decoder's first token has seen nothing else.
+        summary = length - 1 - real.flip(-1).int().argmax(-1) if self._is_causal else real.int().argmax(-1)
+        summaries = hidden_states[every_row, summary.to(every_row.device)]
+        return torch.cat([summaries, pooled.view(batch, len(self._pool_tags) * width)], -1)
