@@ -1,0 +1,286 @@
+"""The arguments of `hf-tokembed`.
+
+Importing the package loads torch, which takes seconds. So this file is also installed as a top-level module, and
+imports the package only once the arguments are known to be good: `--help` and usage errors do not wait for it.
+"""
+
+import codecs
+import glob
+import inspect
+import signal
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+from typer import Argument, Option
+
+app = typer.Typer(
+    help="Tokenize, embed and inspect your own files.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+
+def _expand(patterns: list[str]) -> list[str]:
+    paths = []
+    for pattern in patterns:
+        # A name such as "notes[1].csv" is a file before it is a pattern.
+        found = [pattern] if pattern == "-" or Path(pattern).exists() else sorted(glob.glob(pattern, recursive=True))
+        if not found:
+            raise typer.BadParameter(f"no file matches {pattern!r}.")
+        paths += found
+    return paths
+
+
+def _ending(*suffixes: str) -> Callable[[Path], Path]:
+    def check(path: Path) -> Path:
+        if not path.name.lower().endswith(suffixes):
+            raise typer.BadParameter(f"{str(path)!r} must end in {' or '.join(suffixes)}.")
+        return path
+
+    return check
+
+
+def _names(values: list[str] | None) -> list[str]:
+    return [name.strip() for value in values or [] for name in value.split(",") if name.strip()]
+
+
+def _encoding(name: str | None) -> str | None:
+    if name is None:
+        return None
+    try:
+        "".encode(name)
+        return codecs.lookup(name).name
+    except LookupError:
+        raise typer.BadParameter(f"{name!r} is not a text encoding. Try windows-1252, utf-16 or gbk.") from None
+
+
+def _delimiter(value: str | None) -> str | None:
+    value = "\t" if value in ("tab", "\\t") else value
+    if value is not None and (len(value) != 1 or value in '"\r\n'):
+        raise typer.BadParameter(f"{value!r} cannot separate cells. Give one character, or 'tab'.")
+    return value
+
+
+def _cluster(address: str | None) -> str | None:
+    # Ray starts a new cluster for "local", and Ray Data does not run over the ray:// client.
+    if address is not None and (address in ("", "local") or "://" in address):
+        raise typer.BadParameter(f"{address!r} is not a running cluster's head. Give HOST:PORT, or 'auto'.")
+    return address
+
+
+Model = Annotated[str, Argument(metavar="MODEL", help="A hub name or a saved folder.")]
+Files = Annotated[
+    list[str], Argument(metavar="FILE", callback=_expand, help="Files, folders or globs; - is standard input.")
+]
+Folder = Annotated[Path, Option("--output", "-o", metavar="FOLDER", file_okay=False, help="The folder to save in.")]
+PairColumn = Annotated[str | None, Option(metavar="NAME", help="The column with the second text of each pair.")]
+Tags = Annotated[list[str] | None, Option(metavar="A,B", callback=_names, help="Read <A>...</A> and <B> as tags.")]
+BadTags = Annotated[
+    Literal["error", "repair", "keep"] | None, Option(help="What to do with a stray closer or an unclosed opener.")
+]
+SpansColumn = Annotated[
+    str | None, Option(metavar="NAME", help="The column with each row's [start, end, tag] character spans.")
+]
+Ray = Annotated[str | None, Option(metavar="ADDRESS", callback=_cluster, help="Run on this Ray cluster.")]
+
+
+def _reading_options(
+    column: Annotated[
+        str | None, Option(metavar="NAME", help="The text column. Default: 'text', else the only one with text.")
+    ] = None,
+    format: Annotated[
+        Literal["text", "csv", "tsv", "json", "jsonl", "parquet", "arrow", "xlsx"] | None,
+        Option(help="The files' format, when their names do not give it."),
+    ] = None,
+    encoding: Annotated[
+        str | None, Option(metavar="NAME", callback=_encoding, help="For files that are not Unicode: windows-1252, ...")
+    ] = None,
+    delimiter: Annotated[
+        str | None, Option(metavar="CHAR", callback=_delimiter, help="What separates a table's cells.")
+    ] = None,
+    sheet: Annotated[str | None, Option(metavar="NAME", help="The workbook's sheet to read.")] = None,
+    skip_lines: Annotated[
+        int | None, Option(metavar="N", min=0, help="The number of lines above the header or the first row.")
+    ] = None,
+    no_header: Annotated[bool, Option("--no-header", help="A table starts with data: name it column_1, ...")] = False,
+    no_quotes: Annotated[bool, Option("--no-quotes", help="Quotation marks in a table are ordinary text.")] = False,
+    keep_blank: Annotated[bool, Option("--keep-blank", help="Make each blank line a row with empty text.")] = False,
+) -> None:
+    """The options of every command that takes FILE. They are the fields of `sources.ReadOptions`."""
+
+
+def _reads_files(command: Callable[..., None]) -> Callable[..., None]:
+    """Stand the shared reading options in for the command's `**reading`, since typer goes by the signature."""
+    *own, _ = inspect.signature(command).parameters.values()
+    shared = [p.replace(kind=p.KEYWORD_ONLY) for p in inspect.signature(_reading_options).parameters.values()]
+    command.__signature__ = inspect.Signature(own + shared)  # type: ignore[attr-defined]
+    command.__annotations__ = {p.name: p.annotation for p in own + shared}
+    return command
+
+
+def _run(command: str, arguments: dict[str, Any]) -> None:
+    from hf_tokembed.cli.dispatch import dispatch
+
+    raise typer.Exit(dispatch(command, arguments))
+
+
+@app.command()
+@_reads_files
+def encode(
+    model: Model,
+    files: Files,
+    *,
+    output: Annotated[
+        Path,
+        Option(
+            "--output",
+            "-o",
+            metavar="OUT",
+            dir_okay=False,
+            callback=_ending(".parquet", ".jsonl", ".jsonl.gz"),
+            help="A .parquet, .jsonl or .jsonl.gz file.",
+        ),
+    ],
+    keep: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Copy only this column of the file's own. Repeatable.")
+    ] = None,
+    pair_column: PairColumn = None,
+    truncate: Annotated[bool, Option("--truncate", help="Cut rows to the model's limit.")] = False,
+    max_length: Annotated[int | None, Option(metavar="N", min=1, help="Cut rows to N tokens.")] = None,
+    cut: Annotated[Literal["longest", "first", "second"], Option(help="Which text of a pair to cut.")] = "longest",
+    windows: Annotated[bool, Option("--windows", help="Put what is cut off in further rows.")] = False,
+    stride: Annotated[int, Option(metavar="N", min=0, help="The tokens that neighbouring windows share.")] = 0,
+    pad: Annotated[bool, Option("--pad", help="Pad rows to --max-length, else to the model's limit.")] = False,
+    offsets: Annotated[bool, Option("--offsets", help="Add each token's range of characters.")] = False,
+    byte_offsets: Annotated[bool, Option("--byte-offsets", help="Add each token's range of UTF-8 bytes.")] = False,
+    no_special_tokens: Annotated[bool, Option("--no-special-tokens", help="Leave out [CLS] and [SEP].")] = False,
+    tags: Tags = None,
+    bad_tags: BadTags = None,
+    spans_column: SpansColumn = None,
+    no_tag_tokens: Annotated[bool, Option("--no-tag-tokens", help="Give tags as a tag_spans column.")] = False,
+    ray: Ray = None,
+    **reading: Any,
+) -> None:
+    """Write token columns beside the file's own."""
+    if stride and not windows:
+        raise typer.BadParameter("it is the overlap of windows, so add --windows.", param_hint="'--stride'")
+    if cut != "longest" and pair_column is None:
+        raise typer.BadParameter("it applies to pairs, so add --pair-column.", param_hint="'--cut'")
+    if offsets and byte_offsets:
+        raise typer.BadParameter("give it or --offsets, not both.", param_hint="'--byte-offsets'")
+    _run("encode", locals())
+
+
+@app.command()
+@_reads_files
+def embed(
+    model: Model,
+    files: Files,
+    *,
+    output: Annotated[
+        Path,
+        Option(
+            "--output",
+            "-o",
+            metavar="OUT",
+            dir_okay=False,
+            callback=_ending(".parquet", ".npy"),
+            help="A .parquet or .npy file.",
+        ),
+    ],
+    by: Annotated[Literal["text", "segment", "word", "tag"], Option(help="What gets a vector.")] = "text",
+    pooling: Annotated[Literal["mean", "max", "first"], Option(help="How token vectors are combined.")] = "mean",
+    normalize: Annotated[bool, Option("--normalize", help="Scale each vector to length 1.")] = False,
+    keep: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Copy this column of the file's own. Repeatable.")
+    ] = None,
+    max_length: Annotated[
+        int | None, Option(metavar="N", min=1, help="Read long texts N tokens at a time. Default: the model's limit.")
+    ] = None,
+    tags: Tags = None,
+    bad_tags: BadTags = None,
+    spans_column: SpansColumn = None,
+    device: Annotated[str, Option(metavar="NAME", help="Where the model runs: cpu, cuda, mps, ...")] = "cpu",
+    ray: Ray = None,
+    **reading: Any,
+) -> None:
+    """Write a vector for each text, segment, word or tag."""
+    if keep and output.suffix.lower() == ".npy":
+        raise typer.BadParameter("a .npy file holds only vectors. Write to .parquet.", param_hint="'--keep'")
+    _run("embed", locals())
+
+
+@app.command()
+def show(
+    model: Model,
+    text: Annotated[str, Argument(metavar="TEXT", help="The text; - is standard input.")],
+    *,
+    pair: Annotated[str | None, Option(metavar="TEXT", help="The second text of a pair.")] = None,
+    tags: Tags = None,
+    bad_tags: BadTags = None,
+    html: Annotated[Path | None, Option(metavar="FILE", dir_okay=False, help="Also write a web page.")] = None,
+) -> None:
+    """Show a text token by token: ids, offsets, segments and tags."""
+    _run("show", locals())
+
+
+@app.command()
+@_reads_files
+def verify(
+    model: Model,
+    files: Files,
+    *,
+    pair_column: PairColumn = None,
+    max_length: Annotated[
+        int | None, Option(metavar="N", min=1, help="Count rows longer than N tokens. Default: the model's limit.")
+    ] = None,
+    **reading: Any,
+) -> None:
+    """Compare with AutoTokenizer on your own text. Exits 1 on a difference."""
+    _run("verify", locals())
+
+
+@app.command()
+@_reads_files
+def train(
+    files: Files,
+    *,
+    output: Folder,
+    kind: Annotated[Literal["wordpiece", "character"], Option(help="The tokenizer to train.")] = "wordpiece",
+    vocab_size: Annotated[int | None, Option(metavar="N", min=1, help="WordPiece: its size. Default: 30000.")] = None,
+    min_frequency: Annotated[int, Option(metavar="N", min=0, help="WordPiece: the fewest uses of a piece.")] = 0,
+    cased: Annotated[bool, Option("--cased", help="WordPiece: keep letter case and accents.")] = False,
+    tags: Tags = None,
+    **reading: Any,
+) -> None:
+    """Train a WordPiece or character tokenizer."""
+    if kind == "character" and (vocab_size or min_frequency):
+        raise typer.BadParameter("a character tokenizer has no --vocab-size or --min-frequency.", param_hint="'--kind'")
+    _run("train", locals())
+
+
+@app.command()
+def merge(
+    model: Model,
+    other: Annotated[str, Argument(metavar="OTHER", help="A vocabulary file, a saved folder or a hub name.")],
+    *,
+    output: Folder,
+    with_model: Annotated[bool, Option("--with-model", help="Also grow and save MODEL's weights.")] = False,
+    format: Annotated[
+        Literal["ids", "scores"] | None, Option(help="What the second column of a two-column OTHER holds.")
+    ] = None,
+) -> None:
+    """Add another vocabulary's pieces to a tokenizer."""
+    _run("merge", locals())
+
+
+def main() -> None:
+    # Unwind as Ctrl-C does, so that unfinished output is removed.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    app(prog_name="hf-tokembed")

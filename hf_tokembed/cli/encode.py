@@ -1,0 +1,67 @@
+"""`hf-tokembed encode`."""
+
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from hf_tokembed.cli.corpus import Batch, Corpus
+from hf_tokembed.cli.jobs import run_job
+from hf_tokembed.cli.loading import length_limit, load_tokenizer
+from hf_tokembed.cli.sources import ReadOptions
+from hf_tokembed.data.ray_data import Job, tokenize_job
+
+_CUTS = {"longest": "longest_first", "first": "only_first", "second": "only_second"}
+
+
+def encode(
+    *,
+    model: str,
+    files: list[str],
+    output: Path,
+    keep: list[str] | None,
+    pair_column: str | None,
+    truncate: bool,
+    max_length: int | None,
+    cut: str,
+    windows: bool,
+    stride: int,
+    pad: bool,
+    offsets: bool,
+    byte_offsets: bool,
+    no_special_tokens: bool,
+    tags: list[str],
+    bad_tags: str | None,
+    spans_column: str | None,
+    no_tag_tokens: bool,
+    ray: str | None,
+    reading: ReadOptions,
+) -> None:
+    tokenizer = load_tokenizer(model, tags, bad_tags)
+    if (spans_column or no_tag_tokens) and not tokenizer.tag_ids:
+        raise ValueError(f"{model} has no tags. Name them with --tags, as in --tags PER,LOC.")
+    options: dict[str, Any] = {
+        "add_special_tokens": not no_special_tokens,
+        "return_offsets_mapping": offsets or byte_offsets,
+        "offset_unit": "byte" if byte_offsets else "char",
+        "tag_tokens": not no_tag_tokens,
+    }
+    if truncate or max_length or windows or pad or cut != "longest":
+        options["max_length"] = max_length or length_limit(tokenizer)
+        if options["max_length"] is None:
+            raise ValueError(f"{model} has no length limit of its own. Give one with --max-length.")
+        # Padding to each batch's longest row would make the result depend on where the batches fall.
+        options |= {"truncation": _CUTS[cut], "padding": "max_length" if pad else False}
+        options |= {"return_overflowing_tokens": windows, "stride": stride}
+    corpus = Corpus(files, reading, pair_column=pair_column, spans_column=spans_column, keep=keep or None)
+
+    def make_job(first: Batch) -> Job:
+        # No rows: this finds a fault in the options before any row is blamed for it, and gives the new columns' names.
+        new = tokenizer.encode_arrow(pa.array([], pa.string()), **options).column_names
+        for name in sorted(set(new) & set(first.table.column_names)):
+            first.source.note(f"its column {name!r} is replaced by the tokenizer's.")
+        return tokenize_job(
+            tokenizer, corpus.column, pair_column=pair_column, char_spans_column=spans_column, **options
+        )
+
+    run_job(corpus, make_job, output, noun="row", ray=ray)

@@ -1,0 +1,166 @@
+"""Readers for files whose rows need no header: text, JSON, JSON Lines, Parquet, Arrow and saved datasets."""
+
+import json
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Any
+
+import datasets
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from hf_tokembed.cli.sources import BLOCK_BYTES, BLOCK_ROWS, Block, Source, in_blocks
+
+# Not strict: a tab typed inside a string has only one meaning.
+_JSON = json.JSONDecoder(strict=False)
+
+
+def read_text(source: Source) -> Iterator[Block]:
+    def rows() -> Iterator[tuple[int, int, str]]:
+        for number, line in source.lines():
+            if not line.isspace() or source.keeps_blank(number):
+                yield number, len(line), line.rstrip("\r\n")
+
+    for places, texts in in_blocks(rows()):
+        yield Block({"text": texts}, places)
+
+
+def read_jsonl(source: Source) -> Iterator[Block]:
+    return _record_blocks(source, _json_lines(source, source.lines()))
+
+
+def _json_lines(source: Source, lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, int, Any]]:
+    # Python's parser, not pyarrow's, which turns strings that look like dates into timestamps and knows no lines.
+    started = False
+    for number, line in lines:
+        if line.isspace():
+            if source.keeps_blank(number):
+                yield number, 0, {}
+            continue
+        try:
+            # Files joined with `cat` keep their byte-order marks.
+            yield number, len(line), _JSON.decode(line.removeprefix("\ufeff"))
+        except json.JSONDecodeError as error:
+            remedy = "Each line must hold one JSON value."
+            if line.strip() in ("[", "{") or error.msg == "Extra data":
+                remedy += " If the file is one JSON document, pass --format json."
+            elif not started:
+                remedy += f" If this is a title, pass --skip-lines {number}."
+            raise source.error(f"not JSON ({error.msg}, column {error.pos + 1}). {remedy}", number) from None
+        started = True
+
+
+def read_json(source: Source) -> Iterator[Block]:
+    lines = source.lines()
+    start = []
+    for number, line in lines:
+        start.append((number, line))
+        if sum(not line.isspace() for _, line in start) == 2:
+            break
+    if all(line.isspace() for _, line in start):
+        return
+    filled = [line for _, line in start if not line.isspace()]
+    if len(filled) == 2 and _is_json(filled[0]):  # JSON Lines, which `datasets` also saves as .json
+        yield from _record_blocks(source, _json_lines(source, chain(start, lines)))
+        return
+    text = "".join(line for _, line in chain(start, lines))
+    try:
+        records = _records_in(_JSON.decode(text))
+    except json.JSONDecodeError as error:
+        raise source.error(
+            f"not JSON ({error.msg}, column {error.colno}). Mend it, or pass --skip-lines if it starts with a title.",
+            error.lineno + start[0][0] - 1,
+        ) from None
+    source.unit = "record"
+    done, size = 0, len(text) // max(len(records), 1)
+    for block in _record_blocks(source, ((number, size, record) for number, record in enumerate(records, 1))):
+        done += len(block.places)
+        source.share_read = done / len(records)
+        yield block
+
+
+def _is_json(text: str) -> bool:
+    try:
+        _JSON.decode(text)
+    except json.JSONDecodeError:
+        return False
+    return True
+
+
+def _records_in(document: Any) -> list[Any]:
+    """The rows of a list, of {"data": [rows]}, of {column: [values]} or of pandas' {column: {index: value}}."""
+    if not isinstance(document, dict):
+        return document if isinstance(document, list) else [document]
+    if set(document) - {"index"} == {"columns", "data"}:
+        return [dict(zip(map(str, document["columns"]), row, strict=True)) for row in document["data"]]
+    values = list(document.values())
+    lists = [value for value in values if isinstance(value, list)]
+    has_text = any(key.strip().casefold() == "text" and isinstance(value, str) for key, value in document.items())
+    if len(lists) == 1 and not has_text and all(isinstance(item, dict) for item in lists[0]):
+        return lists[0]
+    if lists and len(lists) == len(values) and len({len(column) for column in lists}) == 1:
+        return [dict(zip(document, row, strict=True)) for row in zip(*lists, strict=True)]
+    if values and all(isinstance(value, dict) for value in values):
+        if all(value.keys() == values[0].keys() for value in values) and all(key.isdigit() for key in values[0]):
+            return [{name: column[index] for name, column in document.items()} for index in values[0]]
+        return [{"key": key, **record} for key, record in document.items()]
+    return [document]
+
+
+def _record_blocks(source: Source, rows: Iterator[tuple[int, int, Any]]) -> Iterator[Block]:
+    for places, records in in_blocks(rows):
+        for index, record in enumerate(records):
+            if record is None or type(record) is str:
+                records[index] = {"text": record}
+            elif type(record) is not dict:
+                raise source.error(
+                    f'{json.dumps(record)[:40]} is not a row. A row is an object such as {{"text": "..."}}, or a '
+                    "string. If the file is one JSON list, pass --format json.",
+                    places[index],
+                )
+        columns: dict[str, Any] = {}
+        for key in dict.fromkeys(chain.from_iterable(records)):
+            name = key.strip()
+            columns[key if name in columns else name] = [record.get(key) for record in records]
+        yield Block(columns, places)
+
+
+def read_parquet(source: Source) -> Iterator[Block]:
+    file = pq.ParquetFile(source.seekable(), buffer_size=1 << 20, pre_buffer=False)
+    yield from _arrow_blocks(source, file.iter_batches(1024, use_threads=False), file.metadata.num_rows)
+
+
+def read_arrow(source: Source) -> Iterator[Block]:
+    if source.head().startswith(b"ARROW1"):
+        file = pa.ipc.open_file(source.seekable())
+        return _arrow_blocks(source, (file.get_batch(index) for index in range(file.num_record_batches)))
+    return _arrow_blocks(source, pa.ipc.open_stream(source.stream))
+
+
+def read_dataset(source: Source) -> Iterator[Block]:
+    dataset = datasets.load_from_disk(source.path)
+    if isinstance(dataset, datasets.DatasetDict):
+        if len(dataset) != 1:
+            splits = " or ".join(str(source.path / str(split)) for split in dataset)
+            raise source.error(f"this dataset has several splits. Name the ones to read: {splits}.")
+        [dataset] = dataset.values()
+    tables = dataset.with_format("arrow").iter(1024)
+    return _arrow_blocks(source, (batch for table in tables for batch in table.to_batches()), len(dataset))
+
+
+def _arrow_blocks(source: Source, batches: Iterable[pa.RecordBatch], rows: int | None = None) -> Iterator[Block]:
+    source.unit = "row"
+    done = 0
+    for batch in batches:
+        if len(set(batch.schema.names)) < batch.num_columns:
+            raise source.error(f"two columns have the same name, among {batch.schema.names}. Rename one.")
+        # What `datasets` knows of the columns, such as the names of class labels, goes on to the output.
+        metadata = {key: value for key, value in (batch.schema.metadata or {}).items() if key == b"huggingface"}
+        step = min(BLOCK_ROWS, BLOCK_BYTES * len(batch) // max(batch.nbytes, 1)) or 1
+        for start in range(0, len(batch), step):
+            part = batch.slice(start, step)
+            places = range(done + 1, done + 1 + len(part))
+            done += len(part)
+            if rows:
+                source.share_read = done / rows
+            yield Block(dict(zip(part.schema.names, part.columns, strict=True)), places, metadata)

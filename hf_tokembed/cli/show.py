@@ -1,0 +1,50 @@
+"""`hf-tokembed show`."""
+
+from pathlib import Path
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from hf_tokembed.cli.loading import Tokenizer, load_tokenizer
+from hf_tokembed.cli.sources import ReadOptions, Source
+from hf_tokembed.cli.terminal import console
+from hf_tokembed.cli.writing import new_file
+from hf_tokembed.tokenization.picture import COLUMNS, INK, Picture, Token, page
+
+
+def show(*, model: str, text: str, pair: str | None, tags: list[str], bad_tags: str | None, html: Path | None) -> None:
+    inputs = ["-"] if text == "-" else []
+    if inputs:
+        with Source("-", ReadOptions()) as source:
+            text = "".join(line for _, line in source.lines()).rstrip("\r\n")
+    picture = picture_of(load_tokenizer(model, tags, bad_tags), text, pair)
+    if html is not None:
+        with new_file(html, inputs) as path:
+            path.write_text(page([picture]), encoding="utf-8")
+    print_picture(picture)
+
+
+def picture_of(tokenizer: Tokenizer, text: str, pair: str | None = None) -> Picture:
+    row = tokenizer(text, pair, return_offsets_mapping=True, verbose=False)
+    texts = [text] if pair is None else [text, pair]
+    return Picture.of(tokenizer, row["input_ids"], row["offset_mapping"], row.sequence_ids(), texts)
+
+
+def _style(token: Token | None) -> str:
+    if token is None:
+        return ""
+    return f"{'bold underline ' if token.kind == 'unknown' else ''}{INK} on {token.colour}"
+
+
+def print_picture(picture: Picture) -> None:
+    screen = console()
+    for index in range(len(picture.texts)):
+        screen.print(Text.assemble(*((text, _style(token)) for text, token in picture.runs(index))), soft_wrap=True)
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for name in COLUMNS:
+        table.add_column(Text(name), justify="right" if name in ("#", "id") else "left", overflow="fold")
+    for (position, piece, *rest), token in picture.rows():
+        table.add_row(position, Text.assemble((piece, _style(token))), *map(Text, rest))
+    screen.print(table)
+    screen.print(picture.summary())

@@ -1,0 +1,124 @@
+"""`tokenize_dataset` and `embed` for a `ray.data.Dataset`. We say what a worker does; Ray schedules and retries."""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+if TYPE_CHECKING:
+    import ray.data
+
+# Takes a table and the number of its first row. It is pickled to each worker, with its tokenizer or model, once.
+Job = Callable[[pa.Table, int], pa.Table]
+
+# A dataset with this column has its rows numbered, consecutively within each block.
+ROW_COLUMN = "__tokembed_row__"
+
+_NUMBERED_BLOCK_ROWS = 1024
+
+
+def is_ray_dataset(value: object) -> bool:
+    # Whoever holds a Ray dataset has imported Ray, and nobody else should have to.
+    module = sys.modules.get("ray.data")
+    return module is not None and isinstance(value, module.Dataset)
+
+
+class _Worker:
+    def __init__(self, job: "ray.ObjectRef") -> None:
+        import ray
+
+        self.job: Job = ray.get(job)
+
+    def __call__(self, table: pa.Table) -> pa.Table:
+        if ROW_COLUMN in table.column_names:
+            return self.job(table.drop_columns(ROW_COLUMN), table[ROW_COLUMN][0].as_py())
+        try:
+            return self.job(table, 0)
+        except (ValueError, TypeError) as error:
+            if (row := getattr(error, "row", None)) is not None:
+                error.add_note(f"Rows are counted within one block. It is {table[row : row + 1].to_pylist()!r:.300}")
+            raise
+
+
+def map_job(dataset: "ray.data.Dataset", job: Job, *, gpus: int = 0) -> "ray.data.Dataset":
+    """Run `job` on each block, in a pool of actors that grows to fill the cluster."""
+    import ray.data
+
+    return dataset.map_batches(
+        _Worker,
+        fn_constructor_args=(ray.put(job),),
+        batch_format="pyarrow",
+        batch_size=None,
+        compute=ray.data.ActorPoolStrategy(min_size=1),
+        num_cpus=1,
+        num_gpus=gpus,
+    )
+
+
+def _numbered(dataset: "ray.data.Dataset") -> "ray.data.Dataset":
+    """Ray knows a row's number only once all the rows before it are read, so this reads the dataset."""
+    import ray.data
+
+    options = dataset.context.execution_options
+    theirs, options.preserve_order = options.preserve_order, True
+    try:
+        dataset = dataset.materialize()  # has a copy of the options, and so keeps its order from here on
+    finally:
+        options.preserve_order = theirs
+    count = dataset.count()
+    if not count:
+        return dataset
+    numbers = ray.data.range(count).rename_columns({"id": ROW_COLUMN})
+    return dataset.zip(numbers).repartition(-(-count // _NUMBERED_BLOCK_ROWS))
+
+
+def tokenize_job(tokenizer: Any, column: str, **options: Any) -> Job:
+    return partial(_tokenize, tokenizer, column, options)
+
+
+def _tokenize(tokenizer: Any, column: str, options: dict[str, Any], table: pa.Table, first_row: int) -> pa.Table:
+    from hf_tokembed.data.tokenize import tokenize_table  # which imports this module
+
+    return tokenize_table(table, tokenizer, column, first_row=first_row, **options)
+
+
+def tokenize_ray(dataset: "ray.data.Dataset", tokenizer: Any, column: str, **options: Any) -> "ray.data.Dataset":
+    if options.get("return_overflowing_tokens"):  # each window names the row it comes from
+        dataset = _numbered(dataset)
+    return map_job(dataset, tokenize_job(tokenizer, column, **options))
+
+
+def embed_ray(
+    model: Any,
+    tokenizer: Any,
+    dataset: "ray.data.Dataset",
+    *,
+    column: str,
+    char_spans_column: str | None,
+    **options: Any,
+) -> "ray.data.Dataset":
+    columns = [column] if char_spans_column is None else [column, char_spans_column]
+    job = embed_job(model, tokenizer, column, char_spans_column, **options)
+    return map_job(_numbered(dataset.select_columns(columns)), job, gpus=int(model.device.type == "cuda"))
+
+
+def embed_job(model: Any, tokenizer: Any, column: str, char_spans_column: str | None, **options: Any) -> Job:
+    return partial(_embed, model, tokenizer, column, char_spans_column, options)
+
+
+def _embed(
+    model: Any,
+    tokenizer: Any,
+    column: str,
+    char_spans_column: str | None,
+    options: dict[str, Any],
+    table: pa.Table,
+    first_row: int,
+) -> pa.Table:
+    from hf_tokembed.data.embed import embed_tables  # which imports this module
+
+    spans = None if char_spans_column is None else table[char_spans_column].to_pylist()
+    texts = table[column].to_pylist()
+    return pa.concat_tables(embed_tables(model, tokenizer, texts, char_spans=spans, first_row=first_row, **options))

@@ -1,0 +1,36 @@
+"""Help and usage errors never wait for the heavy imports."""
+
+import subprocess
+import sys
+
+import pytest
+
+SCRIPT = """
+import sys, _hf_tokembed_cli
+try:
+    _hf_tokembed_cli.main()
+finally:
+    print("loaded:", sorted({"hf_tokembed", "torch", "transformers", "pyarrow", "numpy"} & set(sys.modules)))
+"""
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        ("--help", 0, "verify"),
+        ("encode --help", 0, "--skip-lines"),
+        ("encode m - ", 2, "--output"),
+        ("encode m missing*.csv -o a.parquet", 2, "no file matches 'missing*.csv'"),
+        ("encode m - -o a.csv", 2, "must end in .parquet"),
+        ("encode m - -o a.jsonl --stride 2", 2, "--windows"),
+        ("encode m - -o a.jsonl --encoding klingon", 2, "not a text encoding"),
+        ("encode m - -o a.jsonl --ray local", 2, "not a running cluster"),
+        ("embed m - -o a.npy --by page", 2, "page"),
+    ],
+)
+def test_it_answers_without_importing_the_package(tmp_path, arguments, status, message):
+    command = [sys.executable, "-c", SCRIPT, *arguments.split()]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    assert result.returncode == status
+    assert message in result.stdout + result.stderr
+    assert "loaded: []" in result.stdout
