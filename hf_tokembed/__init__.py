@@ -1,5 +1,6 @@
 """Text to model-ready vectors: exact, fast tokenizers and tag-aware embeddings for Hugging Face."""
 
+from hf_tokembed.data.embed import embed
 from hf_tokembed.layers.embedding import SegmentTagEmbedding
 from hf_tokembed.layers.pooling import SpanPooler
 from hf_tokembed.layers.softmax import flat_offsets, softmax_pools, sparse_softmax
@@ -25,6 +26,7 @@ __all__ = [
     "TokEmbedForTokenClassification",
     "TokEmbedModel",
     "Vocab",
+    "embed",
     "flat_offsets",
     "softmax_pools",
     "sparse_softmax",

@@ -1,0 +1,1 @@
+"""Adapters for datasets, Arrow and Ray."""

@@ -1,0 +1,247 @@
+"""`embed`: texts of any length to one vector per text, segment, word or tagged span."""
+
+import itertools
+import os
+import tempfile
+import uuid
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import datasets
+import numpy as np
+import pyarrow as pa
+import torch
+from datasets.fingerprint import get_temporary_cache_files_directory
+
+from hf_tokembed.data.embed_documents import Document, DocumentReader
+from hf_tokembed.data.embed_encoder import Encoder
+from hf_tokembed.data.embed_units import UNITS
+from hf_tokembed.data.embed_windows import cut_windows
+from hf_tokembed.data.ray_data import embed_ray, is_ray_dataset
+
+POOLINGS = ("mean", "max", "first")
+
+# Texts are sorted by length within a chunk, and only one chunk is in memory.
+_CHUNK_TEXTS = 4096
+_CHUNK_CHARS = 2**18
+_MISSING = object()
+
+
+def embed(
+    model: Any,
+    tokenizer: Any,
+    texts: Any,
+    *,
+    by: str = "text",
+    pooling: str = "mean",
+    normalize: bool = False,
+    batch_size: int = 32,
+    max_length: int | None = None,
+    column: str = "text",
+    char_spans: Any = None,
+    tag_tokens: bool | None = None,
+    on_bad_tags: str | None = None,
+) -> Any:
+    """A `datasets.Dataset` with a row per unit, in input order: `row`, `start`, `end`, `label` and `embedding`.
+
+    `by` is "text", "segment", "word" or "tag", and `pooling` is "mean", "max" or "first". `texts` is an iterable of
+    strings, or a table with the text in `column`; `char_spans` is then a list per text, or the name of a column.
+    Text past `max_length` tokens, by default the model's limit, is read in overlapping windows. The model sees tag
+    tokens if it has rows for them, unless `tag_tokens=False`. A `ray.data.Dataset` gives a `ray.data.Dataset`.
+    """
+    options: dict[str, Any] = {
+        "by": by,
+        "pooling": pooling,
+        "normalize": normalize,
+        "batch_size": batch_size,
+        "max_length": max_length,
+        "tag_tokens": tag_tokens,
+        "on_bad_tags": on_bad_tags,
+    }
+    if is_ray_dataset(texts):
+        if not isinstance(char_spans, str | None):
+            raise TypeError("With a Ray dataset, char_spans must be the name of one of its columns.")
+        # Checks the options here, where an error is plain, and not first in a worker.
+        embed_tables(model, tokenizer, [], char_spans=None if char_spans is None else [], **options)
+        return embed_ray(model, tokenizer, texts, column=column, char_spans_column=char_spans, **options)
+    if isinstance(texts, str):
+        texts, char_spans = [texts], None if char_spans is None else [char_spans]
+    total = len(texts) if isinstance(texts, Sized) else None
+    if isinstance(texts, datasets.Dataset | datasets.IterableDataset) or hasattr(texts, "columns"):
+        char_spans = _column(texts, char_spans) if isinstance(char_spans, str) else char_spans
+        texts = _column(texts, column)
+    # datasets' bar, so that datasets.disable_progress_bars() covers it.
+    with datasets.utils.tqdm(total=total, desc="Embedding", unit=" texts") as bar:
+        return _collect(embed_tables(model, tokenizer, texts, char_spans=char_spans, on_progress=bar.update, **options))
+
+
+def embed_tables(
+    model: Any,
+    tokenizer: Any,
+    texts: Iterable[str],
+    *,
+    by: str = "text",
+    pooling: str = "mean",
+    normalize: bool = False,
+    batch_size: int = 32,
+    max_length: int | None = None,
+    char_spans: Iterable[Any] | None = None,
+    tag_tokens: bool | None = None,
+    on_bad_tags: str | None = None,
+    first_row: int = 0,
+    on_progress: Callable[[int], object] | None = None,
+) -> Iterator[pa.Table]:
+    """`embed`'s rows as one table or more, reading `texts` lazily. `on_progress` gets each count of texts finished."""
+    _check_choice("by", by, tuple(UNITS))
+    _check_choice("pooling", pooling, POOLINGS)
+    _check_count("batch_size", batch_size, 1)
+    _check_iterable("texts", texts, "strings, or one split of a dataset")
+    if char_spans is not None:
+        _check_iterable("char_spans", char_spans, "lists of (start, end, label). A column's name needs a dataset")
+    encoder = Encoder(model)
+    reader = DocumentReader(tokenizer, encoder.tags, encoder.rows, tag_tokens=tag_tokens, on_bad_tags=on_bad_tags)
+    if by == "tag" and char_spans is None and not reader.tag_ids:
+        raise ValueError("by='tag' needs tags. Declare them with tokenizer.add_tags(names), or give char_spans=.")
+    limit = encoder.positions()
+    if max_length is None:
+        max_length = int(min(tokenizer.model_max_length, limit or tokenizer.model_max_length))
+    _check_count("max_length", max_length, tokenizer.num_special_tokens_to_add() + 1)
+    if limit is not None and max_length > limit:
+        raise ValueError(f"max_length is {max_length}, but the model takes {limit} tokens. Lower it or leave it out.")
+    job = _Job(encoder, reader, by, pooling, normalize, batch_size, max_length, on_progress or (lambda count: None))
+    return job.tables(_chunks(texts, char_spans), first_row)
+
+
+@dataclass
+class _Job:
+    encoder: Encoder
+    reader: DocumentReader
+    by: str
+    pooling: str
+    normalize: bool
+    batch_size: int
+    max_length: int
+    on_progress: Callable[[int], object]
+
+    def tables(self, chunks: Iterator[tuple[list[Any], list[Any] | None]], row: int) -> Iterator[pa.Table]:
+        for texts, char_spans in chunks:
+            yield self._table(self.reader.read(texts, char_spans, row, words=self.by == "word") if texts else [])
+            row += len(texts)
+
+    def _table(self, documents: list[Document]) -> pa.Table:
+        sep_id = self.reader.tokenizer.sep_token_id
+        windows, positions, window_rows = [], [], []
+        ranges = [np.empty((0, 2), dtype=np.int64)]
+        rows, chars, labels = [], [], []
+        pooled_so_far = 0
+        for document in documents:
+            units = UNITS[self.by](document, sep_id)
+            for window in cut_windows(document, self.reader, self.max_length, sep_id):
+                first, last = units.pooled.searchsorted([window.owned.start, window.owned.stop])
+                if first < last:
+                    windows.append(window)
+                    positions.append(units.pooled[first:last] + window.shift)
+                    window_rows.append(document.row)
+            ranges.append(units.ranges + pooled_so_far)
+            pooled_so_far += len(units.pooled)
+            rows += [document.row] * len(units.labels)
+            chars += units.chars
+            labels += units.labels
+
+        windows_left = Counter(window_rows)
+        finished = 0
+
+        def on_batch(batch: list[int]) -> None:
+            nonlocal finished
+            batch_rows = [window_rows[index] for index in batch]
+            windows_left.subtract(batch_rows)
+            count = sum(not windows_left[row] for row in set(batch_rows))
+            finished += count
+            self.on_progress(count)
+
+        vectors = self.encoder.pool(
+            windows,
+            positions,
+            np.concatenate(ranges),
+            pooling=self.pooling,
+            batch_size=self.batch_size,
+            on_batch=on_batch,
+        )
+        self.on_progress(len(documents) - finished)
+        if self.normalize:
+            vectors = torch.nn.functional.normalize(vectors, dim=1)
+        return pa.table(
+            {
+                "row": pa.array(rows, pa.int64()),
+                "start": pa.array([start for start, _ in chars], pa.int64()),
+                "end": pa.array([end for _, end in chars], pa.int64()),
+                "label": pa.array(labels, pa.string()),
+                "embedding": pa.FixedSizeListArray.from_arrays(vectors.float().numpy().ravel(), vectors.shape[1]),
+            }
+        )
+
+
+def _chunks(texts: Iterable[Any], char_spans: Iterable[Any] | None) -> Iterator[tuple[list[Any], list[Any] | None]]:
+    """Runs of texts with their spans. Empty input gives one empty run, which carries the schema."""
+    chunk: list[Any] = []
+    spans: list[Any] = []
+    size = 0
+    others = () if char_spans is None else char_spans
+    for row, pair in enumerate(itertools.zip_longest(texts, others, fillvalue=_MISSING)):
+        text, text_spans = (value.as_py() if isinstance(value, pa.Scalar) else value for value in pair)
+        if char_spans is not None and (text is _MISSING or text_spans is _MISSING):
+            short = "texts" if text is _MISSING else "char_spans"
+            raise ValueError(f"{short} ends first, after {row} rows. Give char_spans one list for each text.")
+        if len(chunk) == _CHUNK_TEXTS or size >= _CHUNK_CHARS:
+            yield chunk, None if char_spans is None else spans
+            chunk, spans, size = [], [], 0
+        chunk.append(text)
+        spans.append(text_spans)
+        size += len(text) if isinstance(text, str) else 0
+    yield chunk, None if char_spans is None else spans
+
+
+def _collect(tables: Iterator[pa.Table]) -> datasets.Dataset:
+    """One table stays in memory. More go to a file that is mapped, and that datasets deletes when Python exits."""
+    first, second = next(tables), next(tables, None)
+    if second is None:
+        # Without a fingerprint, datasets would hash every vector to make one.
+        return datasets.Dataset(first, fingerprint=uuid.uuid4().hex)
+    handle, path = tempfile.mkstemp(".arrow", "embed-", get_temporary_cache_files_directory())
+    try:
+        with open(handle, "wb") as file, pa.ipc.new_stream(file, first.schema) as writer:
+            for table in itertools.chain([first, second], tables):
+                writer.write_table(table)
+    except BaseException:
+        os.unlink(path)
+        raise
+    return datasets.Dataset.from_file(path)
+
+
+def _column(table: Any, name: str) -> Iterable[Any]:
+    names = table.column_names if hasattr(table, "column_names") else list(table.columns)
+    if names is not None and name not in names:  # a streaming set may not know its columns
+        raise ValueError(f"There is no column {name!r}. Name one of {names}.")
+    if isinstance(table, datasets.Dataset | datasets.IterableDataset):
+        batches = table.select_columns(name).with_format(None).iter(256)
+        return (value for batch in batches for value in batch[name])
+    return table[name]
+
+
+def _check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise ValueError(f"{name} is {value!r}. Use one of {', '.join(map(repr, choices))}.")
+
+
+def _check_count(name: str, value: Any, lowest: int) -> None:
+    if not isinstance(value, Integral) or int(value) < lowest:
+        raise ValueError(f"{name} is {value!r}. Give a whole number, at least {lowest}.")
+
+
+def _check_iterable(name: str, value: object, wanted: str) -> None:
+    # Iterating a mapping, such as a DatasetDict, would embed its keys.
+    if isinstance(value, str | bytes | Mapping) or not (isinstance(value, Iterable) or hasattr(value, "__getitem__")):
+        raise TypeError(f"{name} is a {type(value).__name__}. Give an iterable of {wanted}.")
