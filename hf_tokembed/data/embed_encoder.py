@@ -33,7 +33,7 @@ class Encoder:
         if model.config.is_encoder_decoder:
             raise ValueError(f"{type(model).__name__} is an encoder-decoder model. Pass model.get_encoder().")
         self.model: Any = model.base_model
-        self.rows: int = model.get_input_embeddings().weight.shape[0]
+        self.rows: int = self.model.get_input_embeddings().weight.shape[0]
         self.is_ours = isinstance(model.config, TokEmbedConfig)
         self.tags = model.config.tag_ids if self.is_ours else None
         self._pad_id = getattr(model.config, "pad_token_id", None) or 0

@@ -49,7 +49,7 @@ def cut_windows(document: Document, reader: DocumentReader, max_length: int, sep
     owned = [range(*edges) for edges in pairwise([0, *middles, len(ids)])]
     segments = (body.start + np.flatnonzero(ids[body.start : body.stop] == sep_id)).searchsorted(cuts[:, 0])
 
-    closer_of = dict(map(tuple, reader.tag_ids.values()))
+    closer_of = {pair[0]: pair[1] for pair in reader.tag_ids.values()}
     reopened = _per_window(ids[pairs[:, 0]], split, cuts[:, :1] + [0, 1])
     # A tag that the text never closes stays open, as it would in a text short enough for one window.
     unclosed = _per_window(ids[pairs[:, 0]], split.clip(max=body.stop), cuts[:, 1:] + [0, 1])
