@@ -40,8 +40,8 @@ def main(file: str) -> int:
         tokenizer = te.WordPieceTokenizer.train(texts, vocab_size=8000)
         stock = transformers.BertTokenizer(vocab=tokenizer.get_vocab())
         say(
-            f"The hub cannot be reached, so this run uses a vocabulary of {counted(len(tokenizer), 'token')} trained on "
-            f"these rows, and an untrained embedding layer, in place of {MODEL}.",
+            f"The hub cannot be reached, so this run uses a vocabulary of {counted(len(tokenizer), 'token')} trained "
+            f"on these rows, and an untrained embedding layer, in place of {MODEL}.",
             style="yellow",
         )
 

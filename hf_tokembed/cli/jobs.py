@@ -2,6 +2,7 @@
 
 import logging
 import time
+from array import array
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,13 +11,12 @@ from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 
 from hf_tokembed.cli.corpus import Batch, Corpus
 from hf_tokembed.cli.terminal import counted, note, progress_bar
 from hf_tokembed.cli.writing import Write, new_file, table_writer
-from hf_tokembed.data.ray_data import ROW_COLUMN, Job, map_job
+from hf_tokembed.data.ray_data import Job, map_job, with_row_numbers
 
 
 def run_job(
@@ -83,9 +83,9 @@ def _run_on_ray(job: Job, batches: Iterator[Batch], write: Write, address: str, 
 
         blocks, origins = [], []
         for batch in batches:
-            numbers = np.arange(len(batch.table)) + batch.first_row
-            blocks.append(ray.put(batch.table.append_column(ROW_COLUMN, pa.array(numbers))))
-            origins.append(replace(batch, table=pa.table({}), places=np.asarray(batch.places).data))
+            blocks.append(ray.put(with_row_numbers(batch.table, batch.first_row)))
+            # Only enough is kept to give a worker's error its line.
+            origins.append(replace(batch, table=pa.table({}), places=array("q", batch.places)))
         results = map_job(ray.data.from_arrow_refs(blocks), job, gpus=gpus)
         written, started = 0, time.perf_counter()
         try:

@@ -31,7 +31,7 @@ def read_csv(source: Source) -> Iterator[Block]:
     if not start:
         return iter(())
     delimiter = delimiter or _find_delimiter(source, start)
-    # `1, "a, b"`: where the header and most rows have a space after the delimiter, it is layout and the quotes are real.
+    # `1, "a, b"`: where the header and most rows have a space after the delimiter, it is only layout.
     gaps = [cells[1].startswith(" ") for _, cells in _sample(source, start, delimiter) if len(cells) > 1]
     spaced = 2 * sum(gaps) > max(len(gaps), 2) and gaps[0]
     return _blocks(source, _parse(source, chain(start, lines), start[0][0], delimiter, spaced=spaced))

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from functools import partial
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 Job = Callable[[pa.Table, int], pa.Table]
 
 # A dataset with this column has its rows numbered, consecutively within each block.
-ROW_COLUMN = "__tokembed_row__"
+_ROW_COLUMN = "__tokembed_row__"
 
 _NUMBERED_BLOCK_ROWS = 1024
 
@@ -32,8 +33,8 @@ class _Worker:
         self.job: Job = ray.get(job)
 
     def __call__(self, table: pa.Table) -> pa.Table:
-        if ROW_COLUMN in table.column_names:
-            return self.job(table.drop_columns(ROW_COLUMN), table[ROW_COLUMN][0].as_py())
+        if _ROW_COLUMN in table.column_names:
+            return self.job(table.drop_columns(_ROW_COLUMN), table[_ROW_COLUMN][0].as_py())
         try:
             return self.job(table, 0)
         except (ValueError, TypeError) as error:
@@ -51,10 +52,14 @@ def map_job(dataset: "ray.data.Dataset", job: Job, *, gpus: int = 0) -> "ray.dat
         fn_constructor_args=(ray.put(job),),
         batch_format="pyarrow",
         batch_size=None,
-        compute=ray.data.ActorPoolStrategy(min_size=1),
+        compute=ray.data.ActorPoolStrategy(min_size=1, max_tasks_in_flight_per_actor=2),
         num_cpus=1,
         num_gpus=gpus,
     )
+
+
+def with_row_numbers(table: pa.Table, first_row: int) -> pa.Table:
+    return table.append_column(_ROW_COLUMN, pa.arange(first_row, first_row + len(table)))
 
 
 def _numbered(dataset: "ray.data.Dataset") -> "ray.data.Dataset":
@@ -64,14 +69,18 @@ def _numbered(dataset: "ray.data.Dataset") -> "ray.data.Dataset":
     options = dataset.context.execution_options
     theirs, options.preserve_order = options.preserve_order, True
     try:
-        dataset = dataset.materialize()  # has a copy of the options, and so keeps its order from here on
+        blocks = dataset.to_arrow_refs()
     finally:
         options.preserve_order = theirs
-    count = dataset.count()
-    if not count:
+    length, number = ray.remote(lambda table: len(table)), ray.remote(with_row_numbers)
+    counts = ray.get([length.remote(block) for block in blocks])
+    if not any(counts):
         return dataset
-    numbers = ray.data.range(count).rename_columns({"id": ROW_COLUMN})
-    return dataset.zip(numbers).repartition(-(-count // _NUMBERED_BLOCK_ROWS))
+    starts = zip(blocks, counts, accumulate(counts, initial=0), strict=False)
+    numbered = ray.data.from_arrow_refs([number.remote(block, start) for block, count, start in starts if count])
+    numbered.context.execution_options.preserve_order = True
+    # Small blocks, or a dataset that was one table would keep one worker busy.
+    return numbered.repartition(-(-sum(counts) // _NUMBERED_BLOCK_ROWS))
 
 
 def tokenize_job(tokenizer: Any, column: str, **options: Any) -> Job:

@@ -1,0 +1,116 @@
+"""Each command as the installed program. A start costs seconds, so every run checks several things."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+import transformers
+
+PROGRAM = Path(sys.executable).with_name("hf-tokembed")
+TEXTS = ["ada met bo", "the cat sat"]
+STDIN = "\n".join(TEXTS)
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def run(*arguments, stdin=STDIN):
+    result = subprocess.run([PROGRAM, *arguments], input=stdin, capture_output=True, text=True, timeout=300)
+    assert result.returncode == 0, result.stderr
+    assert "\x1b" not in result.stdout + result.stderr  # no bar and no colour off a terminal
+    return result
+
+
+def test_encode(tiny_bert, tiny_stock):
+    result = run("encode", tiny_bert, "-", "-o", "out.parquet")
+    assert pq.read_table("out.parquet").to_pydict() == {"text": TEXTS, **tiny_stock(TEXTS)}
+    assert result.stdout == ""
+    assert len(result.stderr.splitlines()) == 1
+
+
+def test_embed(tiny_bert):
+    run("embed", tiny_bert, "-", "-o", "out.npy", "--by", "word", "--normalize")
+    np.testing.assert_allclose(np.linalg.norm(np.load("out.npy"), axis=1), np.ones(6), atol=1e-5)
+
+
+def test_verify(tiny_bert):
+    assert "Differences     0" in run("verify", tiny_bert, "-").stdout
+
+
+def test_train():
+    run("train", "-", "-o", "trained", "--tags", "PER")
+    tokenizer = transformers.AutoTokenizer.from_pretrained("trained")
+    assert tokenizer.tokenize("<PER>Ada</PER> sat") == ["<PER>", "ada", "</PER>", "sat"]
+
+
+def test_merge(tiny_bert, tiny_stock):
+    Path("more.txt").write_text("dog\ncat\n")
+    run("merge", tiny_bert, "more.txt", "-o", "merged", "--with-model")
+    assert json.loads(Path("merged/merge_report.json").read_text())["added"] == {"dog": len(tiny_stock)}
+    assert transformers.AutoTokenizer.from_pretrained("merged").tokenize("dogs") == ["dog", "##s"]
+    model, loading = transformers.BertForMaskedLM.from_pretrained("merged", output_loading_info=True)
+    assert model.get_output_embeddings().out_features == len(tiny_stock) + 1
+    assert not loading["missing_keys"]
+
+
+@pytest.fixture
+def terminal():
+    """A terminal's end for the program, and a function that gives all it has printed so far."""
+    screen, device = pytest.importorskip("pty").openpty()
+    os.set_blocking(screen, False)
+    chunks = []
+
+    def printed():
+        try:
+            while True:
+                chunks.append(os.read(screen, 1 << 16))
+        except BlockingIOError:
+            return b"".join(chunks).decode(errors="replace")
+
+    yield device, printed
+    os.close(screen)
+    os.close(device)
+
+
+def terminal_environment(**more):
+    return (
+        {name: value for name, value in os.environ.items() if "COLOR" not in name} | {"TERM": "xterm-256color"} | more
+    )
+
+
+def test_show_colours_a_terminal(tiny_bert, terminal):
+    device, printed = terminal
+    command = [PROGRAM, "show", tiny_bert, "ada \x1b]0;title\x07", "--html", "page.html"]
+    subprocess.run(command, stdout=device, env=terminal_environment(), check=True, timeout=300)
+    assert ";48;5;" in printed()
+    assert "\x1b]" not in printed()
+    assert "ada</mark>" in Path("page.html").read_text(encoding="utf-8")
+
+
+def test_a_terminal_gets_progress_without_colour_if_asked_and_ctrl_c_leaves_nothing(tiny_bert, terminal):
+    device, printed = terminal
+    command = [PROGRAM, "encode", tiny_bert, "-", "-o", "out.parquet"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=device, env=terminal_environment(NO_COLOR="1")) as job:
+        job.stdin.write(b"ada met bo\n" * 40_000)  # and the pipe stays open, so the job cannot finish
+        job.stdin.flush()
+        deadline = time.monotonic() + 120
+        while "MB/s" not in printed() and time.monotonic() < deadline:
+            time.sleep(0.05)
+        started_writing = [path.name for path in Path().rglob("*") if path.is_file()]
+        job.send_signal(signal.SIGINT)
+        assert job.wait(60) == 130
+    assert "MB/s" in printed()
+    assert "38;5;" not in printed()
+    assert "Traceback" not in printed()
+    assert started_writing
+    assert "out.parquet" not in started_writing
+    assert os.listdir() == []

@@ -1,0 +1,126 @@
+"""Run by test_ray.py, in an empty folder and a new network namespace: start Ray, use it, and record what it gave."""
+
+import fcntl
+import json
+import os
+import signal
+import socket
+import struct
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import datasets
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+import hf_tokembed as te
+
+WORDS = ["ada", "met", "bo", "in", "paris", "the", "cat", "sat"]
+TEXTS = [f"<PER>{WORDS[row % 8]}</PER> {' '.join(WORDS[: row % 7])} {row}" for row in range(3000)]
+ROWS = pa.table({"id": range(len(TEXTS)), "text": TEXTS})
+
+
+def bring_up_loopback_alone():
+    if [name for _, name in socket.if_nameindex()] != ["lo"]:
+        sys.exit("Ray is only started in a network namespace that has nothing but loopback.")
+    set_flags, up = 0x8914, 1  # SIOCSIFFLAGS, IFF_UP
+    with socket.socket() as handle:
+        fcntl.ioctl(handle, set_flags, struct.pack("16sH22x", b"lo", up))
+
+
+class Watched:
+    """A tokenizer that records each worker that loads it, waits for a second one, and can kill one."""
+
+    def __init__(self, tokenizer, folder, fatal_text=None):
+        self.tokenizer, self.folder, self.fatal_text = tokenizer, Path(folder).absolute(), fatal_text
+        self.folder.mkdir(exist_ok=True)
+
+    def __reduce__(self):
+        return load_watched, (self.tokenizer, self.folder, self.fatal_text)
+
+    def __getattr__(self, name):
+        return getattr(self.tokenizer, name)
+
+    def loads(self):
+        return (self.folder / "loads").read_text().split()
+
+    def encode_arrow(self, texts, *args, **options):
+        deadline = time.monotonic() + 200
+        while len(texts) and len(self.loads()) < 2 and time.monotonic() < deadline:
+            time.sleep(0.1)
+        if self.fatal_text in texts.to_pylist() and not (self.folder / "victim").exists():
+            (self.folder / "victim").write_text(str(os.getpid()))
+            os.kill(os.getpid(), signal.SIGKILL)
+        return self.tokenizer.encode_arrow(texts, *args, **options)
+
+
+def load_watched(tokenizer, folder, fatal_text):
+    with (folder / "loads").open("a") as file:
+        print(os.getpid(), file=file)
+    return Watched(tokenizer, folder, fatal_text)
+
+
+def rows_of(dataset):
+    return [row for table in dataset.iter_batches(batch_format="pyarrow") for row in table.to_pylist()]
+
+
+def use(ray, address):
+    tokenizer = te.WordPieceTokenizer.train(TEXTS, vocab_size=80)
+    tokenizer.add_tags(["PER"])
+    model = te.TokEmbedModel(te.TokEmbedConfig.for_tokenizer(tokenizer, embedding_dim=4))
+    tokenizer.save_pretrained("model")
+    model.save_pretrained("model")
+    pq.write_table(ROWS, "in.parquet")
+    alone = datasets.Dataset(ROWS)
+    blocks = ray.data.from_arrow([ROWS[start : start + 100] for start in range(0, len(ROWS), 100)])
+    seen = {}
+
+    windows = {"truncation": True, "max_length": 8, "return_overflowing_tokens": True}
+    for name, fatal_text, options in (("tokenize", None, {}), ("killed", TEXTS[1500], windows)):
+        watched = Watched(tokenizer, name, fatal_text)
+        seen[name] = {
+            "ray": rows_of(te.tokenize_dataset(blocks, watched, **options)),
+            "alone": te.tokenize_dataset(alone, tokenizer, **options).to_list(),
+            "loads": watched.loads(),
+        }
+    seen["killed"]["victim"] = Path("killed/victim").read_text()
+
+    vectors = te.embed(model, tokenizer, alone, by="tag").to_list()
+    seen["embed"] = {"alone": vectors, "ray": rows_of(te.embed(model, tokenizer, blocks, by="tag"))}
+
+    def command(line):
+        program = Path(sys.executable).with_name("hf-tokembed")
+        return subprocess.run([program, *line.split(), "--ray", address], stderr=subprocess.PIPE, text=True)
+
+    for name, flags in (("encode", ""), ("embed", "--by tag")):
+        result = command(f"{name} model in.parquet -o {name}.parquet {flags}")
+        assert result.returncode == 0, result.stderr
+        seen[f"{name} command"] = {"ray": pq.read_table(f"{name}.parquet").to_pylist()}
+    seen["embed command"]["alone"] = vectors
+
+    Path("bad.txt").write_text("ada\n<PER>bo\n")
+    result = command("encode model in.parquet bad.txt -o bad.parquet")
+    seen["fault"] = {"status": result.returncode, "stderr": result.stderr, "wrote": Path("bad.parquet").exists()}
+    return seen
+
+
+def main():
+    bring_up_loopback_alone()
+    import ray.data
+
+    # Ray's socket paths must be short, which pytest's folders are not.
+    with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as session:
+        cluster = ray.init(
+            address="local", num_cpus=2, object_store_memory=200 << 20, include_dashboard=False, _temp_dir=session
+        )
+        try:
+            Path("seen.json").write_text(json.dumps(use(ray, cluster.address_info["gcs_address"])))
+        finally:
+            ray.shutdown()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,79 @@
+"""Ray gives the single process's rows. The work is in ray_scenario.py, which needs a network of its own."""
+
+import importlib.util
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+
+def unavailable(reason):
+    (pytest.fail if os.environ.get("HF_TOKEMBED_REQUIRE_RAY") else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="module")
+def seen(tmp_path_factory):
+    if importlib.util.find_spec("ray") is None:
+        unavailable("Ray is not installed.")
+    # Ray calls cloud metadata addresses as it starts, and listens on the machine's own address.
+    if shutil.which("unshare") is None:
+        unavailable("Ray is only started in a network namespace, and there is no `unshare` here to make one.")
+    isolate = ["unshare", "--net", *([] if os.geteuid() == 0 else ["--map-root-user"])]
+    if refusal := subprocess.run([*isolate, "true"], capture_output=True, text=True).stderr:
+        unavailable(f"Ray is only started in a network namespace, and none can be made here: {refusal}")
+
+    folder = tmp_path_factory.mktemp("ray")
+    settings = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "HF_HUB_OFFLINE": "1"}
+    command = [*isolate, sys.executable, Path(__file__).with_name("ray_scenario.py")]
+    with (folder / "log").open("w") as log:
+        run = subprocess.Popen(
+            command, cwd=folder, env=os.environ | settings, stdout=log, stderr=log, start_new_session=True
+        )
+        try:
+            status = run.wait(900)
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(run.pid, signal.SIGKILL)
+    assert status == 0, (folder / "log").read_text()[-6000:]
+    return json.loads((folder / "seen.json").read_text())
+
+
+def test_two_workers_give_the_same_rows_and_each_loads_the_tokenizer_once(seen):
+    run = seen["tokenize"]
+    assert len(run["alone"]) == 3000
+    assert sorted(run["ray"], key=lambda row: row["id"]) == run["alone"]
+    assert len(run["loads"]) == len(set(run["loads"])) == 2
+
+
+def test_a_worker_killed_midway_loses_and_repeats_nothing(seen):
+    run = seen["killed"]
+    assert len(run["loads"]) == len(set(run["loads"])) == 3
+    assert run["victim"] in run["loads"]
+    assert len(run["alone"]) > 3000  # windows
+    assert run["ray"] == run["alone"]
+
+
+@pytest.mark.parametrize("route", ["embed", "embed command"])
+def test_embedding_gives_the_same_units_and_vectors(seen, route):
+    alone, on_ray = seen[route]["alone"], seen[route]["ray"]
+    assert alone[-1]["row"] == 2999
+    assert [row | {"embedding": None} for row in on_ray] == [row | {"embedding": None} for row in alone]
+    for ours, expected in zip(on_ray, alone, strict=True):
+        assert ours["embedding"] == pytest.approx(expected["embedding"], abs=1e-5)
+
+
+def test_the_encode_command_writes_the_same_rows(seen):
+    assert seen["encode command"]["ray"] == seen["tokenize"]["alone"]
+
+
+def test_a_workers_error_names_the_file_and_line(seen):
+    assert seen["fault"]["status"] == 2
+    [message] = seen["fault"]["stderr"].splitlines()
+    assert message.startswith("error: bad.txt, line 2: ")
+    assert not seen["fault"]["wrote"]
