@@ -26,5 +26,5 @@ __all__ = [
 transformers.AutoConfig.register(TokEmbedConfig.model_type, TokEmbedConfig, exist_ok=True)
 for _auto, _name in AUTO_CLASSES.items():
     getattr(transformers, _auto).register(TokEmbedConfig, globals()[_name], exist_ok=True)
-# Trainer's label smoothing shifts the labels only for classes named here. Without that a model learns to copy its input.
+# Trainer's label smoothing shifts the labels only for classes named here. Otherwise a model learns to copy its input.
 MODEL_FOR_CAUSAL_LM_MAPPING_NAMES[TokEmbedConfig.model_type] = TokEmbedForCausalLM.__name__

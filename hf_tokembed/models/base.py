@@ -41,7 +41,7 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
 
     def __init__(self, config: TokEmbedConfig, *, _stock: PreTrainedModel | None = None) -> None:
         super().__init__(config)
-        config._check_tags()
+        config._check()
         if _stock is None and config.text_config is not None:
             auto_class = self._auto_class_for(config.pool_tags)
             self._check_backbone(config.text_config, auto_class)
@@ -53,7 +53,7 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
             )
         if config.vocab_size is None or config.embedding_dim is None:
             raise ValueError("The config needs vocab_size and embedding_dim. Use TokEmbedConfig.for_tokenizer.")
-        self.embedding = self._build_layer(config.vocab_size if _stock is None else None)
+        self.embedding = SegmentTagEmbedding(**config._layer_settings())
         self.backbone = None
         if _stock is not None:
             self._attach(_stock)
@@ -96,6 +96,7 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
 
         settings.setdefault("sep_token_id", tokenizer.sep_token_id)
         tag_ids = declare_tags(tokenizer, tags)
+        rows.make_room(stock, table_size(tokenizer), list(tag_ids.values()))
         config = TokEmbedConfig(text_config=stock.config, tag_ids=tag_ids, dtype=stock.dtype, **settings)
         config.text_config = stock.config
         if tokenizer.pad_token_id is not None:
@@ -108,7 +109,6 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
                 module.to(stock.get_input_embeddings().weight.device, stock.dtype)
         if model.can_generate():
             model.generation_config = stock.generation_config
-        model._grow(table_size(tokenizer), list(tag_ids.values()))
         return model.eval()
 
     @classmethod
@@ -119,7 +119,7 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
             folder = Path(pretrained_model_name_or_path, kwargs.get("subfolder", ""))
             file = next(filter(_is_damaged, sorted(folder.glob("*.safetensors"))), folder)
             raise OSError(
-                f"Cannot read the weights in {str(file)!r}: {error}. Restore or download it again."
+                f"Cannot read the weights in {str(file)!r}: {error}. Restore the file."
             ) from error
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> None:
@@ -180,25 +180,13 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
                     f"The model has the tag {name!r} at ids {list(pair)}, but the tokenizer {found}. "
                     "Use the tokenizer that was saved with the model."
                 )
-        self._grow(table_size(tokenizer), [pair for name, pair in tag_ids.items() if name not in self.config.tag_ids])
+        new_tags = [pair for name, pair in tag_ids.items() if name not in self.config.tag_ids]
+        rows.make_room(self, table_size(tokenizer), new_tags)
         self.config.tag_ids = tag_ids
         if self.config.sep_token_id is None:
             self.config.sep_token_id = tokenizer.sep_token_id
-        self.embedding.tag_ids = self._layer_tags()
+        self.embedding.tag_ids = self.config._layer_settings()["tag_ids"]
         self.embedding.sep_token_id = self.config.sep_token_id
-
-    def _grow(self, size: int, new_tags: list[list[int]]) -> None:
-        trained = self.config.get_text_config().vocab_size
-        # A tag inside the table keeps its rows, since the checkpoint may have been trained with it.
-        inside = [pair for pair in new_tags if max(pair) < trained]
-        filler = rows.are_filler(self.get_input_embeddings(), inside) if inside else []
-        ids = [id_ for pair, spare in zip(inside, filler, strict=True) if spare for id_ in pair]
-        ids += range(trained, size)
-        if size > trained:
-            self.resize_token_embeddings(size, mean_resizing=False)
-        for table in (self.get_input_embeddings(), self.get_output_embeddings()):
-            if ids and table is not None:
-                rows.draw_rows(table, ids, trained)
 
     @classmethod
     def _auto_class_for(cls, pool_tags: list[str] | None) -> Any:
@@ -207,22 +195,6 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
     @classmethod
     def _check_backbone(cls, text_config: Any, auto_class: Any) -> None:
         backbones.check_task(text_config, auto_class)
-
-    def _build_layer(self, vocab_size: int | None) -> SegmentTagEmbedding:
-        return SegmentTagEmbedding(
-            embedding_dim=self.config.hidden_size,
-            vocab_size=vocab_size,
-            tag_ids=self._layer_tags(),
-            sep_token_id=self.config.sep_token_id,
-            pad_token_id=self.config.pad_token_id,
-            scale=self.config.scale,
-            max_segments=self.config.max_segments,
-        )
-
-    def _layer_tags(self) -> tuple[tuple[int, int], ...]:
-        # By id, because saving sorts the names, and the order of a sum shows in its last bits.
-        pairs = self.config.tag_ids.values() if self.config.use_tags else ()
-        return tuple(sorted((opener, closer) for opener, closer in pairs))
 
     def _attach(self, stock: PreTrainedModel) -> None:
         base = stock.base_model

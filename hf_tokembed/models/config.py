@@ -7,9 +7,12 @@ from dataclasses import field
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+import torch
+from huggingface_hub.errors import StrictDataclassError
 from transformers import CONFIG_MAPPING, AutoConfig, PreTrainedConfig, PreTrainedTokenizerBase
 from transformers.configuration_utils import SubConfigSpec
 
+from hf_tokembed.layers.embedding import SegmentTagEmbedding
 from hf_tokembed.models.backbones import check_text_config
 from hf_tokembed.models.tags import declare_tags, table_size, tag_names
 from hf_tokembed.saving import FORMAT_KEY, FORMAT_VERSION, SHIM_MODULE, check_format_version, staged_folder, write_shim
@@ -45,7 +48,6 @@ class TokEmbedConfig(PreTrainedConfig):
 
     model_type = "tokembed"
     sub_configs_defaults: ClassVar = {"text_config": SubConfigSpec(AutoConfig, model_type="bert", optional=True)}
-    attribute_map: ClassVar = {"hidden_size": "embedding_dim"}
 
     text_config: Any = None
     vocab_size: int | None = None
@@ -87,7 +89,7 @@ class TokEmbedConfig(PreTrainedConfig):
         setattr(self, FORMAT_KEY, FORMAT_VERSION)
         classes = {"AutoConfig": "TokEmbedConfig", **AUTO_CLASSES}
         self.auto_map = {auto: f"{SHIM_MODULE}.{name}" for auto, name in classes.items()}
-        self._check_tags()
+        self._check()
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
@@ -99,6 +101,13 @@ class TokEmbedConfig(PreTrainedConfig):
         if name in _READ_THROUGH and self.text_config is not None:
             return getattr(self.text_config, name)
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    @property
+    def hidden_size(self) -> int | None:
+        """The width of `last_hidden_state`."""
+        if self.text_config is None:
+            return self.embedding_dim
+        return getattr(self.text_config, "word_embed_proj_dim", self.text_config.hidden_size)
 
     @classmethod
     def for_tokenizer(
@@ -121,11 +130,6 @@ class TokEmbedConfig(PreTrainedConfig):
         text_config = _own_copy(text_config)
         if text_config is None and embedding_dim is None:
             raise ValueError("Give embedding_dim= for the layer alone, or text_config= for a model with a backbone.")
-        if text_config is not None and embedding_dim not in (None, _table_width(text_config)):
-            raise ValueError(
-                f"embedding_dim is {embedding_dim}, but the backbone's token vectors are {_table_width(text_config)} "
-                "wide. Leave embedding_dim out."
-            )
         tag_ids = declare_tags(tokenizer, tags)
         special_ids = {f"{role}_token_id": getattr(tokenizer, f"{role}_token_id") for role in ("pad", "bos", "eos")}
         if text_config is not None:
@@ -147,7 +151,10 @@ class TokEmbedConfig(PreTrainedConfig):
         if (found := config_dict.get("model_type", cls.model_type)) != cls.model_type:
             raise ValueError(f"{file} describes a {found!r} model. Start from it with from_backbone(name, tokenizer).")
         check_format_version(config_dict.get(FORMAT_KEY, FORMAT_VERSION), file)
-        return super().from_dict(config_dict, **kwargs)
+        try:
+            return super().from_dict(config_dict, **kwargs)
+        except (TypeError, ValueError, StrictDataclassError) as error:
+            raise ValueError(f"Cannot use {file}: {error}") from error
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], push_to_hub: bool = False, **kwargs: Any) -> None:
         if push_to_hub:
@@ -164,7 +171,20 @@ class TokEmbedConfig(PreTrainedConfig):
     def register_for_auto_class(cls, auto_class: Any = "AutoConfig") -> None:
         """Do nothing. `trust_remote_code=True` calls this, after which a save would copy our source files."""
 
-    def _check_tags(self) -> None:
+    def _layer_settings(self) -> dict[str, Any]:
+        """The arguments of this config's `SegmentTagEmbedding`."""
+        return {
+            "embedding_dim": self.embedding_dim,
+            "vocab_size": self.vocab_size if self.text_config is None else None,
+            # By id, because saving sorts the names, and the order of a sum shows in its last bits.
+            "tag_ids": tuple(sorted(map(tuple, self.tag_ids.values()))) if self.use_tags else (),
+            "sep_token_id": self.sep_token_id,
+            "pad_token_id": None if self.pad_token_id == -1 else self.pad_token_id,  # Some checkpoints write none so.
+            "scale": self.scale,
+            "max_segments": self.max_segments,
+        }
+
+    def _check(self) -> None:
         if not isinstance(self.tag_ids, dict):
             raise TypeError(f"tag_ids must map each name to its (opener, closer) ids, got {self.tag_ids!r}.")
         for name in tag_names("pool_tags", self.pool_tags):
@@ -173,6 +193,14 @@ class TokEmbedConfig(PreTrainedConfig):
                     f"pool_tags names {name!r}, but the tags are {sorted(self.tag_ids)}. Declare it first, with "
                     f"tokenizer.add_tags([{name!r}]) or tags=[{name!r}]."
                 )
+        if self.text_config is not None and self.embedding_dim != _table_width(self.text_config):
+            raise ValueError(
+                f"embedding_dim is {self.embedding_dim}, but the backbone's token vectors are "
+                f"{_table_width(self.text_config)} wide. Leave embedding_dim out."
+            )
+        if self.embedding_dim is not None:
+            with torch.device("meta"):  # The layer knows what it accepts.
+                SegmentTagEmbedding(**self._layer_settings() | {"vocab_size": self.vocab_size})
 
 
 def _own_copy(text_config: object) -> PreTrainedConfig | None:

@@ -99,7 +99,7 @@ class TokEmbedForSequenceClassification(TokEmbedWithHead):
             base.register_forward_pre_hook(backbones.drop_input_ids, with_kwargs=True)
             return
         self._is_causal = backbones.is_causal(base)
-        width = getattr(text_config, "word_embed_proj_dim", text_config.hidden_size)
+        width = self.config.hidden_size
         rates = (getattr(text_config, name, None) for name in ("classifier_dropout", "hidden_dropout_prob"))
         self.span_pooler = SpanPooler(width, self.config.pool_mode)
         self.dropout = nn.Dropout(next((rate for rate in rates if rate is not None), 0.1))

@@ -7,6 +7,19 @@ from torch import Tensor, nn
 _SAMPLE_SIZE = 4096
 
 
+def make_room(model, size: int, new_tags: list[list[int]]) -> None:
+    trained = model.config.get_text_config().vocab_size
+    inside = [pair for pair in new_tags if max(pair) < trained]
+    filler = are_filler(model.get_input_embeddings(), inside) if inside else []
+    ids = [id_ for pair, spare in zip(inside, filler, strict=True) if spare for id_ in pair]
+    ids += range(trained, size)
+    if size > trained:
+        model.resize_token_embeddings(size, mean_resizing=False)
+    for table in (model.get_input_embeddings(), model.get_output_embeddings()):
+        if ids and table is not None:
+            draw_rows(table, ids, trained)
+
+
 @torch.no_grad()
 def draw_rows(table: nn.Module, ids: list[int], trained: int) -> None:
     """Fill the rows `ids` with independent draws that have the mean and covariance of the first `trained` rows.
