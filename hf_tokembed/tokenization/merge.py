@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hf_tokembed.tokenization.grow import grow, table_size
+from hf_tokembed.grow import grow, table_size
 from hf_tokembed.vocab import Vocab
 
 

@@ -6,7 +6,7 @@ import transformers
 from peft import LoraConfig, get_peft_model
 from transformers import AutoConfig
 
-from hf_tokembed.tokenization.grow import grow, grow_for_tags
+from hf_tokembed.grow import grow, grow_for_tags
 
 SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
 ENCODER = SMALL | {"intermediate_size": 16}
@@ -62,14 +62,14 @@ def test_a_new_token_reads_and_scores_as_the_mean_of_its_pieces(family, tied, tm
     torch.testing.assert_close(type(model).from_pretrained(tmp_path)(IDS).logits, expected)
 
 
-def test_tag_rows_are_drawn_apart_at_the_spread_of_the_table():
+def test_tag_rows_are_drawn_apart_with_the_covariance_of_the_table():
     model = tiny(auto="AutoModel")
     table = model.get_input_embeddings().weight
     table.data = table.data * 50 + 3
     old = table.clone()
     grow_for_tags(model, 2020)
     new = model.get_input_embeddings().weight[20:]
-    torch.testing.assert_close(new.std(0), old.std(0, correction=0), rtol=0.1, atol=0)
+    torch.testing.assert_close(new.T.cov(), old.T.cov(correction=0), rtol=0, atol=0.15)
     torch.testing.assert_close(new.mean(0), old.mean(0), rtol=0, atol=0.1)
 
 

@@ -14,6 +14,8 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
+_SAMPLE_ROWS = 4096  # Enough to estimate a covariance, at a cost that does not grow with the vocabulary.
+
 
 def grow_for_tags(model: Any, size: int) -> None:
     """Grow `model` to at least `size` rows, each new one drawn on its own at the table's mean and spread."""
@@ -130,8 +132,19 @@ def _grown(table: Tensor, size: int, averaged: Mapping[int, Sequence[int]], draw
         starts = torch.tensor([0, *accumulate(map(len, averaged.values()))][:-1], device=table.device)
         grown[list(averaged)] = nn.functional.embedding_bag(pieces, exact, starts, mode="mean").to(table.dtype)
     if drawn:
-        spread, mean = torch.std_mean(exact, dim=0, correction=0)
-        # Noise in a bias, the one table of width 1, would only make some new tokens likelier than others.
-        noise = torch.randn(len(drawn), len(mean), device=table.device) if len(mean) > 1 else 0
-        grown[drawn] = (mean + spread * noise).to(table.dtype)
+        grown[drawn] = _draws(exact, len(drawn)).to(table.dtype)
     return grown.reshape(size, *table.shape[1:])
+
+
+def _draws(table: Tensor, count: int) -> Tensor:
+    """Independent rows with the mean and covariance of `table`.
+
+    Noise drawn per column would leave the directions that trained rows keep to, and give some new tokens logits high
+    enough to be generated. A bias, the one table of width 1, gets no noise for the same reason.
+    """
+    if table.shape[1] == 1:
+        return table.mean(0).expand(count, 1)
+    sample = table[:: max(1, len(table) // _SAMPLE_ROWS)]
+    mean = sample.mean(0)
+    mixtures = torch.randn(count, len(sample), dtype=table.dtype, device=table.device) / len(sample) ** 0.5
+    return mean + mixtures @ (sample - mean)
