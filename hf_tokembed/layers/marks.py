@@ -43,6 +43,12 @@ def count_separators(input_ids: Tensor, real: Tensor, sep_token_id: int | None) 
     return separators.cumsum(-1) - separators
 
 
+def restart_counts(counts: Tensor, position_ids: Tensor) -> Tensor:
+    """Restart rising `counts` [B, L] at each text packed into a row: wherever the positions do not go up by one."""
+    starts = position_ids.diff(dim=-1, prepend=position_ids[:, :1]) != 1
+    return counts - (counts * starts).cummax(-1).values
+
+
 def count_open_tags(input_ids: Tensor, real: Tensor, tags: Tensor, tag_spans: Tensor | None = None) -> Tensor:
     """[B, T, L]: how often each of `tags` ([T, 2] openers and closers) is open at each position.
 

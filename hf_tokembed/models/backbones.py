@@ -62,7 +62,7 @@ class Headless(nn.Module):
         return getattr(self, self.base_model_prefix)
 
 
-def use_family_prefix(task_model: PreTrainedModel) -> None:
+def use_family_prefix(task_model: Any) -> None:
     """Rename a base model that one head keeps under a name of its own, as Llama's question-answering head does."""
     base, own = task_model.base_model, task_model.base_model_prefix
     if own != base.base_model_prefix:
@@ -75,7 +75,7 @@ def has_pooler(base: PreTrainedModel) -> bool:
     return getattr(base, "pooler", None) is not None
 
 
-def drop_pooler(base: PreTrainedModel) -> None:
+def drop_pooler(base: Any) -> None:
     if has_pooler(base) and "add_pooling_layer" in inspect.signature(type(base)).parameters:
         base.pooler = None
 
@@ -99,8 +99,12 @@ def position_ids(base: PreTrainedModel, input_ids: Tensor, cached: int) -> Tenso
     return (real.cumsum(-1) + cached) * real + embeddings.padding_idx
 
 
-def drop_input_ids(_: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """A pre-hook for a base model whose head needs the ids as well as the vectors. The base model takes only one."""
+def let_head_read_ids(task_model: PreTrainedModel) -> None:
+    """Let the task model take both ids and vectors. Its base model refuses that, so the ids are dropped on the way."""
+    task_model.base_model.register_forward_pre_hook(_drop_input_ids, with_kwargs=True)
+
+
+def _drop_input_ids(_: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if kwargs.get("inputs_embeds") is None:
         return None
     return ((None, *args[1:]), kwargs) if args else (args, {**kwargs, "input_ids": None})

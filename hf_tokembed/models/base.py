@@ -12,11 +12,12 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoModel, PreTrainedModel, PreTrainedTokenizerBase, initialization
 
+from hf_tokembed.layers import marks
 from hf_tokembed.layers.embedding import SegmentTagEmbedding
 from hf_tokembed.layers.pooling import SpanPooler
-from hf_tokembed.models import backbones, rows
+from hf_tokembed.models import backbones
 from hf_tokembed.models.config import TokEmbedConfig
-from hf_tokembed.models.tags import check_tokenizer, declare_tags, table_size
+from hf_tokembed.models.tags import check_tokenizer, declare_tags, make_room
 from hf_tokembed.saving import staged_folder
 
 _OUR_SETTINGS = ("scale", "max_segments", "use_tags", "pool_tags", "pool_mode", "sep_token_id")
@@ -38,6 +39,8 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
     _supports_sdpa = _supports_flash_attn = _supports_flex_attn = _supports_attention_backend = True
     # Most stock heads take `num_items_in_batch` and ignore it. This has Trainer average accumulated steps itself.
     accepts_loss_kwargs = False
+    # The backbone declares the ties, but peft looks for them only under a model that has such a dict itself.
+    _tied_weights_keys = {}  # noqa: RUF012
 
     def __init__(self, config: TokEmbedConfig, *, _stock: PreTrainedModel | None = None) -> None:
         super().__init__(config)
@@ -53,7 +56,8 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
             )
         if config.vocab_size is None or config.embedding_dim is None:
             raise ValueError("The config needs vocab_size and embedding_dim. Use TokEmbedConfig.for_tokenizer.")
-        self.embedding = SegmentTagEmbedding(**config._layer_settings())
+        own_rows = config.vocab_size if _stock is None else None  # A backbone owns the token table.
+        self.embedding = SegmentTagEmbedding(vocab_size=own_rows, **config._layer_settings())
         self.backbone = None
         if _stock is not None:
             self._attach(_stock)
@@ -96,7 +100,7 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
 
         settings.setdefault("sep_token_id", tokenizer.sep_token_id)
         tag_ids = declare_tags(tokenizer, tags)
-        rows.make_room(stock, table_size(tokenizer), list(tag_ids.values()))
+        make_room(stock, tokenizer, tag_ids.values())
         config = TokEmbedConfig(text_config=stock.config, tag_ids=tag_ids, dtype=stock.dtype, **settings)
         config.text_config = stock.config
         if tokenizer.pad_token_id is not None:
@@ -118,9 +122,7 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
         except SafetensorError as error:
             folder = Path(pretrained_model_name_or_path, kwargs.get("subfolder", ""))
             file = next(filter(_is_damaged, sorted(folder.glob("*.safetensors"))), folder)
-            raise OSError(
-                f"Cannot read the weights in {str(file)!r}: {error}. Restore the file."
-            ) from error
+            raise OSError(f"Cannot read the weights in {str(file)!r}: {error}. Restore the file.") from error
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> None:
         """Save as transformers does, but replace the folder's files only once all the new ones are on disk."""
@@ -165,7 +167,7 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
         for name, pair in self.config.tag_ids.items():
             if new_num_tokens is not None and max(pair) >= new_num_tokens:
                 raise ValueError(f"{new_num_tokens} rows would drop the tag {name!r}. Keep at least {max(pair) + 1}.")
-        owner = super() if self.backbone is None else self._stock
+        owner: Any = super() if self.backbone is None else self._stock
         table = owner.resize_token_embeddings(new_num_tokens, pad_to_multiple_of, mean_resizing)
         self.config.vocab_size = self.config.get_text_config().vocab_size
         return table
@@ -180,8 +182,7 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
                     f"The model has the tag {name!r} at ids {list(pair)}, but the tokenizer {found}. "
                     "Use the tokenizer that was saved with the model."
                 )
-        new_tags = [pair for name, pair in tag_ids.items() if name not in self.config.tag_ids]
-        rows.make_room(self, table_size(tokenizer), new_tags)
+        make_room(self, tokenizer, [pair for name, pair in tag_ids.items() if name not in self.config.tag_ids])
         self.config.tag_ids = tag_ids
         if self.config.sep_token_id is None:
             self.config.sep_token_id = tokenizer.sep_token_id
@@ -197,7 +198,7 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
         backbones.check_task(text_config, auto_class)
 
     def _attach(self, stock: PreTrainedModel) -> None:
-        base = stock.base_model
+        base: Any = stock.base_model
         if base is stock:
             if not self.config.add_pooling_layer or self._stock_class is not AutoModel:
                 backbones.drop_pooler(base)
@@ -266,9 +267,17 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
                 self._check_history_given(segment_ids, tag_spans)
                 if isinstance(mask, Tensor) and mask.dim() == 2:
                     mask = mask[:, -input_ids.shape[1] :]
+            elif position_ids is not None and mask is None and segment_ids is None:
+                # As in transformers, positions without a mask mean that a row may hold several texts.
+                real = marks.real_tokens(input_ids, None, self.embedding.pad_token_id)
+                separators = marks.count_separators(input_ids, real, self.embedding.sep_token_id)
+                segment_ids = marks.restart_counts(separators, position_ids)
             inputs_embeds = self._embed(input_ids, mask, segment_ids, tag_spans)
             if position_ids is None and self.backbone is not None:
                 position_ids = backbones.position_ids(self.backbone.base_model, input_ids, cached)
+                if position_ids is not None and attention_mask is None:
+                    # Given positions and no mask, the backbone would take each pad for the start of a packed text.
+                    attention_mask = input_ids.new_ones(len(input_ids), cached + input_ids.shape[1])
         elif segment_ids is not None or tag_spans is not None:
             raise ValueError("inputs_embeds replaces the layer's output, so segment_ids and tag_spans need input_ids.")
         inputs = {"inputs_embeds": inputs_embeds, "attention_mask": attention_mask, "position_ids": position_ids}

@@ -14,7 +14,7 @@ from transformers.configuration_utils import SubConfigSpec
 
 from hf_tokembed.layers.embedding import SegmentTagEmbedding
 from hf_tokembed.models.backbones import check_text_config
-from hf_tokembed.models.tags import declare_tags, table_size, tag_names
+from hf_tokembed.models.tags import declare_tags, rows_needed, tag_names
 from hf_tokembed.saving import FORMAT_KEY, FORMAT_VERSION, SHIM_MODULE, check_format_version, staged_folder, write_shim
 
 AUTO_CLASSES = {
@@ -30,12 +30,12 @@ AUTO_CLASSES = {
 _SHARED = (
     *("id2label", "label2id", "problem_type"),
     *("vocab_size", "pad_token_id", "bos_token_id", "eos_token_id"),
-    *("use_cache", "output_hidden_states", "_output_attentions"),
+    *("tie_word_embeddings", "use_cache", "output_hidden_states", "_output_attentions"),
 )
 # Pipelines, peft and sentence-transformers look for these on `model.config`.
 _READ_THROUGH = (
     *("max_position_embeddings", "num_hidden_layers", "num_attention_heads"),
-    *("use_cache", "tie_word_embeddings", "keys_to_ignore_at_inference"),
+    *("use_cache", "keys_to_ignore_at_inference"),
 )
 
 
@@ -57,6 +57,7 @@ class TokEmbedConfig(PreTrainedConfig):
     pad_token_id: int | None = None
     bos_token_id: int | None = None
     eos_token_id: int | list[int] | None = None
+    tie_word_embeddings: bool | None = None
     scale: float = 1.0
     max_segments: int = 16
     use_tags: bool = True
@@ -79,11 +80,7 @@ class TokEmbedConfig(PreTrainedConfig):
             self.text_config = inner
             self._attn_implementation = kwargs["attn_implementation"]
             self._experts_implementation = kwargs["experts_implementation"]
-            for name in _SHARED:
-                if name in vars(self):
-                    value = getattr(self, name)
-                    unset = value is None or (value is False and name != "use_cache")
-                    setattr(self, name, getattr(inner, name, value) if unset else value)
+            self._share_settings()
             if self.embedding_dim is None:
                 self.embedding_dim = _table_width(inner)
         setattr(self, FORMAT_KEY, FORMAT_VERSION)
@@ -103,7 +100,7 @@ class TokEmbedConfig(PreTrainedConfig):
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     @property
-    def hidden_size(self) -> int | None:
+    def hidden_size(self) -> Any:
         """The width of `last_hidden_state`."""
         if self.text_config is None:
             return self.embedding_dim
@@ -141,7 +138,7 @@ class TokEmbedConfig(PreTrainedConfig):
             scale=scale,
             max_segments=max_segments,
             use_tags=use_tags,
-            **{"vocab_size": table_size(tokenizer), "sep_token_id": tokenizer.sep_token_id, **special_ids, **kwargs},
+            **{"vocab_size": rows_needed(tokenizer), "sep_token_id": tokenizer.sep_token_id, **special_ids, **kwargs},
         )
 
     @classmethod
@@ -171,11 +168,18 @@ class TokEmbedConfig(PreTrainedConfig):
     def register_for_auto_class(cls, auto_class: Any = "AutoConfig") -> None:
         """Do nothing. `trust_remote_code=True` calls this, after which a save would copy our source files."""
 
+    def _share_settings(self) -> None:
+        """Make both configs agree on the shared settings: ours where they were given, else the backbone's."""
+        for name in vars(self).keys() & _SHARED:
+            ours, theirs = getattr(self, name), getattr(self.text_config, name, None)
+            given = ours if "output_" in name else ours is not None  # The output switches default to False.
+            if given or theirs is not None:
+                setattr(self, name, ours if given else theirs)
+
     def _layer_settings(self) -> dict[str, Any]:
-        """The arguments of this config's `SegmentTagEmbedding`."""
+        """The arguments of this config's `SegmentTagEmbedding`, but for `vocab_size`."""
         return {
             "embedding_dim": self.embedding_dim,
-            "vocab_size": self.vocab_size if self.text_config is None else None,
             # By id, because saving sorts the names, and the order of a sum shows in its last bits.
             "tag_ids": tuple(sorted(map(tuple, self.tag_ids.values()))) if self.use_tags else (),
             "sep_token_id": self.sep_token_id,
@@ -200,7 +204,7 @@ class TokEmbedConfig(PreTrainedConfig):
             )
         if self.embedding_dim is not None:
             with torch.device("meta"):  # The layer knows what it accepts.
-                SegmentTagEmbedding(**self._layer_settings() | {"vocab_size": self.vocab_size})
+                SegmentTagEmbedding(vocab_size=self.vocab_size, **self._layer_settings())
 
 
 def _own_copy(text_config: object) -> PreTrainedConfig | None:
@@ -208,7 +212,7 @@ def _own_copy(text_config: object) -> PreTrainedConfig | None:
     if text_config is None:
         return None
     if isinstance(text_config, dict):
-        if (kind := text_config.get("model_type")) not in CONFIG_MAPPING:
+        if (kind := text_config.get("model_type", "")) not in CONFIG_MAPPING:
             raise ValueError(f"text_config has model_type {kind!r}, which this version of transformers does not know.")
         text_config = CONFIG_MAPPING[kind](**copy.deepcopy(text_config))
     if not isinstance(text_config, PreTrainedConfig):

@@ -58,7 +58,7 @@ class TokEmbedForCausalLM(TokEmbedWithHead, GenerationMixin):
         )
         return self.backbone(**inputs, labels=labels)
 
-    def prepare_inputs_for_generation(  # type: ignore[override]
+    def prepare_inputs_for_generation(
         self,
         input_ids: Tensor,
         attention_mask: Tensor | None = None,
@@ -84,9 +84,11 @@ class TokEmbedForCausalLM(TokEmbedWithHead, GenerationMixin):
             attention_mask = attention_mask[:, -length:]
         if segment_ids is not None:
             segment_ids = self._continue_segments(segment_ids, input_ids)
+        # `generate` may keep the ids on another device than the model's.
         columns = (input_ids, attention_mask, segment_ids, tag_spans)
-        on_device: list[Any] = [None if column is None else column.to(new_ids.device) for column in columns]
-        inputs["inputs_embeds"] = self._embed(*on_device, skip=skip)
+        moved: list[Any] = [None if column is None else column.to(new_ids.device) for column in columns]
+        input_ids, attention_mask, segment_ids, tag_spans = moved
+        inputs["inputs_embeds"] = self._embed(input_ids, attention_mask, segment_ids, tag_spans, skip)
         return inputs
 
     def _continue_segments(self, segment_ids: Tensor, input_ids: Tensor) -> Tensor:

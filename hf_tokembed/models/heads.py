@@ -59,6 +59,9 @@ class TokEmbedForQuestionAnswering(TokEmbedWithHead):
 
     _stock_class = AutoModelForQuestionAnswering
 
+    def _build_head(self) -> None:
+        backbones.let_head_read_ids(self.backbone)  # Longformer's and BigBird's find the question from them.
+
     @can_return_tuple
     def forward(
         self,
@@ -76,7 +79,9 @@ class TokEmbedForQuestionAnswering(TokEmbedWithHead):
         inputs = self._backbone_inputs(
             input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds, segment_ids, tag_spans, **kwargs
         )
-        return self.backbone(**inputs, start_positions=start_positions, end_positions=end_positions)
+        return self.backbone(
+            input_ids=input_ids, **inputs, start_positions=start_positions, end_positions=end_positions
+        )
 
 
 class TokEmbedForSequenceClassification(TokEmbedWithHead):
@@ -94,13 +99,12 @@ class TokEmbedForSequenceClassification(TokEmbedWithHead):
 
     def _build_head(self) -> None:
         self._pool_tags = list(self.config.pool_tags or ())
-        base, text_config = self.backbone.base_model, self.config.text_config
         if not self._pool_tags:
-            base.register_forward_pre_hook(backbones.drop_input_ids, with_kwargs=True)
+            backbones.let_head_read_ids(self.backbone)  # A decoder's finds each row's last token from them.
             return
-        self._is_causal = backbones.is_causal(base)
+        self._is_causal = backbones.is_causal(self._stock)
         width = self.config.hidden_size
-        rates = (getattr(text_config, name, None) for name in ("classifier_dropout", "hidden_dropout_prob"))
+        rates = (getattr(self.config.text_config, name, None) for name in ("classifier_dropout", "hidden_dropout_prob"))
         self.span_pooler = SpanPooler(width, self.config.pool_mode)
         self.dropout = nn.Dropout(next((rate for rate in rates if rate is not None), 0.1))
         self.classifier = nn.Linear(width * (1 + len(self._pool_tags)), self.config.num_labels)
@@ -127,7 +131,6 @@ class TokEmbedForSequenceClassification(TokEmbedWithHead):
             input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds, segment_ids, tag_spans, **kwargs
         )
         if not self._pool_tags:
-            # A decoder's head finds each row's last token from the ids.
             outputs = self.backbone(input_ids=input_ids, **inputs, labels=labels)
             if labels is not None:
                 self.config.problem_type = self.backbone.config.problem_type  # The stock head infers it from them.

@@ -1,9 +1,11 @@
-"""Reading and declaring tags on any Hugging Face tokenizer, ours or stock."""
+"""Declaring tags on any Hugging Face tokenizer, ours or stock, and giving them rows in a model."""
 
 from collections.abc import Iterable
 from typing import Any
 
-from transformers import AddedToken, PreTrainedTokenizerBase
+from transformers import AddedToken, PreTrainedModel, PreTrainedTokenizerBase
+
+from hf_tokembed.grow import grow, table_size
 
 
 def check_tokenizer(tokenizer: object) -> None:
@@ -36,6 +38,21 @@ def declare_tags(tokenizer: Any, names: Iterable[str] | None) -> dict[str, list[
     return {name: tokenizer.convert_tokens_to_ids(pair) for name, pair in pairs.items()}
 
 
-def table_size(tokenizer: Any) -> int:
+def rows_needed(tokenizer: Any) -> int:
     """The rows a table needs for every id. A stock tokenizer's `len` falls short where its ids have gaps."""
     return len(tokenizer) if hasattr(tokenizer, "add_tags") else max(tokenizer.get_vocab().values()) + 1
+
+
+def make_room(model: PreTrainedModel, tokenizer: Any, new_tags: Iterable[list[int]]) -> None:
+    """Grow `model` for all the tokenizer's ids, so that each of `new_tags` has rows of its own.
+
+    A tag that is inside the table already keeps its rows, since the checkpoint may have been trained with it. The
+    exception is a tag whose opener and closer are all but equal, as the spare rows of a padded table are.
+    """
+    inside = [pair for pair in new_tags if max(pair) < table_size(model)]
+    spare = []
+    if inside:
+        weight = model.get_input_embeddings().get_parameter("weight").detach()
+        spread = weight.var(0).sum().sqrt()
+        spare = [pair for pair in inside if (weight[pair[0]] - weight[pair[1]]).norm() < 0.1 * spread]
+    grow(model, rows_needed(tokenizer), {id_: [] for pair in spare for id_ in pair})

@@ -1,0 +1,119 @@
+"""Open tags and the segment count survive a cache."""
+
+import pytest
+import torch
+from tiny_models import DECODERS, encode
+from transformers import DynamicCache, GenerationConfig
+
+import hf_tokembed as te
+
+PROMPTS = ["a <A> b [SEP] c d", "e f"]
+# What the model is made to write: it opens and closes tags, strays, and starts segments.
+SCRIPT = "g <B> h [SEP] i </A> j </B> </B> k"
+
+
+def prompts(tok, texts=PROMPTS):
+    return encode(tok, texts, padding_side="left", add_special_tokens=False)
+
+
+def generate(model, inputs, **options):
+    torch.manual_seed(0)
+    return model.generate(
+        **inputs, **{"max_new_tokens": 10} | options, output_logits=True, return_dict_in_generate=True
+    )
+
+
+def scripted(tok, inputs):
+    script, start = tok.encode(SCRIPT, add_special_tokens=False), inputs["input_ids"].shape[1]
+    return {"prefix_allowed_tokens_fn": lambda _, ids: [script[len(ids) - start]]}
+
+
+def assert_same(first, second):
+    assert torch.equal(first.sequences, second.sequences)
+    torch.testing.assert_close(first.logits, second.logits, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("family", DECODERS)
+@pytest.mark.parametrize("options", [{}, {"do_sample": True}, {"num_beams": 3, "num_return_sequences": 2}])
+def test_a_cache_changes_nothing_with_a_tag_open_in_the_prompt(build, tok, family, options):
+    model, inputs = build(family, "CausalLM"), prompts(tok)
+    assert_same(generate(model, inputs, **options), generate(model, inputs, use_cache=False, **options))
+
+
+@pytest.mark.parametrize("family", [*DECODERS, "bloom", "opt"])
+@pytest.mark.parametrize("cache", [{}, {"use_cache": False}, {"cache_implementation": "static"}])
+def test_tags_opened_on_the_way_give_the_logits_of_one_forward_pass(build, tok, family, cache):
+    model, inputs = build(family, "CausalLM"), prompts(tok)
+    out = generate(model, inputs, **scripted(tok, inputs), **cache)
+    for row, prompt in enumerate(PROMPTS):
+        whole = model(**prompts(tok, [f"{prompt} {SCRIPT}"])).logits[0, -11:-1]
+        torch.testing.assert_close(torch.stack(out.logits)[:, row], whole, atol=2e-5, rtol=0)
+
+
+def test_untagged_prompts_continue_as_in_the_checkpoint(checkpoint, tok):
+    folder, inputs = checkpoint("gpt2", "CausalLM"), prompts(tok, ["a b c", "d"])
+    model = te.TokEmbedForCausalLM.from_backbone(folder, tok)
+    stock = type(model.backbone).from_pretrained(folder)
+    assert_same(generate(model, inputs), generate(stock, {name: inputs[name] for name in inputs if "type" not in name}))
+
+
+def test_the_checkpoints_generation_settings_are_kept(build, tok, tmp_path):
+    stock = build("gpt2", "CausalLM").backbone
+    stock.generation_config = GenerationConfig(max_new_tokens=3, pad_token_id=1)
+    stock.save_pretrained(tmp_path)
+    assert te.TokEmbedForCausalLM.from_backbone(tmp_path, tok).generate(**prompts(tok)).shape == (2, 9)
+
+
+def test_given_spans_and_segments_hold_through_generation(build, tok):
+    model, inputs = build("llama", "CausalLM"), prompts(tok, ["a b c"])
+    inputs["tag_spans"] = torch.tensor([[[0, 2, model.config.tag_ids["A"][0]]]])
+    inputs["segment_ids"] = torch.tensor([[0, 4, 4]])
+    out = generate(model, inputs, **scripted(tok, inputs))
+    segments = torch.tensor([[0] + [4] * 6 + [5] * 6])
+    whole = model(out.sequences, tag_spans=inputs["tag_spans"], segment_ids=segments).logits[0, -11:-1]
+    torch.testing.assert_close(torch.cat(out.logits), whole, atol=2e-5, rtol=0)
+
+
+def test_a_cache_can_be_continued_given_all_the_ids(build, tok):
+    model, inputs = build("llama", "CausalLM"), prompts(tok, PROMPTS[:1])
+    first = generate(model, inputs, max_new_tokens=4)
+    so_far = {"input_ids": first.sequences, "attention_mask": torch.ones_like(first.sequences)}
+    rest = generate(model, so_far, cache=first.cache, max_new_tokens=6)
+    torch.testing.assert_close(first.logits + rest.logits, generate(model, inputs).logits, atol=1e-5, rtol=0)
+
+
+def test_assisted_generation_gives_the_greedy_tokens(build, tok):
+    model, inputs = build("llama", "CausalLM"), prompts(tok, ["a b <A> c a b"])
+    expected = generate(model, inputs).sequences
+    assert torch.equal(generate(model, inputs, prompt_lookup_num_tokens=3).sequences, expected)
+    assert torch.equal(generate(model, inputs, assistant_model=build("gpt2", "CausalLM")).sequences, expected)
+
+
+def test_a_cache_without_its_ids_is_refused(build, tok):
+    model, inputs = build("llama", "CausalLM"), prompts(tok, PROMPTS[:1])
+    new = torch.tensor([[9]])
+    mask = torch.ones(1, 7, dtype=torch.long)
+    for call in (
+        lambda: model(new, cache=model(**inputs).cache),
+        lambda: model.base_model(new, cache=model(**inputs).cache),
+        lambda: model.generate(new, attention_mask=mask, cache=model(**inputs).cache, max_new_tokens=2),
+        lambda: generate(model, inputs, prefill_chunk_size=2),
+        lambda: generate(model, {"inputs_embeds": model.get_input_embeddings()(inputs.input_ids)}),
+    ):
+        with pytest.raises(ValueError, match="open tags and segment would be lost"):
+            call()
+
+
+def test_a_loop_of_ones_own_can_pass_the_state_for_the_new_token(build, tok):
+    model, ids = build("gpt2", "CausalLM"), prompts(tok, PROMPTS[:1]).input_ids
+    cache = DynamicCache()
+    model(ids[:, :-1], cache=cache)
+    state = {"tag_spans": torch.tensor([[[0, 1, model.config.tag_ids["A"][0]]]]), "segment_ids": torch.tensor([[1]])}
+    step = model(ids[:, -1:], attention_mask=torch.ones_like(ids), cache=cache, **state)
+    torch.testing.assert_close(step.logits[:, -1], model(ids).logits[:, -1])
+
+
+def test_a_model_without_tags_or_segments_takes_any_cache(checkpoint, tok):
+    model = te.TokEmbedForCausalLM.from_backbone(checkpoint("llama", "CausalLM"), tok, max_segments=0)
+    inputs = prompts(tok, ["a b c d e", "f g"])
+    assert_same(generate(model, inputs, prefill_chunk_size=2), generate(model, inputs))
