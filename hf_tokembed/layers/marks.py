@@ -64,9 +64,20 @@ def count_open_tags(input_ids: Tensor, real: Tensor, tags: Tensor, tag_spans: Te
         return steps[..., :-1].cumsum(-1, dtype=torch.int32)
     ids = input_ids.masked_fill(~real, -1)[:, None]  # [B, 1, L]
     depth = ((ids == openers).int() - (ids == closers).int()).cumsum(-1, dtype=torch.int32)
-    # Each stray closer takes the sum to a new low below zero, so taking off the low so far ignores exactly those:
-    #   </A> x <A> y   depth -1 -1 0 0   low -1 -1 -1 -1   open 0 0 1 1
-    return depth - depth.cummin(-1).values.clamp(max=0)
+    return depth + _stray_closers(depth).cumsum(-1, dtype=torch.int32)
+
+
+def _stray_closers(depth: Tensor) -> Tensor:
+    """True at each closer with no open tag: where `depth`, the sum of +1 and -1 so far, first reaches a level below 0.
+
+    For `</A> <A> </A> </A>` the depth is -1 0 -1 -2, so the first and last are stray. `cummin` would find them too,
+    but ONNX has no such operator.
+    """
+    length = depth.shape[-1]
+    levels = (-depth).clamp(min=0).long()
+    positions = torch.arange(length, dtype=depth.dtype, device=depth.device).expand_as(depth)
+    first_visits = depth.new_full((*depth.shape[:-1], length + 1), length).scatter_reduce(-1, levels, positions, "amin")
+    return (levels > 0) & (first_visits.gather(-1, levels) == positions)
 
 
 def text_tokens(input_ids: Tensor, real: Tensor, tags: Tensor) -> Tensor:

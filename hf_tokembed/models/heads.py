@@ -107,7 +107,7 @@ class TokEmbedForSequenceClassification(TokEmbedWithHead):
         rates = (getattr(self.config.text_config, name, None) for name in ("classifier_dropout", "hidden_dropout_prob"))
         self.span_pooler = SpanPooler(width, self.config.pool_mode)
         self.dropout = nn.Dropout(next((rate for rate in rates if rate is not None), 0.1))
-        self.classifier = nn.Linear(width * (1 + len(self._pool_tags)), self.config.num_labels)
+        self.classifier = nn.Linear(width * (1 + len(self._pool_tags)), self.config.text_config.num_labels)
 
     @can_return_tuple
     def forward(
