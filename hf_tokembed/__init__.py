@@ -1,6 +1,7 @@
 """Text to model-ready vectors: exact, fast tokenizers and tag-aware embeddings for Hugging Face."""
 
 from hf_tokembed.data.embed import embed
+from hf_tokembed.data.tokenize import tokenize_dataset
 from hf_tokembed.layers.embedding import SegmentTagEmbedding
 from hf_tokembed.layers.pooling import SpanPooler
 from hf_tokembed.layers.softmax import flat_offsets, softmax_pools, sparse_softmax
@@ -13,9 +14,14 @@ from hf_tokembed.models import (
     TokEmbedForTokenClassification,
     TokEmbedModel,
 )
+from hf_tokembed.tokenization import CharacterTokenizer, WordPieceTokenizer
+from hf_tokembed.tokenization.merge import MergeReport, merge_vocab
+from hf_tokembed.tokenization.tags import find_tags
 from hf_tokembed.vocab import Vocab
 
 __all__ = [
+    "CharacterTokenizer",
+    "MergeReport",
     "SegmentTagEmbedding",
     "SpanPooler",
     "TokEmbedConfig",
@@ -26,8 +32,12 @@ __all__ = [
     "TokEmbedForTokenClassification",
     "TokEmbedModel",
     "Vocab",
+    "WordPieceTokenizer",
     "embed",
+    "find_tags",
     "flat_offsets",
+    "merge_vocab",
     "softmax_pools",
     "sparse_softmax",
+    "tokenize_dataset",
 ]

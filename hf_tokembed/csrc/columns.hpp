@@ -1,0 +1,155 @@
+// Writes one column of a row to a sink, which has `fill(value, count)` and `copy(values, count)`.
+// Lists, arrays and Arrow tables all come from here.
+#pragma once
+
+#include "batch.hpp"
+
+namespace tokembed {
+
+enum class Column {
+    ids,
+    type_ids,
+    attention_mask,
+    special_mask,
+    word_ids,
+    sequence_ids,
+    offsets,
+    tag_spans,
+    length,
+    sample
+};
+
+constexpr int32_t kNothing = -1;  // no word, no sequence, no span
+
+inline bool needs_alignment(Column column) { return column == Column::word_ids || column == Column::offsets; }
+inline bool is_scalar(Column column) { return column == Column::length || column == Column::sample; }
+
+// Numbers in each item.
+inline size_t item_width(Column column) { return column == Column::offsets ? 2 : column == Column::tag_spans ? 3 : 1; }
+
+inline size_t item_count(const Batch& batch, const Row& row, Column column) {
+    return is_scalar(column) ? 1 : column == Column::tag_spans ? batch.spans(row) : batch.length(row);
+}
+
+inline uint64_t total_items(const Batch& batch, Column column) {
+    return is_scalar(column) ? batch.rows.size() : column == Column::tag_spans ? batch.total_spans : batch.total_length;
+}
+
+// Calls `visit(slot, position)` for each slot of the row that holds a text, with the position where it starts.
+template <class Visit>
+void for_each_text(const Batch& batch, const Row& row, Visit&& visit) {
+    uint32_t position = batch.options.pad_left ? batch.length(row) - row.length : 0;
+    for (const Slot& slot : *row.layout) {
+        if (slot.side != Slot::kSpecial) visit(slot, position);
+        position += slot.side == Slot::kSpecial ? 1 : row.window(slot.side).size();
+    }
+}
+
+namespace detail {
+
+// What a column holds for a token that is in no text: a special token, or padding.
+inline int32_t outside_text(Column column, int32_t id, int32_t type, bool attended) {
+    switch (column) {
+        case Column::ids:
+            return id;
+        case Column::type_ids:
+            return type;
+        case Column::attention_mask:
+            return attended;
+        case Column::special_mask:
+            return 1;
+        case Column::offsets:
+            return 0;
+        default:
+            return kNothing;
+    }
+}
+
+template <class Sink>
+void write_text(const Batch& batch, const Side& side, const Slot& slot, const Window& window, Column column,
+                Sink& sink) {
+    const Tokens& tokens = side.tokens;
+    switch (column) {
+        case Column::type_ids:
+            return sink.fill(window.overflows ? slot.overflow_type : slot.type, window.size());
+        case Column::attention_mask:
+            return sink.fill(1, window.size());
+        case Column::sequence_ids:
+            return sink.fill(slot.side, window.size());
+        case Column::ids:
+            sink.copy(side.extras.data() + window.extras, window.reopened);
+            sink.copy(tokens.ids.data() + window.begin, window.end - window.begin);
+            return sink.copy(side.extras.data() + window.extras + window.reopened, window.closed);
+        default:
+            break;
+    }
+    const int32_t added_tag = outside_text(column, 0, 0, true);
+    sink.fill(added_tag, window.reopened * item_width(column));
+    if (column == Column::offsets) {
+        for (uint32_t i = window.begin; i < window.end; ++i) {
+            const Place& place = tokens.places[i];
+            const bool first = i == window.begin && place.surface != kNoSurface;
+            const uint32_t back = first ? tokens.surfaces[static_cast<size_t>(place.surface)].first_space : 0;
+            sink.fill(place.start - back, 1);
+            sink.fill(place.end - (place.start == place.end ? back : 0),
+                      1);  // a lone space is still trimmed, from its end
+        }
+    } else if (column == Column::word_ids) {
+        for (uint32_t i = window.begin; i < window.end; ++i) sink.fill(tokens.places[i].word, 1);
+    } else if (batch.engine->spec.tags.empty()) {
+        sink.fill(0, window.end - window.begin);
+    } else {
+        for (uint32_t i = window.begin; i < window.end; ++i) sink.fill(batch.engine->is_tag(tokens.ids[i]), 1);
+    }
+    sink.fill(added_tag, window.closed * item_width(column));
+}
+
+template <class Sink>
+void write_tag_spans(const Batch& batch, const Row& row, Sink& sink) {
+    for_each_text(batch, row, [&](const Slot& slot, int64_t position) {
+        const Window& window = row.window(slot.side);
+        const int32_t* span = row.sides[slot.side].extras.data() + window.extras;
+        for (uint32_t i = 0; i < window.spans; ++i, span += 3) {
+            sink.fill(position + span[0], 1);
+            sink.fill(position + span[1], 1);
+            sink.fill(span[2], 1);
+        }
+    });
+    sink.fill(kNothing, size_t{3} * (batch.spans(row) - row.spans));
+}
+
+}  // namespace detail
+
+template <class Sink>
+void write_row(const Batch& batch, const Row& row, Column column, Sink& sink) {
+    if (is_scalar(column)) return sink.fill(column == Column::length ? batch.length(row) : row.sample, 1);
+    if (column == Column::tag_spans) return detail::write_tag_spans(batch, row, sink);
+    const Options& options = batch.options;
+    const size_t padding = (batch.length(row) - row.length) * item_width(column);
+    const int32_t pad = detail::outside_text(column, options.pad_id, options.pad_type, false);
+    if (padding && options.pad_left) sink.fill(pad, padding);
+    for (const Slot& slot : *row.layout) {
+        if (slot.side == Slot::kSpecial) {
+            sink.fill(detail::outside_text(column, slot.id, slot.type, true), item_width(column));
+        } else {
+            detail::write_text(batch, row.sides[slot.side], slot, row.window(slot.side), column, sink);
+        }
+    }
+    if (padding && !options.pad_left) sink.fill(pad, padding);
+}
+
+template <class T>
+struct ArraySink {
+    T* out;
+
+    void fill(int64_t value, size_t count) { out = std::fill_n(out, count, static_cast<T>(value)); }
+    void copy(const int32_t* values, size_t count) {
+        if constexpr (std::is_same_v<T, int32_t>) {
+            out = std::copy_n(values, count, out);
+        } else {
+            out = std::transform(values, values + count, out, [](int32_t value) { return static_cast<T>(value); });
+        }
+    }
+};
+
+}  // namespace tokembed

@@ -1,0 +1,72 @@
+#include "decoder.hpp"
+
+#include "errors.hpp"
+
+namespace tokembed {
+namespace {
+
+// Most tokens are this short, and a copy of fixed size needs no call or branch.
+constexpr size_t kShort = 16;
+
+void clean_up(std::string& text) {
+    static constexpr std::string_view kRules[][2] = {
+        {" .", "."},   {" ?", "?"},           {" !", "!"},   {" ,", ","},     {" ' ", "'"},   {" n't", "n't"},
+        {" 'm", "'m"}, {" do not", " don't"}, {" 's", "'s"}, {" 've", "'ve"}, {" 're", "'re"}};
+    if (text.find_first_of(".?!,'") == std::string::npos && text.find(' ', 1) == std::string::npos) return;
+    for (const auto& [old_text, new_text] : kRules) {
+        for (size_t at = 0; (at = text.find(old_text, at)) != std::string::npos; at += new_text.size()) {
+            text.replace(at, old_text.size(), new_text);
+        }
+    }
+}
+
+}  // namespace
+
+std::string joined_form(std::string token, bool first, const Joining& joining) {
+    if (!first) {
+        const bool continues = joining.prefix && token.compare(0, joining.prefix->size(), *joining.prefix) == 0;
+        token = continues ? token.substr(joining.prefix->size()) : joining.separator + token;
+    }
+    if (joining.cleanup) clean_up(token);
+    return token;
+}
+
+Decoder::Decoder(const std::vector<Entry>& entries, size_t size, const std::vector<int32_t>& special_ids,
+                 const std::vector<int32_t>& tag_ids, const Joining& joining)
+    : forms_(size) {
+    for (const auto& [token, id] : entries) {
+        const std::string later = joined_form(token, false, joining), first = joined_form(token, true, joining);
+        if (text_.size() + later.size() + first.size() > kMaxOutputTokens) {
+            throw InputError("The vocabulary's tokens come to over 1 GiB of text. Use a smaller one.");
+        }
+        forms_.at(static_cast<size_t>(id)) = {static_cast<uint32_t>(text_.size()), static_cast<uint32_t>(later.size()),
+                                              static_cast<uint32_t>(first.size()), 0};
+        text_.append(later).append(first);
+    }
+    text_.append(kShort, '\0');
+    for (const int32_t id : special_ids) forms_.at(static_cast<size_t>(id)).skip |= kSkipSpecial;
+    for (const int32_t id : tag_ids) forms_.at(static_cast<size_t>(id)).skip = kSkipTags;
+}
+
+void Decoder::decode(const int64_t* ids, size_t count, unsigned skip, std::optional<int64_t> stop_id,
+                     Buffer<char>& out) const {
+    out.resize(0);
+    bool first = true;
+    for (size_t i = 0; i < count && ids[i] != stop_id; ++i) {
+        if (static_cast<uint64_t>(ids[i]) >= forms_.size()) {
+            throw InputError("the id " + std::to_string(ids[i]) + " at position " + std::to_string(i) +
+                             " is outside the vocabulary. Give ids from 0 to " + std::to_string(forms_.size() - 1) +
+                             (ids[i] == -100 ? ", and replace the -100 of ignored labels with the pad id." : "."));
+        }
+        const Forms& forms = forms_[static_cast<size_t>(ids[i])];
+        if (forms.skip & (skip | kSkipAlways)) continue;
+        const char* text = text_.data() + forms.start + (first ? forms.later_size : 0);
+        const size_t size = first ? forms.first_size : forms.later_size;
+        char* to = out.spare(size + kShort);
+        size <= kShort ? std::memcpy(to, text, kShort) : std::memcpy(to, text, size);
+        out.end_at(to + size);
+        first = false;
+    }
+}
+
+}  // namespace tokembed

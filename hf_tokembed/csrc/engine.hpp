@@ -1,0 +1,45 @@
+// A tokenizer compiled for speed. It never changes, so any number of calls may share it.
+#pragma once
+
+#include <memory>
+#include <unordered_map>
+#include <vector>
+
+#include "added_tokens.hpp"
+#include "kernels.hpp"
+#include "spec.hpp"
+#include "splitter.hpp"
+#include "tag_syntax.hpp"
+
+namespace tokembed {
+
+struct Engine {
+    explicit Engine(EngineSpec from);
+
+    bool is_tag(int32_t id) const {
+        return static_cast<size_t>(id) < tag_ids.size() && tag_ids[static_cast<size_t>(id)];
+    }
+
+    // The position of the next character in text[position, end) that may start an added token or a tag, or `end`.
+    uint32_t next_candidate(const Text& text, uint32_t position, uint32_t end) const;
+
+    EngineSpec spec;  // without its vocabulary
+    const Kernels& kernels;
+    std::unique_ptr<Model> model;
+    AddedTokens added;  // those matched in the source text
+    TagSyntax tag_syntax;
+    // With `trim_offsets`: the tokens that start or end with something to trim.
+    std::unordered_map<int32_t, std::string> trimmed_tokens;
+    // True if a text cut before a space gives the same tokens in two parts, tags aside.
+    bool splits_at_spaces;
+
+private:
+    std::vector<bool> tag_ids;
+    AsciiSet ascii_candidates;
+    std::vector<bool> candidates;  // by code point; empty if all are ASCII
+};
+
+// What RoBERTa's post-processor takes for a space: whitespace, and the letter that byte-level vocabularies use for it.
+inline bool is_trimmed(uint32_t code) { return code == 0x120 || unicode::has(code, unicode::kSpace); }
+
+}  // namespace tokembed

@@ -1,0 +1,73 @@
+// The vector kernels, written once over a `Vector` of bytes. The including file supplies, for its instruction set:
+// VECTOR_CODE, kLanes, `narrow` (units to bytes, anything beyond ASCII to 0x80 or more), `store`, `lower`,
+// the masks `in_set`, `unprintable` and `separators` (a bit per lane), `first_bit` and `bit_count`.
+
+constexpr AsciiSet kPunctuation = [] {
+    AsciiSet set;
+    for (uint8_t c = 0; c < 0x80; ++c) {
+        if (is_ascii_punctuation(c)) set.add(c);
+    }
+    return set;
+}();
+
+template <class U>
+VECTOR_CODE inline Vector narrow_within(const U* units, size_t readable) {
+    if (readable >= kLanes) return narrow(units);
+    U tail[kLanes] = {};
+    std::memcpy(tail, units, readable * sizeof(U));
+    return narrow(tail);
+}
+
+template <class U>
+VECTOR_CODE size_t find(const U* units, size_t count, size_t readable, const AsciiSet& set) {
+    for (size_t i = 0; i < count; i += kLanes) {
+        if (const uint64_t found = in_set(narrow_within(units + i, readable - i), set)) {
+            return std::min<size_t>(count, i + first_bit(found));
+        }
+    }
+    return count;
+}
+
+template <class U>
+VECTOR_CODE size_t copy_printable(const U* units, size_t count, size_t readable, bool lower_case, uint8_t* out) {
+    for (size_t i = 0; i < count; i += kLanes) {
+        const Vector bytes = narrow_within(units + i, readable - i);
+        store(out + i, lower_case ? lower(bytes) : bytes);
+        if (const uint64_t found = unprintable(bytes)) return std::min<size_t>(count, i + first_bit(found));
+    }
+    return count;
+}
+
+// Writes sixteen positions whether or not there are as many: a loop that ends on the count would be mispredicted.
+VECTOR_CODE inline uint32_t* write_positions(uint64_t bits, uint32_t base, uint32_t* out) {
+    uint32_t* const end = out + bit_count(bits);
+    for (int i = 0; i < 16; ++i, bits &= bits - 1) *out++ = base + first_bit(bits);
+    while (bits) {
+        for (int i = 0; i < 8; ++i, bits &= bits - 1) *out++ = base + first_bit(bits);
+    }
+    return end;
+}
+
+VECTOR_CODE size_t find_words(const uint8_t* bytes, size_t count, uint32_t* starts, uint32_t* ends) {
+    const uint32_t* const first = starts;
+    uint64_t letter_carry = 0, mark_carry = 0;
+    for (uint32_t base = 0; base <= count; base += 64) {  // position `count` ends the last word
+        uint64_t gaps = 0, marks = 0;
+        for (size_t lane = 0; lane < 64; lane += kLanes) {
+            const Vector block = narrow(bytes + base + lane);
+            gaps |= separators(block) << lane;
+            marks |= in_set(block, kPunctuation) << lane;
+        }
+        const uint64_t inside = count - base < 64 ? (uint64_t{1} << (count - base)) - 1 : ~uint64_t{0};
+        const uint64_t letters = ~(gaps | marks) & inside;
+        marks &= inside;
+        const uint64_t after_letter = letters << 1 | letter_carry;
+        starts = write_positions((letters & ~after_letter) | marks, base, starts);
+        ends = write_positions((~letters & after_letter) | marks << 1 | mark_carry, base, ends);
+        letter_carry = letters >> 63;
+        mark_carry = marks >> 63;
+    }
+    return static_cast<size_t>(starts - first);
+}
+
+constexpr Kernels kVector{{find, copy_printable}, {find, copy_printable}, {find, copy_printable}, kName, find_words};

@@ -1,0 +1,148 @@
+#include "encoded.hpp"
+
+#include <optional>
+
+#include "lists.hpp"
+
+namespace tokembed::python {
+namespace {
+
+// Below this much work, winning the GIL back from another thread could take far longer than the work.
+constexpr uint64_t kUnitsWorthReleasing = 1 << 14;
+
+void raise_pending_signal() {
+    const nb::gil_scoped_acquire held;
+    if (PyErr_CheckSignals() < 0) throw nb::python_error();
+}
+
+Batch run(const Engine& engine, const Texts& texts, const Options& options) {
+    if (texts.units < std::min<uint64_t>(kUnitsWorthReleasing, engine.spec.tuning.block))
+        return encode(engine, texts.inputs, options, {});
+    const Host host{available_threads(), raise_pending_signal};
+    const nb::gil_scoped_release released;
+    return encode(engine, texts.inputs, options, host);
+}
+
+template <class T>
+void write_as(const Batch& batch, Column column, const Bytes& out) {
+    const uint64_t count = total_items(batch, column) * item_width(column);
+    ArraySink<T> sink{out.as<T>(count)};
+    // Writing is so quick that it takes a far larger job to be worth the GIL.
+    std::optional<nb::gil_scoped_release> released;
+    if (count >= 64 * kUnitsWorthReleasing) released.emplace();
+    const Host host{1, raise_pending_signal};
+    const std::atomic<bool> never{false};
+    Pulse pulse(&host, never);
+    for (size_t i = 0; i < batch.rows.size(); ++i) {
+        write_row(batch, batch.rows[i], column, sink);
+        pulse.beat(batch.length(batch.rows[i]));
+    }
+}
+
+}  // namespace
+
+Encoded::Encoded(nb::object engine, std::shared_ptr<const Texts> texts, const Options& options)
+    : engine_(std::move(engine)),
+      texts_(std::move(texts)),
+      batch_(run(*nb::inst_ptr<Engine>(engine_), *texts_, options)) {}
+
+Encoded Encoded::aligned(bool overflow) const {
+    Options options = batch_.options;
+    options.aligned = true;
+    options.overflow |= overflow;
+    return {engine_, texts_, options};
+}
+
+Column Encoded::column(nb::handle name) const {
+    static constexpr std::pair<std::string_view, Column> kNames[] = {
+        {"input_ids", Column::ids},          {"token_type_ids", Column::type_ids},
+        {"word_ids", Column::word_ids},      {"attention_mask", Column::attention_mask},
+        {"offset_mapping", Column::offsets}, {"special_tokens_mask", Column::special_mask},
+        {"tag_spans", Column::tag_spans},    {"sequence_ids", Column::sequence_ids},
+        {"length", Column::length},          {"overflow_to_sample_mapping", Column::sample}};
+    Py_ssize_t size = 0;
+    const char* text = PyUnicode_AsUTF8AndSize(name.ptr(), &size);
+    if (!text) throw nb::python_error();
+    for (const auto& [known, found] : kNames) {
+        if (known == std::string_view(text, static_cast<size_t>(size)) &&
+            (batch_.options.aligned || !needs_alignment(found)))
+            return found;
+    }
+    throw nb::key_error(text);
+}
+
+const Row& Encoded::row_at(size_t index) const {
+    if (index >= batch_.rows.size()) throw nb::index_error("There is no such row.");
+    return batch_.rows[index];
+}
+
+nb::dict Encoded::lists(nb::handle names, nb::handle list_type) const {
+    nb::dict columns;
+    for (nb::handle name : names) {
+        const Column found = column(name);
+        columns[name] = column_list(
+            batch_, found, is_scalar(found) ? nb::handle(reinterpret_cast<PyObject*>(&PyList_Type)) : list_type);
+    }
+    return columns;
+}
+
+nb::dict Encoded::first_row_lists(nb::handle names) const {
+    nb::dict columns;
+    for (nb::handle name : names) columns[name] = row(name, 0);
+    return columns;
+}
+
+nb::object Encoded::row(nb::handle name, size_t index) const { return row_list(batch_, row_at(index), column(name)); }
+
+nb::dict Encoded::surfaces(size_t index) const {
+    const Row& found = row_at(index);
+    nb::dict texts;
+    for_each_text(batch_, found, [&](const Slot& slot, uint32_t position) {
+        const Window& window = found.window(slot.side);
+        const Tokens& tokens = found.sides[slot.side].tokens;
+        for (uint32_t i = window.begin; tokens.aligned && i < window.end; ++i) {
+            if (tokens.places[i].surface == kNoSurface) continue;
+            const std::string& text = tokens.surfaces[static_cast<size_t>(tokens.places[i].surface)].text;
+            texts[nb::int_(position + window.reopened + i - window.begin)] = nb::str(text.data(), text.size());
+        }
+    });
+    return texts;
+}
+
+nb::object Encoded::texts(size_t index) const {
+    const size_t sample = row_at(index).sample;
+    if (inputs().split_into_words) return nb::none();
+    nb::list found;
+    for (int side = 0; side <= int{inputs().is_pair(sample)}; ++side) {
+        const Text& text = *inputs().source(sample, side).texts;
+        const std::string utf8 = to_utf8(text, 0, text.size);
+        found.append(nb::str(utf8.data(), utf8.size()));
+    }
+    return nb::tuple(found);
+}
+
+uint64_t Encoded::total_items(nb::handle name) const { return tokembed::total_items(batch_, column(name)); }
+
+void Encoded::write(nb::handle name, nb::handle out, size_t item_size) const {
+    const Bytes bytes(out, PyBUF_WRITABLE);
+    switch (item_size) {
+        case 1:
+            return write_as<int8_t>(batch_, column(name), bytes);
+        case 4:
+            return write_as<int32_t>(batch_, column(name), bytes);
+        default:
+            return write_as<int64_t>(batch_, column(name), bytes);
+    }
+}
+
+void Encoded::write_row_starts(nb::handle name, nb::handle out) const {
+    const Bytes bytes(out, PyBUF_WRITABLE);
+    const Column found = column(name);
+    int32_t* starts = bytes.as<int32_t>(batch_.rows.size() + 1);
+    starts[0] = 0;
+    for (size_t i = 0; i < batch_.rows.size(); ++i) {
+        starts[i + 1] = starts[i] + static_cast<int32_t>(item_count(batch_, batch_.rows[i], found));
+    }
+}
+
+}  // namespace tokembed::python

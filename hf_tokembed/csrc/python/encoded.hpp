@@ -1,0 +1,45 @@
+// The result of a call as Python holds it: the rows, and what is needed to work out their alignment later.
+#pragma once
+
+#include <memory>
+
+#include "columns.hpp"
+#include "texts.hpp"
+
+namespace tokembed::python {
+
+class Encoded {
+public:
+    // `engine` is a Python-owned Engine.
+    Encoded(nb::object engine, std::shared_ptr<const Texts> texts, const Options& options);
+
+    // The same rows with offsets and word ids. With `overflow`, also the windows that the call did not ask for.
+    Encoded aligned(bool overflow) const;
+
+    nb::dict lists(nb::handle names, nb::handle list_type) const;
+    nb::dict first_row_lists(nb::handle names) const;
+    nb::object row(nb::handle name, size_t index) const;
+    // Maps a position in the row to its token's own text, where that differs from the vocabulary's.
+    nb::dict surfaces(size_t index) const;
+    // The row's one or two texts, or None if they came split into words.
+    nb::object texts(size_t index) const;
+
+    uint64_t total_items(nb::handle name) const;
+    // Fills `out` with the whole column, as signed integers of `item_size` bytes.
+    void write(nb::handle name, nb::handle out, size_t item_size) const;
+    // Fills `out` with where each row of the column starts, and where the last ends, as int32.
+    void write_row_starts(nb::handle name, nb::handle out) const;
+
+    const Batch& batch() const { return batch_; }
+    const Inputs& inputs() const { return texts_->inputs; }
+
+private:
+    Column column(nb::handle name) const;
+    const Row& row_at(size_t index) const;
+
+    nb::object engine_;
+    std::shared_ptr<const Texts> texts_;
+    Batch batch_;
+};
+
+}  // namespace tokembed::python

@@ -1,0 +1,62 @@
+// Small helpers over Python's C API.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "errors.hpp"
+
+namespace tokembed::python {
+
+namespace nb = nanobind;
+
+// Takes over a new reference, or throws the error that its absence means.
+inline nb::object owned(PyObject* object) {
+    if (!object) throw nb::python_error();
+    return nb::steal(object);
+}
+
+inline bool is_list_or_tuple(PyObject* object) { return PyList_Check(object) || PyTuple_Check(object); }
+
+// Sets the error that hf_tokembed.tokenization.errors.row_error would make.
+inline void set_error(PyObject* type, const std::string& problem, int64_t row) {
+    const std::string message = row == kNoRow ? problem : "Row " + std::to_string(row) + ": " + problem;
+    const nb::object error = nb::handle(type)(message.c_str());
+    if (row != kNoRow) error.attr("row") = row;
+    PyErr_SetObject(type, error.ptr());
+}
+
+// The bytes of any contiguous buffer, locked for as long as this lives.
+class Bytes {
+public:
+    Bytes(nb::handle object, int flags = PyBUF_SIMPLE) {
+        if (PyObject_GetBuffer(object.ptr(), &view_, flags) < 0) throw nb::python_error();
+    }
+    Bytes(const Bytes&) = delete;
+    Bytes& operator=(const Bytes&) = delete;
+    ~Bytes() { PyBuffer_Release(&view_); }
+
+    std::string_view view() const { return {static_cast<const char*>(view_.buf), static_cast<size_t>(view_.len)}; }
+
+    template <class T>
+    size_t count() const {
+        return view().size() / sizeof(T);
+    }
+
+    template <class T>
+    T* as(uint64_t expected_count) const {
+        if (view().size() != expected_count * sizeof(T) ||
+            (expected_count && reinterpret_cast<uintptr_t>(view_.buf) % alignof(T))) {
+            throw nb::value_error("The buffer has the wrong size or alignment.");
+        }
+        return static_cast<T*>(view_.buf);
+    }
+
+private:
+    Py_buffer view_;
+};
+
+}  // namespace tokembed::python

@@ -1,0 +1,115 @@
+#include "texts.hpp"
+
+#include <nanobind/stl/tuple.h>
+
+namespace tokembed::python {
+namespace {
+
+[[noreturn]] void refuse(PyObject* value, size_t row, const char* expected) {
+    const nb::object shown = owned(PyUnicode_FromFormat("%.60R", value));
+    const char* remedy = value == Py_None || PyFloat_Check(value)
+                             ? "Replace missing values with \"\", or drop those rows."
+                         : PyBytes_Check(value) ? "Decode bytes first."
+                         : PyList_Check(value) || PyUnicode_Check(value)
+                             ? "A list of words goes with is_split_into_words=True, and a text without."
+                             : "Convert it with str().";
+    set_error(PyExc_TypeError,
+              std::string("expected ") + expected + ", got " + nb::borrow<nb::str>(shown).c_str() + ". " + remedy,
+              static_cast<int64_t>(row));
+    throw nb::python_error();
+}
+
+Text text_of(PyObject* string, size_t row) {
+    if (!PyUnicode_Check(string)) refuse(string, row, "a string");
+#if PY_VERSION_HEX < 0x030C0000
+    if (PyUnicode_READY(string) < 0) throw nb::python_error();
+#endif
+    const auto size = static_cast<uint64_t>(PyUnicode_GET_LENGTH(string));
+    check_text_size(size, static_cast<int64_t>(row));
+    const auto kind = PyUnicode_KIND(string);
+    return {PyUnicode_DATA(string), static_cast<uint32_t>(size),
+            kind == PyUnicode_1BYTE_KIND   ? Encoding::latin1
+            : kind == PyUnicode_2BYTE_KIND ? Encoding::ucs2
+                                           : Encoding::ucs4};
+}
+
+}  // namespace
+
+Texts::Texts(nb::handle first, nb::handle second, bool split_into_words, nb::handle spans, size_t tag_count) {
+    inputs.split_into_words = split_into_words;
+    read_side(first, 0, second.is_none());
+    if (!second.is_none()) {
+        read_side(second, 1, false);
+        if (inputs.count(1) != inputs.size()) {
+            throw InputError("There are " + std::to_string(inputs.size()) + " texts but " +
+                             std::to_string(inputs.count(1)) + " in text_pair. Give one for each.");
+        }
+    }
+    for (const InputColumn& column : inputs.columns) {
+        for (const Text& text : column.texts) units += text.size + 16;
+    }
+    if (spans.is_none()) return;
+    for (nb::handle row : spans) {
+        std::vector<CharSpan>& read = inputs.spans.emplace_back();
+        for (nb::handle span : row) {
+            const auto [start, end, tag] = nb::cast<std::tuple<int64_t, int64_t, uint32_t>>(span);
+            if (tag >= tag_count) throw nb::index_error("There is no such tag.");
+            read.push_back({start, end, tag});
+        }
+    }
+    if (inputs.spans.size() != inputs.size()) {
+        throw InputError("There are " + std::to_string(inputs.size()) + " texts but " +
+                         std::to_string(inputs.spans.size()) +
+                         " rows of char_spans. Give a list of spans for each text, empty where it has none.");
+    }
+}
+
+PyObject* Texts::snapshot(PyObject* sequence) { return tuples_.emplace_back(owned(PySequence_Tuple(sequence))).ptr(); }
+
+bool Texts::is_pair(PyObject* item) const {
+    if (!is_list_or_tuple(item) || PySequence_Fast_GET_SIZE(item) != 2) return false;
+    return !inputs.split_into_words || is_list_or_tuple(PySequence_Fast_GET_ITEM(item, 0));
+}
+
+void Texts::read_side(nb::handle items, int side, bool may_hold_pairs) {
+    InputColumn& column = inputs.columns[side];
+    if (!is_list_or_tuple(items.ptr())) {
+        for (nb::handle chunk : items.attr("chunks")) {
+            const auto [offsets, data, first, count, wide] =
+                nb::cast<std::tuple<nb::object, nb::object, size_t, size_t, bool>>(chunk);
+            const std::string_view offset_bytes = buffers_.emplace_back(offsets).view();
+            const std::string_view data_bytes = buffers_.emplace_back(data).view();
+            wide ? column.append_arrow<int64_t>(offset_bytes, data_bytes, first, count)
+                 : column.append_arrow<int32_t>(offset_bytes, data_bytes, first, count);
+        }
+        return;
+    }
+    PyObject* const rows = snapshot(items.ptr());
+    const auto count = static_cast<size_t>(PyTuple_GET_SIZE(rows));
+    column.texts.reserve(count);
+    for (size_t row = 0; row < count; ++row) {
+        PyObject* item = PyTuple_GET_ITEM(rows, static_cast<Py_ssize_t>(row));
+        // The snapshot is tested again, since making it may have let another thread run.
+        if (!may_hold_pairs || !is_pair(item) || !is_pair(item = snapshot(item))) {
+            read_sequence(item, side, row);
+            continue;
+        }
+        InputColumn& seconds = inputs.columns[1];
+        seconds.absent.resize(row, true);
+        seconds.absent.push_back(false);
+        inputs.split_into_words ? seconds.word_ends.resize(row, seconds.texts.size()) : seconds.texts.resize(row);
+        for (const int half : {0, 1}) read_sequence(PyTuple_GET_ITEM(item, half), half, row);
+    }
+}
+
+void Texts::read_sequence(PyObject* item, int side, size_t row) {
+    InputColumn& column = inputs.columns[side];
+    if (!inputs.split_into_words) return column.texts.push_back(text_of(item, row));
+    if (PyUnicode_Check(item) || PyBytes_Check(item) || !PySequence_Check(item)) refuse(item, row, "a list of words");
+    PyObject* const words = snapshot(item);
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(words); ++i)
+        column.texts.push_back(text_of(PyTuple_GET_ITEM(words, i), row));
+    column.word_ends.push_back(column.texts.size());
+}
+
+}  // namespace tokembed::python

@@ -1,0 +1,151 @@
+#include "scanner.hpp"
+
+namespace tokembed {
+
+Scanner::Scanner(const Engine& engine, const Options& options, Pulse& pulse, Tokens& out)
+    : engine_(engine),
+      options_(options),
+      pulse_(pulse),
+      out_(out),
+      splitter_(engine.model->splitter(out, options)),
+      tags_(engine, options, *splitter_, out) {}
+
+void Scanner::start(const Source& source) {
+    source_ = source;
+    finds_tags_ = !engine_.spec.tags.empty() && !source.spans && !options_.split_special_tokens;
+    first_ = out_.size();
+    out_.words = 0;
+    index_ = 0;
+    tags_.start(source);
+    start_text();
+}
+
+void Scanner::start_text() {
+    if (!done()) text_ = source_.texts[index_];
+    text_first_ = out_.size();
+    taken_ = search_ = floor_ = 0;
+}
+
+void Scanner::read(uint64_t tokens) {
+    const uint32_t chunk = engine_.spec.tuning.chunk;
+    while (!done() && count() < tokens) {
+        const uint64_t missing = std::min<uint64_t>(tokens - count(), chunk);
+        // Chunks grow with the backlog, which keeps an endless word linear.
+        read_chunk(std::max<uint64_t>(std::min<uint64_t>(missing * engine_.model->units_per_token(), chunk),
+                                      splitter_->backlog()));
+    }
+}
+
+void Scanner::finish() {
+    if (!done()) {
+        splitter_->reset();
+        end_text();
+    }
+    tags_.finish();
+}
+
+// A chunk never ends after whitespace, which the next added token may claim, or inside a run of marks.
+uint32_t Scanner::chunk_end(uint64_t wanted_units) const {
+    const uint32_t from = std::max(taken_, search_);
+    if (wanted_units >= text_.size - from) return text_.size;
+    auto end = static_cast<uint32_t>(from + wanted_units - 1);
+    end = text_.boundary(end);
+    for (Char last = text_.at(end); (end += last.width) < text_.size;) {
+        const Char next = text_.at(end);
+        if (!unicode::has(last.code, unicode::kSpace) && !joins_previous(next.code)) break;
+        last = next;
+    }
+    return end;
+}
+
+void Scanner::read_chunk(uint64_t wanted_units) {
+    const uint32_t end = chunk_end(wanted_units);
+    pulse_.beat(end - std::min(end, taken_) + 16);
+    while (true) {
+        const uint32_t edge = tags_.next_edge();
+        const uint32_t stop = std::min(end, edge);
+        while (search_ < stop && (search_ = engine_.next_candidate(text_, search_, stop)) < stop) {
+            examine(search_, std::min(edge, text_.size));
+        }
+        feed_until(stop);
+        if (edge > end) break;
+        tags_.cut_edge();
+        floor_ = edge;
+    }
+    const bool last = end == text_.size;
+    splitter_->flush(text_, last);
+    if (!last) return;
+    end_text();
+    ++index_;
+    if (done()) tags_.end_of_source();
+    start_text();
+}
+
+// Cuts out the added token or the tag at `position`, if there is one, and moves the search on.
+void Scanner::examine(uint32_t position, uint32_t wall) {
+    const AddedMatch found = engine_.added.match(text_, floor_, taken_, position, wall, options_.split_special_tokens);
+    if (found.resume) {
+        search_ = found.resume;
+        if (!found.token) return;
+        feed_until(found.start);
+        const bool keeps_surface = found.widened && out_.aligned;
+        const int32_t surface = keeps_surface ? out_.add_surface(to_utf8(text_, found.start, found.end)) : kNoSurface;
+        splitter_->cut({found.token->id, found.start, found.end, Cut::Kind::word, surface});
+        plain_ += found.end - found.start;
+        taken_ = found.end;
+        return;
+    }
+    const Char c = text_.at(position);
+    search_ = position + c.width;
+    if (!finds_tags_ || c.code != '<') return;
+    if (const std::optional<Markup> markup = engine_.tag_syntax.parse(text_, position)) {
+        feed_until(position);
+        tags_.written(*markup, index_, position, plain_);
+        taken_ = search_ = markup->end;
+    }
+}
+
+void Scanner::feed_until(uint32_t end) {
+    if (end <= taken_) return;
+    splitter_->feed(text_, taken_, end);
+    plain_ += end - taken_;
+    taken_ = end;
+}
+
+void Scanner::end_text() {
+    if (!out_.aligned) return;
+    tags_.end_of_text(text_first_);
+    Ruler starts(text_, options_.byte_offsets), ends = starts;
+    if (starts.is_identity() && !engine_.spec.trim_offsets && !source_.split_into_words) return;
+    for (uint32_t i = text_first_; i < out_.size(); ++i) {
+        Place& place = out_.places[i];
+        if (engine_.spec.trim_offsets) trim(place, out_.ids[i]);
+        if (source_.split_into_words && !engine_.is_tag(out_.ids[i])) place.word = static_cast<int32_t>(index_);
+        place.start = starts.measure(place.start);
+        place.end = ends.measure(place.end);
+    }
+}
+
+// Drops one source character from each end for every space at that end of the token's own text.
+void Scanner::trim(Place& place, int32_t id) {
+    if (place.surface == kNoSurface) {
+        const auto known = engine_.trimmed_tokens.find(id);
+        if (known == engine_.trimmed_tokens.end()) return;
+        place.surface = out_.add_surface(known->second);
+    }
+    Surface& surface = out_.surfaces[static_cast<size_t>(place.surface)];
+    const std::vector<uint32_t> codes = code_points(Text::of_utf8(surface.text));
+    auto leading = std::find_if_not(codes.begin(), codes.end(), is_trimmed) - codes.begin();
+    auto trailing = std::find_if_not(codes.rbegin(), codes.rend(), is_trimmed) - codes.rbegin();
+    if (engine_.spec.keep_first_space && leading == 1) {
+        if (place.start == 0) {
+            leading = 0;
+        } else {
+            surface.first_space = Ruler(text_, options_.byte_offsets).size_of(text_.at(place.start));
+        }
+    }
+    for (; leading > 0 && place.start < place.end; --leading) place.start += text_.at(place.start).width;
+    for (; trailing > 0 && place.start < place.end; --trailing) place.end -= text_.before(place.end).width;
+}
+
+}  // namespace tokembed

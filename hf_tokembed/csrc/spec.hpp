@@ -1,0 +1,101 @@
+// What an engine is built from, and what a call may choose. Strings are UTF-8.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "normalizer.hpp"
+
+namespace tokembed {
+
+struct Entry {
+    std::string token;
+    int32_t id;
+};
+
+struct AddedToken {
+    std::string content;
+    int32_t id;
+    bool single_word, lstrip, rstrip, normalized, special;
+};
+
+struct Tag {
+    std::string name;
+    int32_t opener, closer;
+};
+
+// One part of a row: a special token, or the first (side 0) or second (side 1) text.
+struct Slot {
+    static constexpr int kSpecial = -1;
+    int side;
+    int32_t id;
+    int32_t type;
+    int32_t overflow_type;  // the reference gives a text its template's type id in the text's first window only
+};
+using Layout = std::vector<Slot>;
+
+struct WordPieceSpec {
+    NormalizerSpec normalizer;
+    std::string prefix = "##";
+    uint64_t max_word_length = 100;
+    int32_t unknown_id = 0;
+};
+
+struct CharacterSpec {
+    enum class OnUnknown { error, unk, random } on_unknown = OnUnknown::error;
+    int32_t unknown_id = 0;
+    uint64_t seed = 0;
+};
+
+// None of these changes a result. Tests shrink the sizes, so that short texts cross every boundary.
+struct Tuning {
+    bool vectorized = true;
+    uint32_t chunk = 4096;   // units of a text normalised at a time
+    uint32_t block = 16384;  // units of a batch that a thread takes at a time
+};
+
+struct EngineSpec {
+    std::vector<Entry> vocabulary;  // ids are below kIdLimit, here and in the rest
+    std::optional<WordPieceSpec> word_piece;
+    CharacterSpec characters;  // applies without `word_piece`
+    std::vector<AddedToken> added_tokens;
+    std::vector<Tag> tags;
+    Layout layouts[2][2];  // [pair][with special tokens]; each holds each of its sides once
+    // RoBERTa's post-processor leaves a token's surrounding spaces out of its offsets,
+    // but may let the first token keep one.
+    bool trim_offsets = false;
+    bool keep_first_space = false;
+    Tuning tuning;
+};
+
+enum class Truncation { none, longest_first, only_first, only_second };
+enum class Padding { none, longest, max_length };
+enum class BadTags { error, repair, keep };
+
+struct Options {
+    bool special_tokens = true;
+    bool split_special_tokens = false;
+
+    Truncation truncation = Truncation::none;
+    uint64_t max_length = 0;
+    bool truncate_left = false;
+    bool overflow = false;
+    uint64_t stride = 0;
+
+    Padding padding = Padding::none;
+    uint64_t pad_multiple = 0;
+    bool pad_left = false;
+    int32_t pad_id = 0;
+    int32_t pad_type = 0;
+
+    bool tag_tokens = true;
+    bool pad_tag_spans = false;
+    BadTags bad_tags = BadTags::error;
+
+    bool aligned = false;  // record offsets and word ids
+    bool byte_offsets = false;
+};
+
+}  // namespace tokembed

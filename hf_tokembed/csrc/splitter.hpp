@@ -1,0 +1,42 @@
+// The middle of the pipeline, where the two tokenizers differ: from stretches of plain text to tokens.
+#pragma once
+
+#include <memory>
+
+#include "spec.hpp"
+#include "text.hpp"
+#include "tokens.hpp"
+
+namespace tokembed {
+
+// Takes one text at a time, in order, and appends to a `Tokens`. Stretches fed one after another are joined.
+class Splitter {
+public:
+    virtual ~Splitter() = default;
+
+    virtual void feed(const Text& text, uint32_t start, uint32_t end) = 0;
+    virtual void cut(const Cut& cut) = 0;
+    // Emits what later text cannot change, which at the `last` is everything.
+    virtual void flush(const Text& text, bool last) = 0;
+    // Forgets what it has not emitted, ready for another text.
+    virtual void reset() = 0;
+    // Bytes held back so far.
+    virtual size_t backlog() const = 0;
+};
+
+// Immutable, and shared by the splitters of all threads.
+class Model {
+public:
+    virtual ~Model() = default;
+
+    virtual std::unique_ptr<Splitter> splitter(Tokens& out, const Options& options) const = 0;
+    // About how much text gives a token, erring high.
+    virtual uint32_t units_per_token() const = 0;
+    // False if one of the added tokens that the model itself matches could reach across whitespace.
+    virtual bool splits_at_spaces() const = 0;
+};
+
+std::unique_ptr<Model> make_word_piece_model(const EngineSpec& spec, const Kernels& kernels);
+std::unique_ptr<Model> make_character_model(const EngineSpec& spec);
+
+}  // namespace tokembed

@@ -1,0 +1,35 @@
+// Recognises one declared tag in text: <X>, <X a="1">, <X/> or </X>.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "spec.hpp"
+#include "text.hpp"
+#include "trie.hpp"
+
+namespace tokembed {
+
+struct Markup {
+    uint32_t tag;  // its index among the declared tags
+    uint32_t end;
+    bool opens, closes;
+};
+
+class TagSyntax {
+public:
+    explicit TagSyntax(const std::vector<Tag>& tags);
+
+    // `position` is that of a '<'.
+    std::optional<Markup> parse(const Text& text, uint32_t position) const;
+
+private:
+    template <Encoding E>
+    std::optional<Markup> parse_as(const Text& text, uint32_t position) const;
+    template <Encoding E, bool Folded>
+    int32_t read_name(const Text& text, uint32_t& position) const;
+
+    Trie names_;  // as declared under the first root, and in lower case under the second
+};
+
+}  // namespace tokembed

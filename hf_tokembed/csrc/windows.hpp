@@ -1,0 +1,45 @@
+// Cuts a sequence into windows, keeping its tags.
+#pragma once
+
+#include <atomic>
+#include <vector>
+
+#include "spec.hpp"
+#include "tokens.hpp"
+
+namespace tokembed {
+
+// The tokens [begin, end) of one side, with the tags that the cut calls for.
+struct Window {
+    uint32_t begin, end;
+    bool overflows = false;  // it is not its text's first window
+    // Its entries in `Side::extras`: the ids of `reopened` openers, then of `closed` closers,
+    // or else `spans` triples of (begin, end, opener) counted from the window's start.
+    uint32_t extras = 0;
+    uint32_t reopened = 0, closed = 0, spans = 0;
+
+    uint32_t size() const { return reopened + (end - begin) + closed; }
+};
+
+// The first or the second sequences of some samples.
+struct Side {
+    Tokens tokens;
+    Buffer<Window> windows;
+    Buffer<int32_t> extras;
+};
+
+// What one call has used of its limits.
+struct Quota {
+    std::atomic<uint64_t> extra_windows{0};
+    std::atomic<uint64_t> window_tags{0};
+
+    void take_windows(uint64_t count);
+    void take_tags(uint64_t count);
+};
+
+// Appends the windows of the side's latest sequence, which starts at token `first`, each of at most `room` tokens.
+// The first is the one that truncation keeps; the rest follow only with `options.overflow`.
+void cut_windows(Side& side, uint32_t first, uint64_t room, const std::vector<Tag>& tags, const Options& options,
+                 Quota& quota);
+
+}  // namespace tokembed

@@ -1,0 +1,204 @@
+// WordPiece: normalise into a buffer, match the normalised added tokens there, find words, look up their pieces.
+#include "added_tokens.hpp"
+#include "errors.hpp"
+#include "normal_form.hpp"
+#include "normalizer.hpp"
+#include "pieces.hpp"
+#include "splitter.hpp"
+
+namespace tokembed {
+namespace {
+
+AddedTokens normalized_tokens(const EngineSpec& spec, const Normalizer& normalizer) {
+    std::vector<AddedTokens::Pattern> patterns;
+    for (const AddedToken& token : spec.added_tokens) {
+        const std::string form = token.normalized ? normalizer.normal_form(token.content) : "";
+        if (form.empty()) continue;
+        const NormalText text{reinterpret_cast<const uint8_t*>(form.data()), static_cast<uint32_t>(form.size())};
+        patterns.push_back({token, {text.bytes, text.bytes + text.size}, all_spaces(code_points(text))});
+    }
+    return AddedTokens(std::move(patterns));
+}
+
+struct WordPieceModel final : Model {
+    WordPieceModel(const EngineSpec& spec, const Kernels& chosen)
+        : kernels(chosen),
+          normalizer(spec.word_piece->normalizer, kernels),
+          pieces(spec.vocabulary, *spec.word_piece),
+          added(normalized_tokens(spec, normalizer)) {
+        for (const auto& pattern : added.patterns()) starts_added[pattern.labels[0]] = true;
+    }
+
+    std::unique_ptr<Splitter> splitter(Tokens& out, const Options& options) const override;
+    uint32_t units_per_token() const override { return 6; }
+    bool splits_at_spaces() const override {
+        return std::none_of(added.patterns().begin(), added.patterns().end(), [](const auto& pattern) {
+            const auto is_space = [](uint32_t byte) {
+                return byte != kFence && is_separator(static_cast<uint8_t>(byte));
+            };
+            return pattern.token.rstrip || std::any_of(pattern.labels.begin(), pattern.labels.end(), is_space);
+        });
+    }
+
+    const Kernels& kernels;
+    Normalizer normalizer;
+    Pieces pieces;
+    AddedTokens added;
+    bool starts_added[256] = {};
+};
+
+class WordPieceSplitter final : public Splitter {
+public:
+    WordPieceSplitter(const WordPieceModel& model, Tokens& out, const Options& options)
+        : model_(model), out_(out), split_special_(options.split_special_tokens) {
+        normal_.aligned = out.aligned;
+    }
+
+    void feed(const Text& text, uint32_t start, uint32_t end) override {
+        model_.normalizer.append(text, start, end, normal_);
+    }
+
+    // A placeholder lets many short stretches between tags share one pass for words.
+    void cut(const Cut& cut) override {
+        constexpr uint8_t kBytes[] = {kFence, kPlaceholder, kFence};
+        const uint32_t origins[] = {cut.start, cut.start, cut.start};
+        normal_.bytes.append(kBytes, 3);
+        if (normal_.aligned) normal_.origins.append(origins, 3);
+        cuts_.push(cut);
+    }
+
+    void flush(const Text& text, bool last) override {
+        if (normal_.bytes.size() > kMaxOutputTokens) {
+            throw InputError("the text has over 2 GiB without a break between words. Split it into several texts.");
+        }
+        std::memset(normal_.bytes.spare(kSlack), ' ', kSlack);
+        const auto settled = last ? static_cast<uint32_t>(normal_.bytes.size()) : settled_end();
+        if (model_.added.longest() > 0) match_added(text, settled);
+        split_until(text, settled);
+        if (last) return reset();
+
+        constexpr uint32_t kContext = 6;  // the widest character, which a `single_word` token may look back at
+        search_ = std::max(search_, settled);
+        const uint32_t dropped = std::max(std::min(done_, search_), kContext) - kContext;
+        normal_.bytes.drop_front(dropped);
+        if (normal_.aligned) normal_.origins.drop_front(dropped);
+        done_ -= dropped;
+        search_ -= dropped;
+        cuts_.drop_front(std::exchange(next_cut_, 0));
+    }
+
+    void reset() override {
+        normal_.bytes.resize(0);
+        normal_.origins.resize(0);
+        cuts_.resize(0);
+        done_ = search_ = next_cut_ = 0;
+    }
+
+    size_t backlog() const override { return normal_.bytes.size(); }
+
+private:
+    // A break between words, so far back that no added token that starts before it can need text yet to come.
+    uint32_t settled_end() const {
+        const uint8_t* bytes = normal_.bytes.data();
+        size_t end = normal_.bytes.size();
+        while (end > done_ && is_separator(bytes[end - 1])) --end;
+        end -= std::min(end, model_.added.longest() + 1);
+        while (end > done_ && !is_separator(bytes[end]) && !is_ascii_punctuation(bytes[end])) --end;
+        while (end > done_ && is_separator(bytes[end - 1])) --end;
+        return static_cast<uint32_t>(end);
+    }
+
+    void match_added(const Text& text, uint32_t settled) {
+        const NormalText normal{normal_.bytes.data(), static_cast<uint32_t>(normal_.bytes.size())};
+        while (search_ < settled) {
+            AddedMatch found;
+            if (model_.starts_added[normal.bytes[search_]]) {
+                found = model_.added.match(normal, 0, done_, search_, normal.size, split_special_);
+            }
+            search_ = std::max(search_ + 1, found.resume);
+            if (!found.token) continue;
+            split_until(text, found.start);
+            Cut cut{found.token->id, 0, 0, Cut::Kind::word, kNoSurface};
+            if (out_.aligned) {
+                const Place place = place_of(text, found.start, found.end);
+                cut.start = place.start;
+                cut.end = place.end;
+                cut.link = out_.add_surface(to_utf8(normal, found.start, found.end));
+            }
+            out_.push(cut);
+            done_ = found.end;
+        }
+    }
+
+    Place place_of(const Text& text, uint32_t start, uint32_t end) const {
+        const uint32_t last = normal_.origins[end - 1];
+        const uint32_t width = text.encoding == Encoding::utf8 ? text.at(last).width : 1;
+        return {normal_.origins[start], last + width, out_.words, kNoSurface};
+    }
+
+    void split_until(const Text& text, uint32_t end) {
+        if (end <= done_) return;
+        out_.aligned ? split_words<true>(text, done_, end - done_) : split_words<false>(text, done_, end - done_);
+        done_ = end;
+    }
+
+    template <bool Aligned>
+    void split_words(const Text& text, uint32_t base, uint32_t size) {
+        const uint8_t* const bytes = normal_.bytes.data() + base;
+        const size_t room = size + kSlack;  // there are no more words or pieces than bytes
+        uint32_t* const starts = positions_.spare((Aligned ? 3 : 2) * room);
+        uint32_t* const ends = starts + room;
+        uint32_t* const piece_ends = Aligned ? ends + room : nullptr;
+        const size_t words = model_.kernels.find_words(bytes, size, starts, ends);
+
+        const WholeWords::View whole = model_.pieces.whole_words().view();
+        int32_t* ids = out_.ids.spare(size);
+        for (size_t i = 0; i < words; ++i) {
+            const uint8_t* const word = bytes + starts[i];
+            const uint32_t length = ends[i] - starts[i];
+            const WholeWords::Key key = WholeWords::key(word, length);
+            const size_t home = whole.home(key);
+            size_t count = 1;
+            if (whole.get(home, key, *ids) || whole.get(home ^ 1, key, *ids)) {
+                if constexpr (Aligned) piece_ends[0] = length;
+            } else if (*word == kPlaceholder) {
+                out_.ids.end_at(ids++);
+                out_.push(cuts_[next_cut_++]);
+                continue;
+            } else {
+                count = model_.pieces.split(word, length, ids, piece_ends);
+            }
+            ids += count;
+            if constexpr (Aligned) {
+                const uint32_t start = base + starts[i];
+                for (size_t k = 0; k < count; ++k) {
+                    out_.places.push(place_of(text, start + (k ? piece_ends[k - 1] : 0), start + piece_ends[k]));
+                }
+                ++out_.words;
+            }
+        }
+        out_.ids.end_at(ids);
+    }
+
+    const WordPieceModel& model_;
+    Tokens& out_;
+    bool split_special_;
+    Normalized normal_;
+    Buffer<uint32_t> positions_;
+    Buffer<Cut> cuts_;  // one for each placeholder
+    uint32_t next_cut_ = 0;
+    uint32_t done_ = 0;    // bytes before it have given their tokens
+    uint32_t search_ = 0;  // no added token starts before it
+};
+
+std::unique_ptr<Splitter> WordPieceModel::splitter(Tokens& out, const Options& options) const {
+    return std::make_unique<WordPieceSplitter>(*this, out, options);
+}
+
+}  // namespace
+
+std::unique_ptr<Model> make_word_piece_model(const EngineSpec& spec, const Kernels& kernels) {
+    return std::make_unique<WordPieceModel>(spec, kernels);
+}
+
+}  // namespace tokembed

@@ -1,0 +1,81 @@
+"""What is worked out from a spec on first use. None of it is pickled, so using a tokenizer keeps its fingerprint."""
+
+import json
+from dataclasses import fields
+from functools import cached_property
+from typing import Any, ClassVar, NoReturn
+
+from hf_tokembed import _core
+from hf_tokembed.tokenization import backend
+from hf_tokembed.tokenization.spec import Spec, WordPieceModel
+from hf_tokembed.vocab import Vocab
+
+# Raise it when a corrected result should miss the caches that `datasets` made before.
+BEHAVIOUR_VERSION = 1
+
+
+class ReadOnlyDict(dict[str, int]):
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError("tokenizer.vocab cannot be changed. Use get_vocab() for a copy, or merge_vocab to add pieces.")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+class Compiled:
+    # Vector code or plain, the units read at a time, and the units that a thread takes at a time. Tests vary them.
+    tuning: ClassVar[tuple[bool, int, int]] = (True, 4096, 16384)
+
+    def __init__(self, spec: Spec, stock: backend.Backend | None = None) -> None:
+        self.spec = spec
+        self.backend = stock
+        self.plans: dict[tuple[Any, ...], Any] = {}
+
+    def current(self) -> "Compiled":
+        """Itself, or its successor if the backend has been changed."""
+        changed = self.backend and self.backend.changed_spec(self.spec)
+        return Compiled(changed, self.backend) if changed else self
+
+    @cached_property
+    def engine(self) -> _core.Engine:
+        return _core.Engine(self.spec, self.spec.pieces.items(), self.tuning)
+
+    @cached_property
+    def decoder(self) -> _core.Decoder:
+        spec = self.spec
+        special = [id for id, token in self.added_forms.items() if token in spec.special_contents]
+        entries = [*spec.pieces.items(), *((token, id) for id, token in self.added_forms.items())]
+        return _core.Decoder(entries, spec.size, special, list(spec.tag_token_ids), spec.joining)
+
+    @cached_property
+    def added_forms(self) -> dict[int, str]:
+        """What each added id turns back into: for a normalised token, stock gives its normalised text."""
+        model = self.spec.model
+        return {
+            token.id: backend.normalizer(model)(token.content)
+            if token.normalized and isinstance(model, WordPieceModel)
+            else token.content
+            for token in self.spec.added
+        }
+
+    @cached_property
+    def vocab(self) -> ReadOnlyDict:
+        return ReadOnlyDict([*self.spec.pieces.items(), *self.spec.added_ids.items()])
+
+    def token(self, id: int) -> str | None:
+        found = self.added_forms.get(id)
+        return self.spec.pieces.token(id) if found is None else found
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Compiled":
+        return Compiled(self.spec)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # One string hashes a hundred times faster than the dictionary it holds.
+        rest = [getattr(self.spec, field.name) for field in fields(Spec)[1:]]
+        return _restore, (BEHAVIOUR_VERSION, json.dumps(dict(self.spec.pieces.items())), *rest)
+
+
+def _restore(behaviour_version: int, pieces: str, *rest: Any) -> Compiled:
+    return Compiled(Spec(Vocab(json.loads(pieces)), *rest))

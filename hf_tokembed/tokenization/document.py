@@ -1,0 +1,237 @@
+"""Between a `Spec` and the contents of a `tokenizer.json`, in the format of tokenizers 0.23."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from hf_tokembed.tokenization.spec import (
+    Added,
+    CharacterModel,
+    Joining,
+    Slot,
+    Spec,
+    Template,
+    WordPieceModel,
+    text_slot,
+)
+from hf_tokembed.vocab import Vocab
+
+Json = dict[str, Any]
+
+_SPLIT_CHARACTERS = {"type": "Split", "pattern": {"Regex": r"[\s\S]"}, "behavior": "Isolated", "invert": False}
+_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+
+
+class Document:
+    """A parsed JSON object that knows where it came from, for error messages."""
+
+    def __init__(self, contents: Mapping[str, Any] | str | bytes, source: str = "The tokenizer JSON") -> None:
+        self.source = source
+        if not isinstance(contents, Mapping | str | bytes | bytearray):
+            raise TypeError(f"Got a {type(contents).__name__}. Give a tokenizer.json as a dict, a string or bytes.")
+        try:
+            if isinstance(contents, str):
+                contents = contents.removeprefix("\ufeff")
+            self.json: Any = contents if isinstance(contents, Mapping) else json.loads(contents)
+        except (ValueError, RecursionError) as error:
+            raise ValueError(f"{source} is not valid JSON ({error}). Restore it, or save it again.") from None
+        if not isinstance(self.json, Mapping):
+            raise ValueError(f"{source} holds {self.json!r:.60}, not a JSON object. Restore it, or save it again.")
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str]) -> "Document":
+        return cls(Path(path).read_bytes(), os.fspath(path))
+
+    def spec(self, kind: type[WordPieceModel | CharacterModel], *, vocabulary_only: bool = False) -> Spec:
+        """With `vocabulary_only`, the pieces and added tokens in a default pipeline."""
+        try:
+            return _read(self.json, kind, vocabulary_only)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{self.source}: {error}") from None
+        except (LookupError, AttributeError) as error:
+            raise ValueError(f"{self.source} is not a whole tokenizer.json ({error!r}). Restore it.") from None
+
+
+def _kind(part: Json | None) -> str | None:
+    return None if part is None else part.get("type", "unnamed")
+
+
+def _refusal(name: str, kind: str | None, supported: str) -> ValueError:
+    return ValueError(f"its {name} is {kind}, and only {supported} is supported. Load it with AutoTokenizer instead.")
+
+
+def _typed(part: Json, key: str, kind: Any, default: Any = None) -> Any:
+    value = part.get(key, default)
+    if not isinstance(value, kind) or (kind is int and not 0 <= value < 2**63):
+        raise ValueError(f"its {key} is {value!r:.60}, which is not valid there. Restore the file.")
+    return value
+
+
+def _read(document: Json, kind: type, vocabulary_only: bool) -> Spec:
+    if document.get("version", "1.0") != "1.0":
+        raise _refusal("format version", document["version"], "1.0")
+    model = document["model"]
+    expected = "WordPiece" if kind is WordPieceModel else "WordLevel"
+    # Early files do not name their model.
+    found = model.get("type") or ("WordPiece" if "max_input_chars_per_word" in model else "not WordPiece")
+    if found != expected:
+        raise _refusal("model", found, expected)
+    pieces = Vocab(model["vocab"])
+    if kind is CharacterModel:
+        for name, wanted in (("normalizer", None), ("pre_tokenizer", _SPLIT_CHARACTERS)):
+            if document.get(name) != wanted:
+                raise _refusal(name, _kind(document.get(name)), "splitting into unchanged characters")
+        spec = Spec(pieces, CharacterModel(unknown=_typed(model, "unk_token", str) or None), Joining(""))
+    elif vocabulary_only:
+        spec = Spec(pieces, WordPieceModel(), Joining(" ", "##", True))
+    else:
+        spec = Spec(pieces, _read_word_piece(document), _read_joining(document.get("decoder")))
+    listed = sorted(document.get("added_tokens") or [], key=lambda token: token["id"])
+    added = (Added(_typed(t, "content", str), -1, *(_typed(t, flag, bool, False) for flag in _FLAGS)) for t in listed)
+    spec, _ = spec.with_tokens(added)
+    return spec if vocabulary_only else replace(spec, template=_read_template(document.get("post_processor")))
+
+
+def _read_word_piece(document: Json) -> WordPieceModel:
+    if _kind(document.get("pre_tokenizer")) != "BertPreTokenizer":
+        raise _refusal("pre_tokenizer", _kind(document.get("pre_tokenizer")), "BertPreTokenizer")
+    part = document["model"]
+    model = WordPieceModel(
+        *(False, False, False, False),
+        _typed(part, "continuing_subword_prefix", str, "##"),
+        _typed(part, "max_input_chars_per_word", int, 100),
+        _typed(part, "unk_token", str, "[UNK]"),
+    )
+    normalizer = document.get("normalizer")
+    steps = [] if normalizer is None else normalizer["normalizers"] if _kind(normalizer) == "Sequence" else [normalizer]
+    # sentence-transformers puts a Lowercase step first when asked to lower-case.
+    lowers_first = bool(steps) and _kind(steps[0]) == "Lowercase"
+    steps = steps[lowers_first:]
+    if [_kind(step) for step in steps] not in ([], ["BertNormalizer"]):
+        raise _refusal("normalizer", " + ".join(str(_kind(step)) for step in steps), "BertNormalizer")
+    for step in steps:
+        model = replace(
+            model,
+            clean_text=_typed(step, "clean_text", bool),
+            pad_chinese=_typed(step, "handle_chinese_chars", bool),
+            strip_accents=_typed(step, "strip_accents", bool | None),
+            lower_case=_typed(step, "lowercase", bool),
+        )
+    return replace(model, lower_case=True, strip_accents=model.strips_accents) if lowers_first else model
+
+
+def _read_joining(decoder: Json | None) -> Joining:
+    if decoder is None:
+        return Joining(" ")
+    if _kind(decoder) != "WordPiece":
+        raise _refusal("decoder", _kind(decoder), "WordPiece")
+    return Joining(" ", _typed(decoder, "prefix", str, "##"), _typed(decoder, "cleanup", bool, True))
+
+
+def _special_slot(token: str, id: int, type: int = 0) -> Slot:
+    if not isinstance(token, str) or not isinstance(id, int) or not 0 <= id < 2**24:
+        raise ValueError(f"its post_processor gives {token!r:.60} the id {id!r:.60}. Restore the file.")
+    return Slot(None, type, id, token)
+
+
+def _read_template(processor: Json | None) -> Template:
+    if processor is None:
+        return Template()
+    if _kind(processor) in ("BertProcessing", "RobertaProcessing"):
+        first, separator = _special_slot(*processor["cls"]), _special_slot(*processor["sep"])
+        if _kind(processor) == "BertProcessing":
+            return Template.bert(first, separator)
+        flags = (_typed(processor, flag, bool, True) for flag in ("trim_offsets", "add_prefix_space"))
+        return Template.roberta(first, separator, *flags)
+    if _kind(processor) != "TemplateProcessing":
+        raise _refusal("post_processor", _kind(processor), "BertProcessing, RobertaProcessing or TemplateProcessing")
+    return Template(_read_slots(processor, "single", [False]), _read_slots(processor, "pair", [False, True]))
+
+
+def _read_slots(processor: Json, name: str, texts: list[bool]) -> tuple[Slot, ...]:
+    slots = []
+    for item in processor[name]:
+        ((kind, part),) = item.items()
+        type = _typed(part, "type_id", int)
+        if type > 127:
+            raise _refusal("post_processor's type id", str(type), "one up to 127")
+        if kind == "Sequence":
+            slots.append(text_slot(part["id"] == "B", type))
+        else:
+            special = processor["special_tokens"][part["id"]]
+            slots += [_special_slot(*pair, type) for pair in zip(special["tokens"], special["ids"], strict=True)]
+    if sorted(slot.is_second for slot in slots if slot.is_second is not None) != texts:
+        raise _refusal(f"post_processor's {name} template", "one that drops or repeats a text", "each text once")
+    return tuple(slots)
+
+
+def document_of(spec: Spec) -> Json:
+    vocabulary = dict(spec.pieces.items())
+    if len(spec.pieces) < spec.pieces.size:  # stock numbers added tokens from the count of pieces, gaps left out
+        vocabulary |= spec.added_ids
+    added = [{"id": token.id, "content": token.content, **flags_of(token)} for token in spec.added]
+    common = {"version": "1.0", "truncation": None, "padding": None, "added_tokens": added}
+    model = spec.model
+    if isinstance(model, CharacterModel):
+        return common | {
+            "normalizer": None,
+            "pre_tokenizer": _SPLIT_CHARACTERS,
+            "post_processor": _processor_of(spec.template),
+            "decoder": {"type": "Fuse"},
+            "model": {"type": "WordLevel", "unk_token": model.unknown or "", "vocab": vocabulary},
+        }
+    decoder = {"type": "WordPiece", "prefix": spec.joining.prefix, "cleanup": spec.joining.cleanup}
+    return common | {
+        "normalizer": {"type": "BertNormalizer", **normalizer_switches(model)},
+        "pre_tokenizer": {"type": "BertPreTokenizer"},
+        "post_processor": _processor_of(spec.template),
+        "decoder": None if spec.joining.prefix is None else decoder,
+        "model": {
+            "type": "WordPiece",
+            "unk_token": model.unknown,
+            "continuing_subword_prefix": model.prefix,
+            "max_input_chars_per_word": model.max_word_length,
+            "vocab": vocabulary,
+        },
+    }
+
+
+def flags_of(token: Any) -> dict[str, bool]:
+    return {flag: getattr(token, flag) for flag in _FLAGS}
+
+
+def normalizer_switches(model: WordPieceModel) -> Json:
+    return {
+        "clean_text": model.clean_text,
+        "handle_chinese_chars": model.pad_chinese,
+        "strip_accents": model.strip_accents,
+        "lowercase": model.lower_case,
+    }
+
+
+def _processor_of(template: Template) -> Json:
+    if template.is_roberta:
+        first, _, separator = template.single
+        return {
+            "type": "RobertaProcessing",
+            "sep": [separator.token, separator.id],
+            "cls": [first.token, first.id],
+            "trim_offsets": template.trim_offsets,
+            "add_prefix_space": template.keep_first_space,
+        }
+
+    def item(slot: Slot) -> Json:
+        if slot.is_second is None:
+            return {"SpecialToken": {"id": slot.token, "type_id": slot.type}}
+        return {"Sequence": {"id": "AB"[slot.is_second], "type_id": slot.type}}
+
+    specials = (slot for slot in template.single + template.pair if slot.is_second is None)
+    return {
+        "type": "TemplateProcessing",
+        "single": [item(slot) for slot in template.single],
+        "pair": [item(slot) for slot in template.pair],
+        "special_tokens": {s.token: {"id": s.token, "ids": [s.id], "tokens": [s.token]} for s in specials},
+    }

@@ -1,0 +1,152 @@
+"""The last layer of both tokenizers: saving a folder and loading one."""
+
+import json
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from transformers.utils import cached_file
+
+from hf_tokembed.saving import FORMAT_KEY, FORMAT_VERSION, SHIM_MODULE, check_format_version, staged_folder, write_shim
+from hf_tokembed.tokenization.calls import CallMethods
+from hf_tokembed.tokenization.document import Document, document_of
+from hf_tokembed.tokenization.spec import CharacterModel, Spec, WordPieceModel
+from hf_tokembed.vocab import Vocab
+
+_HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token")
+_SAVED_ATTRIBUTES = ("model_input_names", "padding_side", "truncation_side", "clean_up_tokenization_spaces")
+
+
+@dataclass
+class Folder:
+    """What `from_pretrained` found, on its way through transformers to `convert_to_native_format`."""
+
+    name: str
+    hub_options: dict[str, Any]
+    given: frozenset[str]  # the arguments that came from the caller, not from a file
+    config: Document | None = None
+    document: Document | None = None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.config.json if self.config else {}
+
+    def model_config(self) -> dict[str, Any]:
+        if os.path.isfile(self.name):
+            return {}
+        path = cached_file(self.name, "config.json", _raise_exceptions_for_missing_entries=False, **self.hub_options)
+        return Document.from_file(path).json if path else {}
+
+    def own_spec(self, kind: type[WordPieceModel | CharacterModel]) -> Spec:
+        """The spec of a folder that we saved, checked against the ids in its tokenizer_config.json."""
+        if self.document is None or self.config is None:
+            raise OSError(f"{self.name} has no tokenizer.json. Restore it, or save the tokenizer again.")
+        spec = self.document.spec(kind)
+        listed = self.settings.get("added_tokens_decoder")
+        size = self.settings.get("tokembed_vocab_size")
+        if type(size) is int and size < spec.pieces.size:  # see document_of on vocabularies with gaps
+            spec = replace(spec, pieces=Vocab({token: id for token, id in spec.pieces.items() if id < size}))
+        ids = {str(token.id): token.content for token in spec.added}
+        if (
+            size != spec.pieces.size
+            or not isinstance(listed, dict)
+            or ids != {i: t.get("content") for i, t in listed.items()}
+        ):
+            raise ValueError(
+                f"{self.document.source} and {self.config.source} do not describe the same tokens. "
+                "Restore the one that was changed, or save the tokenizer again."
+            )
+        return spec
+
+
+class FolderMethods(CallMethods):
+    @classmethod
+    def from_pretrained(cls, pretrained_model_name_or_path: Any, *init_inputs: Any, **kwargs: Any) -> Any:
+        """Load from a hub name, a folder, or a single vocabulary file or tokenizer.json."""
+        hub_options = {name: kwargs[name] for name in _HUB_OPTIONS if name in kwargs}
+        folder = Folder(os.fspath(pretrained_model_name_or_path), hub_options, frozenset(kwargs))
+        try:
+            return super().from_pretrained(pretrained_model_name_or_path, *init_inputs, _folder=folder, **kwargs)
+        except (json.JSONDecodeError, UnicodeDecodeError) as error:
+            # transformers parses the small files itself, and does not say which one failed.
+            for path in sorted(Path(folder.name, kwargs.get("subfolder") or "").glob("*token*.json")):
+                Document.from_file(path)
+            raise ValueError(
+                f"A tokenizer file in {folder.name} is not UTF-8 JSON ({error}). Save it as that."
+            ) from None
+
+    @classmethod
+    def _from_pretrained(cls, resolved_vocab_files: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
+        folder: Folder = kwargs["_folder"]
+        if config_file := resolved_vocab_files.get("tokenizer_config_file"):
+            folder.config = Document.from_file(config_file)
+            if FORMAT_KEY in folder.settings:
+                check_format_version(folder.settings[FORMAT_KEY], config_file)
+        if tokenizer_file := kwargs.pop("tokenizer_file", None) or resolved_vocab_files.get("tokenizer_file"):
+            folder.document = Document.from_file(tokenizer_file)
+        # Without the file's name, transformers does not parse it a second time.
+        return super()._from_pretrained(resolved_vocab_files | {"tokenizer_file": None}, *args, **kwargs)
+
+    @classmethod
+    def convert_to_native_format(cls, **kwargs: Any) -> dict[str, Any]:
+        folder: Folder = kwargs.pop("_folder")
+        stale = {"add_bos_token", "add_eos_token"} - folder.given  # tokenizer.json's template settles them
+        for name in (*stale, "tokenizer_file", "auto_map", FORMAT_KEY, "tokembed_vocab_size"):
+            kwargs.pop(name, None)
+        return cls._arguments_for(folder, kwargs)
+
+    @classmethod
+    def _arguments_for(cls, folder: Folder, kwargs: dict[str, Any]) -> dict[str, Any]:
+        """The constructor's arguments, given those read from the folder's tokenizer_config.json."""
+        raise NotImplementedError
+
+    @classmethod
+    def register_for_auto_class(cls, auto_class: Any = "AutoTokenizer") -> None:
+        """Does nothing: a saved folder points at the installed package, and never carries a copy of its source."""
+
+    def save_pretrained(
+        self,
+        save_directory: str | os.PathLike[str],
+        legacy_format: bool | None = None,
+        filename_prefix: str | None = None,
+        push_to_hub: bool = False,
+        **kwargs: Any,
+    ) -> tuple[str, ...]:
+        """Save the tokenizer. No file of an earlier save is replaced until all the new ones are on disk."""
+        jinja = {"save_jinja_files": kwargs.pop("save_jinja_files", True)}
+        with staged_folder(save_directory) as stage:
+            files = super().save_pretrained(stage, filename_prefix=filename_prefix, **jinja)
+        if push_to_hub:
+            self.push_to_hub(kwargs.pop("repo_id", Path(save_directory).name), **kwargs)
+        return tuple(str(Path(save_directory, Path(file).relative_to(stage))) for file in files)
+
+    def _save_pretrained(
+        self, save_directory: Any, file_names: tuple[str, ...], legacy_format: Any = None, filename_prefix: Any = None
+    ) -> tuple[str, ...]:
+        spec = self._spec
+        config_file = Path(file_names[0])
+        config = json.loads(config_file.read_bytes())
+        for name in ("is_local", "local_files_only"):
+            config.pop(name, None)
+        config |= {name: getattr(self, name) for name in (*_SAVED_ATTRIBUTES, "split_special_tokens")}
+        name = next(cls.__name__ for cls in type(self).__mro__ if cls.__module__.startswith("hf_tokembed."))
+        config |= {
+            FORMAT_KEY: FORMAT_VERSION,
+            "auto_map": {"AutoTokenizer": [f"{SHIM_MODULE}.{name}", None]},
+            "tokembed_tags": [tag.name for tag in spec.tags],
+            "tokembed_vocab_size": spec.pieces.size,
+        }
+        _write_json(config_file, dict(sorted(config.items())))
+        tokenizer_file = prefixed(save_directory, filename_prefix, "tokenizer.json")
+        _write_json(tokenizer_file, document_of(spec))
+        write_shim(Path(save_directory))
+        return (*file_names, str(tokenizer_file), *self.save_vocabulary(save_directory, filename_prefix))
+
+
+def prefixed(folder: str | os.PathLike[str], prefix: str | None, name: str) -> Path:
+    return Path(folder, f"{prefix}-{name}" if prefix else name)
+
+
+def _write_json(path: Path, contents: Any) -> None:
+    path.write_bytes(json.dumps(contents, indent=2, ensure_ascii=False).encode() + b"\n")

@@ -1,0 +1,157 @@
+"""Checks a call's options once, and turns them into a plan that later calls with the same options reuse."""
+
+import operator
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from hf_tokembed import _core
+
+ON_BAD_TAGS = ("error", "repair", "keep")
+_LARGEST = 2**62  # any larger length acts the same
+
+
+class Request(NamedTuple):
+    """The options of `__call__`, in its order."""
+
+    add_special_tokens: bool = True
+    padding: Any = False
+    truncation: Any = None
+    max_length: int | None = None
+    stride: int = 0
+    is_split_into_words: bool = False
+    pad_to_multiple_of: int | None = None
+    padding_side: str | None = None
+    return_tensors: Any = None
+    return_token_type_ids: bool | None = None
+    return_attention_mask: bool | None = None
+    return_overflowing_tokens: bool = False
+    return_special_tokens_mask: bool = False
+    return_offsets_mapping: bool = False
+    return_length: bool = False
+    verbose: bool = True
+    split_special_tokens: bool | None = None
+    offset_unit: str = "char"
+    on_bad_tags: str | None = None
+    tag_tokens: bool = True
+
+    def updated(self, options: Mapping[str, Any]) -> "Request":
+        for name in options.keys() - self._fields:
+            raise TypeError(f"{name}={options[name]!r:.60} is not an option of this tokenizer. Remove or correct it.")
+        return self._replace(**options)
+
+
+class Settings(NamedTuple):
+    """What the core reads, by name."""
+
+    add_special_tokens: bool
+    split_special_tokens: bool
+    truncation: str
+    max_length: int
+    truncate_left: bool
+    overflow: bool
+    stride: int
+    padding: str
+    pad_multiple: int
+    pad_left: bool
+    pad_id: int
+    pad_type: int
+    tag_tokens: bool
+    pad_tag_spans: bool
+    on_bad_tags: str
+    aligned: bool
+    byte_offsets: bool
+
+
+class Plan(NamedTuple):
+    options: _core.Options
+    columns: tuple[str, ...]
+    tensors: str | None
+    words: bool
+    unwraps: bool  # a lone text gives flat lists
+    warn_above: float  # a longer row gets stock's warning
+
+
+def check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> Any:
+    if value not in choices:
+        raise ValueError(f"{name}={value!r:.60} is not valid. Use one of {', '.join(map(repr, choices))}.")
+    return value
+
+
+def check_count(name: str, value: Any) -> int:
+    """A whole number from zero up, with None as zero."""
+    try:
+        count = 0 if value is None else operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name}={value!r:.60} is not an integer. Give a whole number.") from None
+    if count < 0:
+        raise ValueError(f"{name}={count} is negative. Give zero or more.")
+    return min(count, _LARGEST)
+
+
+def pads_left(tokenizer: Any, side: str | None) -> bool:
+    return check_choice("padding_side", tokenizer.padding_side if side is None else side, ("right", "left")) == "left"
+
+
+def tensor_kind(return_tensors: Any) -> str | None:
+    return check_choice("return_tensors", getattr(return_tensors, "value", return_tensors), (None, "pt", "np", "mlx"))
+
+
+def make_plan(tokenizer: Any, request: Request) -> Plan:
+    check_count("max_length", request.max_length)
+    multiple = check_count("pad_to_multiple_of", request.pad_to_multiple_of)
+    padding, truncation, max_length, _ = tokenizer._get_padding_truncation_strategies(
+        padding=request.padding,
+        truncation=request.truncation,
+        max_length=request.max_length,
+        pad_to_multiple_of=multiple or None,
+        verbose=request.verbose,
+    )
+    pads = padding.value != "do_not_pad"
+    tensors = tensor_kind(request.return_tensors)
+
+    def chosen(name: str) -> Any:
+        value = getattr(request, name)
+        return getattr(tokenizer, name) if value is None else value
+
+    def wanted(column: str) -> bool:
+        value = getattr(request, f"return_{column}")
+        return column in tokenizer.model_input_names if value is None else value
+
+    settings = Settings(
+        add_special_tokens=bool(request.add_special_tokens),
+        split_special_tokens=bool(chosen("split_special_tokens")),
+        truncation=truncation.value,
+        max_length=check_count("model_max_length", max_length),
+        truncate_left=check_choice("truncation_side", tokenizer.truncation_side, ("right", "left")) == "left",
+        overflow=bool(request.return_overflowing_tokens),
+        stride=check_count("stride", request.stride),
+        padding=padding.value,
+        pad_multiple=multiple if pads else 0,
+        pad_left=pads_left(tokenizer, request.padding_side),
+        pad_id=tokenizer.pad_token_id if pads else 0,
+        pad_type=tokenizer.pad_token_type_id,
+        tag_tokens=bool(request.tag_tokens),
+        pad_tag_spans=pads or tensors is not None,
+        on_bad_tags=check_choice("on_bad_tags", chosen("on_bad_tags"), ON_BAD_TAGS),
+        aligned=bool(request.return_offsets_mapping),
+        byte_offsets=check_choice("offset_unit", request.offset_unit, ("char", "byte")) == "byte",
+    )
+    columns = {
+        "input_ids": True,
+        "token_type_ids": wanted("token_type_ids"),
+        "attention_mask": wanted("attention_mask"),
+        "special_tokens_mask": request.return_special_tokens_mask,
+        "offset_mapping": request.return_offsets_mapping,
+        "tag_spans": not request.tag_tokens,
+        "length": request.return_length,
+        "overflow_to_sample_mapping": settings.overflow,
+    }
+    warns = max_length is None and request.verbose and tokenizer.model_max_length != 0
+    return Plan(
+        options=_core.Options(settings),
+        columns=tuple(name for name, present in columns.items() if present),
+        tensors=tensors,
+        words=bool(request.is_split_into_words),
+        unwraps=tensors is None and not settings.overflow,
+        warn_above=tokenizer.model_max_length if warns else float("inf"),
+    )

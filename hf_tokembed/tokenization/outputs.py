@@ -1,0 +1,125 @@
+"""The forms that a call's result takes: lists, NumPy, torch and Arrow."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from transformers import BatchEncoding
+
+from hf_tokembed import _core
+
+_SCALARS = ("length", "overflow_to_sample_mapping")
+_WIDTHS = {"offset_mapping": 2, "tag_spans": 3}
+# `datasets` narrows these columns by name, but not in a table that it is handed.
+_ARROW_TYPES = {
+    "input_ids": pa.int32(),
+    "token_type_ids": pa.int8(),
+    "attention_mask": pa.int8(),
+    "special_tokens_mask": pa.int8(),
+}
+_INT64 = pa.int64()
+_MAX_ARROW_ITEMS = 2**31 - 1
+
+
+class RowList(list[Any]):
+    """A plain list of rows that Arrow converts natively, which is most of what makes `datasets.map` fast."""
+
+    __slots__ = ()
+
+    def __arrow_array__(self, type: pa.DataType | None = None) -> pa.Array:
+        flat = _core.flatten(self)  # of the present contents, since users edit rows in place
+        if flat is None or not 0 < len(flat[1]) // 8 <= _MAX_ARROW_ITEMS:
+            return pa.array(list(self), type=type)
+        starts = np.frombuffer(flat[0], np.int64).astype(np.int32)
+        array = _list_array(pa.py_buffer(starts), _flat_array(pa.py_buffer(flat[1]), _INT64), flat[2])
+        try:
+            return array if type is None else array.cast(type)
+        except pa.ArrowException:
+            return pa.array(list(self), type=type)  # so that the result, or the error, is a plain list's
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return list, (), None, iter(self)
+
+
+def batch_encoding(data: dict[str, Any], rows: Any, n_sequences: int | None) -> BatchEncoding:
+    # The constructor copies the dictionary item by item, which takes longer than encoding a sentence.
+    result = object.__new__(BatchEncoding)
+    result.data = data
+    result._encodings = rows
+    result._n_sequences = n_sequences
+    return result
+
+
+def from_numpy(array: np.ndarray, tensors: str) -> Any:
+    if tensors == "mlx":
+        return BatchEncoding({"": array.tolist()}, tensor_type=tensors)[""]
+    return torch.from_numpy(array) if tensors == "pt" else array
+
+
+def as_tensors(encoded: _core.Encoded, columns: tuple[str, ...], tensors: str) -> dict[str, Any]:
+    rows, length = len(encoded), encoded.longest
+    ragged = encoded.shortest != length
+    if ragged and tensors != "np":
+        raise ValueError(
+            f"Unable to create tensor from rows of {encoded.shortest} to {length} tokens. "
+            "Pass padding=True, and truncation=True if there is a max_length."
+        )
+    data = {}
+    for name in columns:
+        shape: tuple[int, ...] = (rows, length)
+        if name in _SCALARS:
+            shape = (rows,)
+        elif name == "tag_spans":
+            shape = (rows, encoded.total_items(name) // max(rows, 1), 3)
+        elif ragged:
+            data[name] = _ragged(encoded, name)
+            continue
+        elif name == "offset_mapping":
+            shape = (rows, length, 2)
+        array = np.empty(shape, np.int64)
+        encoded.write(name, array, 8)
+        data[name] = from_numpy(array, tensors)
+    return data
+
+
+def _ragged(encoded: _core.Encoded, name: str) -> np.ndarray:
+    """An array of arrays, as stock gives for rows of different lengths."""
+    count = encoded.total_items(name)
+    values = np.empty((count, _WIDTHS[name]) if name in _WIDTHS else count, np.int64)
+    starts = np.empty(len(encoded) + 1, np.int32)
+    encoded.write(name, values, 8)
+    encoded.write_row_starts(name, starts)
+    bounds = starts.tolist()
+    return np.fromiter(map(values.__getitem__, map(slice, bounds, bounds[1:])), object, len(encoded))
+
+
+def as_table(encoded: _core.Encoded, columns: tuple[str, ...]) -> pa.Table:
+    return pa.Table.from_arrays([_arrow_column(encoded, name) for name in columns], names=list(columns))
+
+
+def _arrow_column(encoded: _core.Encoded, name: str) -> pa.Array:
+    kind, width = _ARROW_TYPES.get(name, _INT64), _WIDTHS.get(name, 0)
+    count = encoded.total_items(name) * max(width, 1)
+    if count > _MAX_ARROW_ITEMS:
+        raise ValueError(
+            f"{name} would hold {count} numbers, more than one Arrow list can. Pass fewer texts at a time."
+        )
+    values = pa.allocate_buffer(count * kind.byte_width)
+    encoded.write(name, values, kind.byte_width)
+    if name in _SCALARS:
+        return _flat_array(values, kind)
+    starts = pa.allocate_buffer(4 * (len(encoded) + 1))
+    encoded.write_row_starts(name, starts)
+    return _list_array(starts, _flat_array(values, kind), width)
+
+
+def _flat_array(values: pa.Buffer, kind: pa.DataType) -> pa.Array:
+    return pa.Array.from_buffers(kind, values.size // kind.byte_width, [None, values], 0)
+
+
+def _list_array(starts: pa.Buffer, values: pa.Array, width: int = 0) -> pa.Array:
+    """Lists of `values`, or with a `width` lists of lists of that many."""
+    if width:
+        values = _list_array(pa.py_buffer(np.arange(0, len(values) + 1, width, dtype=np.int32)), values)
+    return pa.Array.from_buffers(pa.list_(values.type), starts.size // 4 - 1, [None, starts], 0, children=[values])

@@ -1,0 +1,74 @@
+"""Reads a folder that stock transformers saved, to the same tokenizer that `AutoTokenizer` would make of it.
+
+Stock's BERT and MPNet classes take only the vocabulary from tokenizer.json and rebuild the rest from their arguments.
+Its generic class takes tokenizer.json whole.
+"""
+
+from typing import Any
+
+import transformers
+from transformers import AddedToken
+from transformers.models.auto.tokenization_auto import TOKENIZER_MAPPING_NAMES, tokenizer_class_from_name
+
+from hf_tokembed.tokenization import backend
+from hf_tokembed.tokenization.folders import Folder
+from hf_tokembed.tokenization.spec import WordPieceModel
+
+_NORMALIZER_ARGUMENTS = ("do_lower_case", "strip_accents", "tokenize_chinese_chars")
+_MPNET_TOKENS = {"bos_token": "<s>", "eos_token": "</s>", "sep_token": "</s>", "cls_token": "<s>"}
+_MPNET_TOKENS |= {"unk_token": "[UNK]", "pad_token": "<pad>", "mask_token": "<mask>"}
+
+
+def stock_arguments(folder: Folder, kwargs: dict[str, Any]) -> dict[str, Any]:
+    document = folder.document
+    if document is None and not kwargs.get("vocab_file") and kwargs.get("vocab") is None:
+        raise OSError(f"{folder.name} has no tokenizer.json or vocab.txt. Give the folder that the tokenizer is in.")
+    name = _class_name(folder)
+    stock = tokenizer_class_from_name(name) if name else None
+    rebuilt = isinstance(stock, type) and issubclass(stock, transformers.BertTokenizer | transformers.MPNetTokenizer)
+    generic = stock in (None, transformers.TokenizersBackend, transformers.PreTrainedTokenizer)
+    spec = document and document.spec(WordPieceModel, vocabulary_only=not generic)
+    if not rebuilt and not generic:
+        raise ValueError(
+            f"{folder.name} is saved for {name}, which has rules of its own. Load it with AutoTokenizer, "
+            "or pass its tokenizer.json as tokenizer_file= to use that file as it stands."
+        )
+
+    if document and spec:
+        kwargs.pop("vocab_file", None)
+        _take_call_defaults(document.json, kwargs)
+        if "added_tokens_decoder" not in folder.settings:
+            listed = {token.id: backend.to_stock_token(token) for token in spec.added}
+            kwargs["added_tokens_decoder"] = kwargs.get("added_tokens_decoder", {}) | listed
+        kwargs.setdefault(*(("vocab", spec.pieces) if rebuilt else ("_spec", spec)))
+    if rebuilt:
+        kwargs.setdefault("model_input_names", stock.model_input_names)
+    if rebuilt and issubclass(stock, transformers.MPNetTokenizer):
+        for key, default in _MPNET_TOKENS.items():
+            token = kwargs.get(key, default)
+            kwargs[key] = AddedToken(token, lstrip=key == "mask_token") if isinstance(token, str) else token
+        kwargs["_roberta"] = True
+    if generic and name and document:
+        for key in set(_NORMALIZER_ARGUMENTS) - folder.given:
+            kwargs.pop(key, None)
+        kwargs.setdefault("model_input_names", transformers.TokenizersBackend.model_input_names)
+        for key in ("unk_token", "sep_token", "pad_token", "cls_token", "mask_token"):
+            kwargs.setdefault(key, None)
+    return kwargs
+
+
+def _class_name(folder: Folder) -> str | None:
+    name = folder.settings.get("tokenizer_class")
+    if not name:
+        config = folder.model_config()
+        name = config.get("tokenizer_class") or TOKENIZER_MAPPING_NAMES.get(config.get("model_type"))
+    return name if name in (None, "PreTrainedTokenizerFast") else str(name).removesuffix("Fast")
+
+
+def _take_call_defaults(document: dict[str, Any], kwargs: dict[str, Any]) -> None:
+    """Stock keeps the sides, and the pad token, of the last call before the save."""
+    for part, argument in (("truncation", "truncation_side"), ("padding", "padding_side")):
+        if isinstance(document.get(part), dict):
+            kwargs.setdefault(argument, str(document[part].get("direction", "Right")).lower())
+    if isinstance(document.get("padding"), dict) and "pad_token" in document["padding"]:
+        kwargs.setdefault("pad_token", document["padding"]["pad_token"])

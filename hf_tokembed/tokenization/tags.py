@@ -1,0 +1,53 @@
+"""Tag names: finding them in text, and declaring them in a spec."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from hf_tokembed.tokenization.spec import Added, Spec, Tag
+from hf_tokembed.tokenization.training import iter_texts
+
+_NAME = r"""[^\s<>/"'=]+"""
+# What the core takes for a tag, for names that start as words do. The quantifiers never give back, so a failure is quick.
+_MARKUP = re.compile(rf"""<(/?)((?=[^\W\d]){_NAME}+)(?:\s(?:[^<>"']|"[^"]*+"|'[^']*+')*+|/)?>""")
+
+
+def find_tags(strings: Any) -> list[str]:
+    """The sorted names of the tags in some texts, or in the tokens of a vocabulary or a tokenizer.
+
+    A name counts once it is seen both opened and closed (`<X/>` is both), so `<unk>` and `a <b and c> d` give none.
+    """
+    if hasattr(strings, "get_vocab"):
+        specials = set(strings.all_special_tokens)
+        strings = [token for token in strings.get_vocab() if token not in specials]
+    opened, closed = set(), set()
+    for text in iter_texts(list(strings) if isinstance(strings, Mapping) else strings):
+        for match in _MARKUP.finditer(text):
+            if not match[1]:
+                opened.add(match[2])
+            if match[1] or match[0].endswith("/>"):
+                closed.add(match[2].lower())
+    return sorted(name for name in opened if name.lower() in closed)
+
+
+def with_tags(spec: Spec, names: str | Iterable[str]) -> Spec:
+    # A set has no order of its own, and the ids must not change from run to run.
+    listed = [names] if isinstance(names, str) else sorted(names) if isinstance(names, set | frozenset) else list(names)
+    for name in listed:
+        if not isinstance(name, str):
+            raise TypeError(f"The tag name {name!r:.60} is not a string. Give names such as 'PER'.")
+        if not re.fullmatch(_NAME, name):
+            raise ValueError(
+                f"{name!r:.60} cannot name a tag. Give a bare name such as 'PER', without spaces or <>/\"'=."
+            )
+    declared = {tag.name for tag in spec.tags}
+    new = [str(name) for name in dict.fromkeys(listed) if name not in declared]
+    tokens = [token for name in new for token in (f"<{name}>", f"</{name}>")]
+    in_template = {slot.token for slot in spec.template.pair}
+    for token in tokens:
+        if token in in_template or token == spec.model.unknown:
+            raise ValueError(f"{token} is one of the tokenizer's own special tokens. Give the tag another name.")
+    spec, _ = spec.with_tokens(map(Added, tokens))
+    tags = (Tag(name, spec.added_ids[f"<{name}>"], spec.added_ids[f"</{name}>"]) for name in new)
+    return replace(spec, tags=(*spec.tags, *tags))

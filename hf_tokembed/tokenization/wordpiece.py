@@ -1,0 +1,265 @@
+"""WordPiece, with exactly the output of `AutoTokenizer`."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+from hf_tokembed.saving import FORMAT_KEY
+from hf_tokembed.tokenization import backend
+from hf_tokembed.tokenization.document import Document
+from hf_tokembed.tokenization.folders import Folder, FolderMethods, prefixed
+from hf_tokembed.tokenization.spec import Added, Joining, Slot, Spec, Template, WordPieceModel
+from hf_tokembed.tokenization.stock_folders import stock_arguments
+from hf_tokembed.tokenization.training import train_pieces
+from hf_tokembed.vocab import Vocab
+
+_UNSET: Any = ...
+_BERT_TOKENS = {
+    "pad_token": "[PAD]",
+    "unk_token": "[UNK]",
+    "cls_token": "[CLS]",
+    "sep_token": "[SEP]",
+    "mask_token": "[MASK]",
+}
+_SWITCHES = {"do_lower_case": "lower_case", "tokenize_chinese_chars": "pad_chinese", "strip_accents": "strip_accents"}
+
+
+def _switch(argument: str) -> Any:
+    def get(self: "WordPieceTokenizer") -> bool | None:
+        return getattr(self._model, _SWITCHES[argument])
+
+    def set(self: "WordPieceTokenizer", value: bool | None) -> None:
+        self._spec = replace(self._spec, model=_switched(self._model, {argument: value}))
+
+    return property(get, set)
+
+
+class WordPieceTokenizer(FolderMethods):
+    """A BERT-style tokenizer.
+
+    Give one of `vocab` (a mapping, a list of tokens or a path), `vocab_file` and `tokenizer_file`, or use
+    `from_pretrained`, `from_json` or `train`. Arguments left unset follow the tokenizer.json if there is one, and
+    otherwise bert-base-uncased. `never_split` lists words to keep as one token, and `on_bad_tags` is the default
+    for calls. Other arguments are those of any transformers tokenizer.
+    """
+
+    vocab_files_names = {"vocab_file": "vocab.txt", "tokenizer_file": "tokenizer.json"}  # noqa: RUF012
+    model_input_names = ["input_ids", "token_type_ids", "attention_mask"]  # noqa: RUF012
+
+    do_lower_case = _switch("do_lower_case")
+    tokenize_chinese_chars = _switch("tokenize_chinese_chars")
+    strip_accents = _switch("strip_accents")
+
+    def __init__(
+        self,
+        vocab: Mapping[str, int] | Iterable[str] | str | os.PathLike[str] | None = None,
+        *,
+        vocab_file: str | os.PathLike[str] | None = None,
+        tokenizer_file: str | os.PathLike[str] | None = None,
+        do_lower_case: bool = _UNSET,
+        tokenize_chinese_chars: bool = _UNSET,
+        strip_accents: bool | None = _UNSET,
+        unk_token: Any = _UNSET,
+        sep_token: Any = _UNSET,
+        pad_token: Any = _UNSET,
+        cls_token: Any = _UNSET,
+        mask_token: Any = _UNSET,
+        never_split: Iterable[str] | None = None,
+        on_bad_tags: str = "error",
+        **kwargs: Any,
+    ) -> None:
+        roberta = kwargs.pop("_roberta", False)
+        whole: Spec | None = kwargs.pop("_spec", None)
+        if tokenizer_file is not None:
+            whole = Document.from_file(tokenizer_file).spec(WordPieceModel)
+        if (stock := kwargs.pop("tokenizer_object", None)) is not None:
+            whole = Document(stock.to_str(), "tokenizer_object").spec(WordPieceModel)
+        spec = whole or Spec(
+            _read_pieces(vocab_file if vocab is None else vocab), WordPieceModel(), Joining(" ", "##", True)
+        )
+        if not any(spec.pieces):
+            raise ValueError("The vocabulary is empty. Give one with tokens in it, or use WordPieceTokenizer.train.")
+
+        switches = _given(
+            do_lower_case=do_lower_case, tokenize_chinese_chars=tokenize_chinese_chars, strip_accents=strip_accents
+        )
+        model = _switched(spec.model, switches)
+        tokens = _given(
+            unk_token=unk_token, sep_token=sep_token, pad_token=pad_token, cls_token=cls_token, mask_token=mask_token
+        )
+        tokens = (_tokens_in(whole) if whole else _BERT_TOKENS) | tokens
+        if whole and not any(slot.type for slot in whole.template.pair):
+            kwargs.setdefault("model_input_names", ["input_ids", "attention_mask"])
+        if not whole:
+            model = replace(model, unknown=str(tokens["unk_token"]))
+        words = [never_split] if isinstance(never_split, str) else sorted(never_split or ())
+        frame = {name: kwargs.pop(name) for name in ("add_bos_token", "add_eos_token") if name in kwargs}
+        kwargs |= tokens | {argument: getattr(model, field) for argument, field in _SWITCHES.items()}
+        super().__init__(replace(spec, model=model), never_split=words or None, on_bad_tags=on_bad_tags, **kwargs)
+
+        spec, _ = self._spec.with_tokens(_unsplit(word) for word in words if word not in self._spec.added_ids)
+        first, separator = spec.slot(self.cls_token), spec.slot(self.sep_token)
+        if roberta and first and separator:
+            spec = replace(spec, template=Template.roberta(first, separator, True, False))
+        elif not whole:
+            spec = replace(spec, template=Template.bert(first, separator))
+        self._spec = spec
+        if spec.id_of(model.unknown) is None:
+            raise ValueError(f"The unknown token {model.unknown!r} is not in the vocabulary. Name it with unk_token=.")
+        for slot in spec.template.pair:
+            if slot.is_second is None and slot.id >= spec.size:
+                raise ValueError(f"The post_processor gives {slot.token!r} the id {slot.id}, outside the vocabulary.")
+        # As in stock, these replace the template of a tokenizer.json, but not BERT's own.
+        for name, value in frame.items() if whole else ():
+            if bool(value) != getattr(self, name):
+                setattr(self, name, value)
+
+    @classmethod
+    def from_json(cls, contents: Mapping[str, Any] | str | bytes, **kwargs: Any) -> Self:
+        """Load the contents of a tokenizer.json: parsed, as a string, or as bytes."""
+        return cls(_spec=Document(contents).spec(WordPieceModel), **kwargs)
+
+    @classmethod
+    def _arguments_for(cls, folder: Folder, kwargs: dict[str, Any]) -> dict[str, Any]:
+        if FORMAT_KEY in folder.settings:
+            return kwargs | {"vocab_file": None, "_spec": folder.own_spec(WordPieceModel)}
+        kwargs = stock_arguments(folder, kwargs)
+        if kwargs.get("vocab_file") and kwargs.get("vocab") is None:  # here, where transformers hides no OSError
+            kwargs["vocab"] = _read_pieces(kwargs.pop("vocab_file"))
+        return kwargs
+
+    def save_vocabulary(self, save_directory: str, filename_prefix: str | None = None) -> tuple[str, ...]:
+        """Write vocab.txt. An id whose token is missing, or cannot be a line, gets a stand-in that never matches."""
+        pieces = self._pieces
+        tokens = (pieces.token(id) for id in range(pieces.size))
+        lines = (t if t and t == t.rstrip() and "\n" not in t else f"[no token {id}]" for id, t in enumerate(tokens))
+        path = prefixed(save_directory, filename_prefix, "vocab.txt")
+        path.write_bytes("".join(f"{line}\n" for line in lines).encode())
+        return (str(path),)
+
+    @classmethod
+    def train(cls, texts: Any, *, vocab_size: int, min_frequency: int = 0, **kwargs: Any) -> Self:
+        """Learn a vocabulary from a string, an iterable or a column, the same one every time.
+
+        Other arguments go to the constructor, but for the trainer's `limit_alphabet` and `initial_alphabet`.
+        """
+        options = {name: kwargs.pop(name) for name in ("limit_alphabet", "initial_alphabet") if name in kwargs}
+        specials = [str(token) for name, default in _BERT_TOKENS.items() if (token := kwargs.get(name, default))]
+        start = cls(list(dict.fromkeys(specials)), **kwargs)
+        return start.train_new_from_iterator(texts, vocab_size, min_frequency=min_frequency, **options)
+
+    def train_new_from_iterator(
+        self,
+        text_iterator: Any,
+        vocab_size: int,
+        length: int | None = None,
+        new_special_tokens: Iterable[Any] | None = None,
+        special_tokens_map: Mapping[str, str] | None = None,
+        **kwargs: Any,
+    ) -> Self:
+        """A tokenizer with this one's settings, special tokens and tags, and a vocabulary learnt from the texts."""
+        old, model = self._spec, self._model
+
+        def renamed(token: str) -> str:
+            return (special_tokens_map or {}).get(token, token)
+
+        extra = [*map(renamed, self.extra_special_tokens), *(new_special_tokens or ())]
+        kept = (t for t in old.added if t.special or t.content in (self.init_kwargs["never_split"] or ()))
+        added = [token._replace(content=renamed(token.content)) for token in kept]
+        added += [backend.from_stock_token(token, True) for token in new_special_tokens or ()]
+        needed = (renamed(model.unknown), *(renamed(slot.token) for slot in old.template.pair if slot.token))
+        specials = list(dict.fromkeys([*(token.content for token in added), *needed]))
+        stock = backend.Backend(old).tokenizer
+        pieces = train_pieces(
+            stock, text_iterator, vocab_size=vocab_size, special_tokens=specials, prefix=model.prefix, **kwargs
+        )
+
+        def moved(slots: tuple[Slot, ...]) -> tuple[Slot, ...]:
+            return tuple(
+                s._replace(token=renamed(s.token), id=pieces[renamed(s.token)]) if s.token else s for s in slots
+            )
+
+        template = replace(old.template, single=moved(old.template.single), pair=moved(old.template.pair))
+        spec, _ = Spec(pieces, replace(model, unknown=needed[0]), old.joining, template).with_tokens(added)
+        settings = {name: getattr(self, name, value) for name, value in self.init_kwargs.items()}
+        settings |= {name: token and renamed(str(token)) for name, token in self._special_tokens_map.items()}
+        settings |= {"extra_special_tokens": extra, "model_input_names": self.model_input_names}
+        return type(self)(_spec=spec, tokembed_tags=list(self.tag_ids), **settings)
+
+    @property
+    def _model(self) -> WordPieceModel:
+        model = self._spec.model
+        assert isinstance(model, WordPieceModel)
+        return model
+
+    def _unmatchable(self, token: str) -> str | None:
+        """Why no text could ever give this piece, or None if some could."""
+        model = self._model
+        word = token.removeprefix(model.prefix) or token
+        words = backend.split_words(normalized := backend.normalizer(model)(word))
+        if normalized.strip() != word:
+            return f"the normaliser turns it into {normalized!r}" if word.strip() else "it is blank"
+        if words != [word]:
+            return "text is split at its spaces or punctuation first" if word else "it is blank"
+        if word != token and len(backend.split_words(backend.normalizer(model)(f"a{word}"))) > 1:
+            return "it is a word of its own, so it never continues one"
+        if len(word) + (word != token) > model.max_word_length:
+            return f"words of over {model.max_word_length} characters are unknown"
+        return None
+
+    def _split_piece(self, token: str) -> list[int]:
+        """The ids of the longest-match pieces that a would-be piece splits into now, or none if it is unknown."""
+        prefix, pieces = self._model.prefix, self._pieces
+        rest = token.removeprefix(prefix) or token
+        mark, ids = prefix if rest != token else "", []
+        while rest:
+            end = next((end for end in range(len(rest), 0, -1) if mark + rest[:end] in pieces), None)
+            if end is None:
+                return []
+            ids.append(pieces[mark + rest[:end]])
+            mark, rest = prefix, rest[end:]
+        return ids
+
+
+def _given(**arguments: Any) -> dict[str, Any]:
+    return {name: value for name, value in arguments.items() if value is not _UNSET}
+
+
+def _switched(model: Any, switches: dict[str, Any]) -> WordPieceModel:
+    for name, value in switches.items():
+        if value not in (True, False) and (name, value) != ("strip_accents", None):
+            raise TypeError(f"{name}={value!r:.60} is not a switch. Give True or False.")
+    return replace(
+        model, **{_SWITCHES[name]: value if value is None else bool(value) for name, value in switches.items()}
+    )
+
+
+def _read_pieces(vocab: Any) -> Vocab:
+    if vocab is None:
+        raise ValueError("There is no vocabulary. Give vocab=, vocab_file= or tokenizer_file=, or use from_pretrained.")
+    if not isinstance(vocab, str | os.PathLike):
+        return Vocab(vocab)
+    # A vocab.txt is a token per line whatever its tokens look like. Other files say what they are by their contents.
+    return Vocab.from_file(vocab, format="lines" if Path(vocab).name == "vocab.txt" else None)
+
+
+def _tokens_in(spec: Spec) -> dict[str, Any]:
+    """The special tokens of a tokenizer.json, which does not name them but for the unknown one."""
+    single = spec.template.single
+    found = {
+        "unk_token": spec.model.unknown,
+        "cls_token": single[0].token or None,
+        "sep_token": single[-1].token or None,
+    }
+    for role in ("pad", "mask"):
+        found[f"{role}_token"] = next(
+            (t for t in (f"[{role.upper()}]", f"<{role}>") if spec.id_of(t) is not None), None
+        )
+    return found
+
+
+def _unsplit(word: str) -> Added:
+    # A word that starts or ends like any other must not be cut out of a longer one.
+    return Added(word, single_word=word[:1].isalnum() or word[-1:].isalnum())

@@ -1,0 +1,40 @@
+import copy
+
+import pytest
+from transformers import AutoTokenizer
+
+import hf_tokembed as te
+from hf_tokembed.tokenization.compiled import Compiled
+
+BERT = "google-bert/bert-base-uncased"
+
+
+@pytest.fixture(scope="session")
+def _loaded_bert():
+    return te.WordPieceTokenizer.from_pretrained(BERT)
+
+
+@pytest.fixture
+def bert(_loaded_bert):
+    """Our bert-base-uncased, which a test may change."""
+    return copy.deepcopy(_loaded_bert)
+
+
+@pytest.fixture(scope="session")
+def stock_bert():
+    return AutoTokenizer.from_pretrained(BERT)
+
+
+@pytest.fixture
+def tiny():
+    return te.WordPieceTokenizer(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "un", "##aff", "##able", "cafe", "中"])
+
+
+@pytest.fixture
+def tune(monkeypatch):
+    """Set how engines built from now on do their work, which must never change a result."""
+
+    def set_tuning(vectorized=True, chunk=4096, block=16384):
+        monkeypatch.setattr(Compiled, "tuning", (vectorized, chunk, block))
+
+    return set_tuning
