@@ -60,6 +60,11 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
         self.embedding = SegmentTagEmbedding(vocab_size=own_rows, **config._layer_settings())
         self.backbone = None
         if _stock is not None:
+            base: Any = _stock.base_model
+            pooler_unused = self._stock_class is not AutoModel  # A head of our own reads the hidden states.
+            if base is _stock and (pooler_unused or not config.add_pooling_layer):
+                backbones.drop_pooler(base)
+            config.add_pooling_layer = backbones.has_pooler(base)
             self._attach(_stock)
         self._build_head()
         self.post_init()
@@ -200,13 +205,10 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
     def _attach(self, stock: PreTrainedModel) -> None:
         base: Any = stock.base_model
         if base is stock:
-            if not self.config.add_pooling_layer or self._stock_class is not AutoModel:
-                backbones.drop_pooler(base)
             self.backbone = backbones.Headless(base)
         else:
             backbones.use_family_prefix(stock)
             self.backbone = stock
-        self.config.add_pooling_layer = backbones.has_pooler(base)
         self.config._attn_implementation_internal = stock.config._attn_implementation
         self._can_compile_fullgraph = stock._can_compile_fullgraph
         self._reads_token_types = backbones.reads_token_types(base)

@@ -166,6 +166,13 @@ def test_the_base_model_of_a_head_shares_its_weights_and_changes_none(build, tok
     torch.testing.assert_close(base(**inputs).last_hidden_state, expected)
 
 
+def test_taking_the_base_model_keeps_the_pooler_of_a_model_whose_config_is_shared(tok):
+    config = te.TokEmbedConfig.for_tokenizer(tok, text_config=stock_config("bert"))
+    classifier = te.TokEmbedForSequenceClassification(config)
+    te.TokEmbedForMaskedLM(config)
+    assert classifier.base_model(**encode(tok, "a")).pooler_output is not None
+
+
 @pytest.mark.parametrize(
     ("config", "head", "message"),
     [

@@ -5,7 +5,7 @@ import random
 import pytest
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
-from tiny_models import HEADS, TAGGED, encode, stock_config
+from tiny_models import HEADS, TAGGED, encode, stock_config, word_pieces
 from transformers import DataCollatorWithFlattening, Trainer, TrainingArguments
 
 import hf_tokembed as te
@@ -34,7 +34,7 @@ def accuracy_after_training(tok, make_row, folder, **settings):
     text_config = stock_config("bert", hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.0, num_hidden_layers=1)
     config = te.TokEmbedConfig.for_tokenizer(tok, text_config=text_config, tags=["A"], **settings)
     rng = random.Random(0)
-    rows = [make_row(rng, config) for _ in range(3000)]
+    rows = [make_row(rng) for _ in range(3000)]
     options = {"max_steps": 200, "per_device_train_batch_size": 32, "per_device_eval_batch_size": 500}
     run = trainer(te.TokEmbedForSequenceClassification(config), rows[:2000], folder, learning_rate=3e-3, **options)
     run.train()
@@ -42,18 +42,20 @@ def accuracy_after_training(tok, make_row, folder, **settings):
     return (result.predictions.argmax(-1) == result.label_ids).mean()
 
 
-def test_the_tag_term_solves_a_task_that_is_chance_without_it(tok, tmp_path):
-    def is_the_tagged_letter_an_a(rng, config):
+def test_the_tag_term_solves_a_task_that_is_chance_without_it(tmp_path):
+    tok = word_pieces()
+
+    def is_the_tagged_letter_an_a(rng):
         letters, place = rng.sample("aaabbb", 6), rng.randrange(6)
-        span = [1 + place, 2 + place, config.tag_ids["A"][0]]
-        return {"input_ids": tok.encode(" ".join(letters)), "tag_spans": [span], "labels": int(letters[place] == "a")}
+        text = " ".join(f"<A>{letter}</A>" if index == place else letter for index, letter in enumerate(letters))
+        return {**tok(text, tag_tokens=False), "labels": int(letters[place] == "a")}
 
     assert accuracy_after_training(tok, is_the_tagged_letter_an_a, tmp_path) > 0.98
     assert accuracy_after_training(tok, is_the_tagged_letter_an_a, tmp_path, use_tags=False) < 0.56
 
 
 def test_a_third_segment_solves_a_task_that_is_chance_with_two(tok, tmp_path):
-    def is_the_a_in_the_third_segment(rng, config):
+    def is_the_a_in_the_third_segment(rng):
         # Every token has position 0, or attention could count separators by itself.
         third = rng.randrange(2)
         ids = tok.encode("c [SEP] b [SEP] a" if third else "c [SEP] a [SEP] b")

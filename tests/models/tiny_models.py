@@ -1,4 +1,4 @@
-"""Small stock tokenizers and models for the model tests."""
+"""Small tokenizers and models for the model tests."""
 
 from typing import NamedTuple
 
@@ -39,6 +39,12 @@ _USUAL_SIZES = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers":
 
 def stock_tokenizer():
     return BertTokenizer(vocab={token: id_ for id_, token in enumerate(TOKENS)})
+
+
+def word_pieces(*tags):
+    tok = te.WordPieceTokenizer(vocab={token: id_ for id_, token in enumerate([*TOKENS[:-1], "##b"])})
+    tok.add_tags(list(tags))
+    return tok
 
 
 def stock_config(family, **options):

@@ -1,0 +1,108 @@
+"""Growing a model: for tags added later, for new word pieces, and by `resize_token_embeddings`."""
+
+import pytest
+import torch
+from tiny_models import HEADS, PLAIN, encode, stock_config, word_pieces
+from transformers import AutoModel
+
+import hf_tokembed as te
+
+LANGUAGE_MODELS = [("bert", "MaskedLM"), ("roberta", "MaskedLM"), ("gpt2", "CausalLM"), ("llama", "CausalLM")]
+
+
+def assert_survives_a_save(model, head, inputs, folder):
+    model.save_pretrained(folder)
+    assert torch.equal(HEADS[head].auto.from_pretrained(folder)(**inputs)[0], model(**inputs)[0])
+
+
+@pytest.mark.parametrize(("family", "head"), LANGUAGE_MODELS)
+def test_resizing_keeps_the_old_logits_and_the_ties(build, tok, tmp_path, family, head):
+    model, inputs = build(family, head), encode(tok, PLAIN)
+    before, count = model(**inputs).logits, len(list(model.parameters()))
+    table = model.resize_token_embeddings(50, pad_to_multiple_of=16)
+    assert table is model.get_input_embeddings()
+    assert model.config.vocab_size == model.config.text_config.vocab_size == len(table.weight) == 64
+    out = model(**inputs, labels=inputs.input_ids)
+    assert out.logits.shape[-1] == 64
+    torch.testing.assert_close(out.logits[..., : len(tok)], before)
+    assert len(list(model.parameters())) == count
+    assert_survives_a_save(model, head, inputs, tmp_path)
+
+
+def test_the_layer_alone_resizes_but_keeps_its_tags(tok, tmp_path):
+    model = te.TokEmbedModel(te.TokEmbedConfig.for_tokenizer(tok, embedding_dim=4, tags=["A"]))
+    model.resize_token_embeddings(40)
+    assert_survives_a_save(model, "Model", {"input_ids": torch.tensor([[31, 39]])}, tmp_path)
+    with pytest.raises(ValueError, match="32 rows would drop the tag 'A'"):
+        model.resize_token_embeddings(32)
+
+
+def test_tables_can_be_replaced(build, tok):
+    model = build("llama", "CausalLM")
+    table, output = torch.nn.Embedding(len(tok), 16), torch.nn.Linear(16, len(tok))
+    model.set_input_embeddings(table)
+    model.set_output_embeddings(output)
+    model(**encode(tok, "<A> a")).logits.sum().backward()
+    assert table.weight.grad.any()
+    assert output.weight.grad.any()
+
+
+@pytest.mark.parametrize(("family", "head"), [*LANGUAGE_MODELS, ("bert", "Model"), (None, "Model")])
+def test_tags_added_later_grow_the_model_and_take_effect(tmp_path, family, head):
+    tok = word_pieces("A")
+    shape = {"text_config": stock_config(family)} if family else {"embedding_dim": 16}
+    model = HEADS[head].ours(te.TokEmbedConfig.for_tokenizer(tok, **shape)).eval()
+    old_text = encode(tok, "<A> a </A> b")
+    before = model(**old_text)[0]
+    tok.add_tags(["B"], model=model)
+    assert model.config.tag_ids == {"A": [31, 32], "B": [33, 34]}
+    torch.testing.assert_close(model(**old_text)[0][..., : before.shape[-1]], before)
+
+    table, inputs = model.get_input_embeddings(), encode(tok, "<B> a </B> a")
+    vectors = model.embedding(inputs.input_ids, token_embeddings=table)[0]
+    torch.testing.assert_close(vectors[2] - vectors[4], table.weight[33])
+    assert_survives_a_save(model, head, inputs, tmp_path)
+
+
+def test_tags_added_without_the_model_are_refused_with_the_remedy(checkpoint):
+    tok = word_pieces("A")
+    model = te.TokEmbedModel.from_backbone(checkpoint("bert"), tok)
+    tok.add_tags(["B"])
+    for options in ({}, {"tag_tokens": False}):
+        with pytest.raises(ValueError, match=r"Row 0 .*add_tags\(names, model=model\)"):
+            model(**encode(tok, "<B> a </B>", **options))
+    tok.add_tags(["B"], model=model)
+    assert model(**encode(tok, "<B> a </B>"))[0].shape == (1, 5, 16)
+
+
+@pytest.mark.parametrize(("tags", "message"), [(["B", "A"], r"gives it \[33, 34\]"), (["B"], "lacks it")])
+def test_a_tokenizer_whose_tags_disagree_is_refused(checkpoint, tags, message):
+    model = te.TokEmbedModel.from_backbone(checkpoint("bert"), word_pieces("A"))
+    with pytest.raises(ValueError, match=rf"'A' at ids \[31, 32\], but the tokenizer {message}"):
+        word_pieces(*tags).add_tags(["C"], model=model)
+    assert (model.config.vocab_size, list(model.config.tag_ids)) == (33, ["A"])
+
+
+def test_a_separator_added_later_starts_segments(tmp_path):
+    tok = te.CharacterTokenizer.train(["ab"])
+    model = te.TokEmbedModel(te.TokEmbedConfig.for_tokenizer(tok, embedding_dim=4))
+    tok.add_special_tokens({"sep_token": "<SEP>"})
+    tok.add_tags(["A"], model=model)
+    model.save_pretrained(tmp_path)
+    segments = model.embedding.segment_embeddings.weight
+    for each in (model, AutoModel.from_pretrained(tmp_path)):
+        vectors = each(**encode(tok, "a<SEP>a")).last_hidden_state[0]
+        torch.testing.assert_close(vectors[3] - vectors[1], segments[1] - segments[0])
+
+
+@pytest.mark.parametrize(("family", "head"), LANGUAGE_MODELS)
+def test_a_merged_piece_starts_at_the_mean_of_its_parts(checkpoint, tmp_path, family, head):
+    tok = word_pieces("A")
+    model, parts = (
+        HEADS[head].ours.from_backbone(checkpoint(family, head), tok),
+        tok.convert_tokens_to_ids(["a", "##b"]),
+    )
+    new_id = te.merge_vocab(tok, ["ab"], model=model).added["ab"]
+    for table in (model.get_input_embeddings().weight, model.get_output_embeddings().weight):
+        torch.testing.assert_close(table[new_id], table[parts].mean(0))
+    assert_survives_a_save(model, head, encode(tok, "<A> ab </A>"), tmp_path)
