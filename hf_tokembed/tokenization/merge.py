@@ -46,14 +46,15 @@ def merge_vocab(tokenizer: Any, other: Any, model: Any = None) -> MergeReport:
     report = _plan(tokenizer, _read(other))
     merged = Vocab({**dict(pieces.items()), **report.added})
     # Taken before the new pieces exist, or each would split into itself.
-    sources = {} if model is None else {row: tokenizer._split_piece(token) for token, row in report.added.items()}
+    sources = {} if model is None else _old_pieces(tokenizer, report.added)
+    before = tokenizer._spec
     try:
         if report.added:
             tokenizer._set_pieces(merged)
         if model is not None:
             grow(model, len(tokenizer), sources)
     except BaseException:
-        tokenizer._set_pieces(pieces)
+        tokenizer._spec = before
         raise
     return report
 
@@ -84,3 +85,10 @@ def _plan(tokenizer: Any, other: Vocab) -> MergeReport:
         else:
             report.id_map[their_id] = report.added[token] = first_id + len(report.added)
     return report
+
+
+def _old_pieces(tokenizer: Any, added: dict[str, int]) -> dict[int, list[int]]:
+    """For each new id, the ids that its token gives now: its pieces, else the unknown token if that is in use."""
+    spec = tokenizer._spec
+    unknown = [] if spec.model.unknown is None else [spec.unknown_id]
+    return {row: tokenizer._split_piece(token) or unknown for token, row in added.items()}

@@ -35,6 +35,8 @@ class Request(NamedTuple):
     tag_tokens: bool = True
 
     def updated(self, options: Mapping[str, Any]) -> "Request":
+        # transformers lets any call name its languages, and one vocabulary serves them all.
+        options = {name: value for name, value in options.items() if name not in ("src_lang", "tgt_lang")}
         for name in options.keys() - self._fields:
             raise TypeError(f"{name}={options[name]!r:.60} is not an option of this tokenizer. Remove or correct it.")
         return self._replace(**options)

@@ -99,6 +99,8 @@ class WordPieceTokenizer(FolderMethods):
         kwargs |= tokens | {argument: getattr(model, field) for argument, field in _SWITCHES.items()}
         super().__init__(replace(spec, model=model), never_split=words or None, on_bad_tags=on_bad_tags, **kwargs)
 
+        # Kept for callers that read it back. WordPiece drops spaces, so it changes no token.
+        self.add_prefix_space = kwargs.get("add_prefix_space", False)
         spec, _ = self._spec.with_tokens(_unsplit(word) for word in words if word not in self._spec.added_ids)
         first, separator = spec.slot(self.cls_token), spec.slot(self.sep_token)
         if roberta and first and separator:

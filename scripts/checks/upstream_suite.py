@@ -1,0 +1,69 @@
+"""transformers' tokenizer tests, bound to our classes. Run by scripts/upstream-suite, which downloads them."""
+
+import shutil
+import string
+import tempfile
+import unittest
+from unittest import mock
+
+from tokenizers.models import WordPiece
+from transformers import AutoTokenizer, TokenizersBackend
+
+import hf_tokembed as te
+from tests import test_tokenization_common as common
+from tests import test_tokenizers_backend_mixin as backend
+
+BERT = "google-bert/bert-base-uncased"
+TEXT = common.TokenizerTesterMixin.integration_test_input_string
+
+
+class OurSuite(common.TokenizerTesterMixin):
+    def setUp(self):
+        # The suite tells the two overflow layouts apart by class. Ours is the fast one: a row per window.
+        self.enterContext(mock.patch.object(common, "TokenizersBackend", (TokenizersBackend, self.tokenizer_class)))
+
+    def get_extracted_tokenizer(self, reference_tokenizer=None):
+        # The suite builds from a token -> id dict only if this attribute names such a model, else from Unigram scores.
+        with mock.patch.object(self.tokenizer_class, "model", WordPiece, create=True):
+            return super().get_extracted_tokenizer(reference_tokenizer)
+
+    @unittest.skip("written for processors (it reads `.tokenizer`); stock BertTokenizer skips it too")
+    def test_chat_template_save_loading(self): ...
+
+
+class TestWordPiece(OurSuite, unittest.TestCase):
+    tokenizer_class = te.WordPieceTokenizer
+    from_pretrained_id = BERT
+
+    @classmethod
+    def setUpClass(cls):
+        super().setUpClass()
+        stock = AutoTokenizer.from_pretrained(BERT)
+        ids = stock.encode(TEXT, add_special_tokens=False)
+        cls.integration_expected_tokens = stock.tokenize(TEXT)
+        cls.integration_expected_token_ids = ids
+        cls.integration_expected_decoded_text = stock.decode(ids, clean_up_tokenization_spaces=False)
+
+
+class TestWordPieceAlignmentAndTraining(backend.TokenizersBackendTesterMixin, unittest.TestCase):
+    tokenizer_class = te.WordPieceTokenizer
+    from_pretrained_id = BERT
+
+
+class TestCharacter(OurSuite, unittest.TestCase):
+    tokenizer_class = te.CharacterTokenizer
+
+    @classmethod
+    def setUpClass(cls):
+        cls.from_pretrained_id = tempfile.mkdtemp()
+        cls.addClassCleanup(shutil.rmtree, cls.from_pretrained_id)
+        corpus = string.printable + TEXT
+        te.CharacterTokenizer.train(corpus).save_pretrained(cls.from_pretrained_id)
+        super().setUpClass()
+        ids = {char: id for id, char in enumerate(sorted(set(corpus)), 3)}  # After pad, BOS and EOS.
+        cls.integration_expected_tokens = list(TEXT)
+        cls.integration_expected_token_ids = [ids[char] for char in TEXT]
+        cls.integration_expected_decoded_text = TEXT
+
+    @unittest.skip("it expects spaces to vanish between words, and here a space is a token that split words lack")
+    def test_pretokenized_inputs(self): ...
