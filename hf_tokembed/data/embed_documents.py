@@ -4,11 +4,13 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 from transformers import PreTrainedTokenizerBase
+
+from hf_tokembed.tokenization.errors import row_error, rows_counted_from
+from hf_tokembed.tokenization.inputs import Labels, span_fields
 
 Tag = tuple[int, int, str]  # character start, character end, name
 
@@ -84,7 +86,7 @@ class DocumentReader:
             pairs = enumerate(zip(texts, char_spans, strict=True), first_row)
             tags = [self._checked_spans(spans, len(text), row) for row, (text, spans) in pairs]
         options: dict[str, Any] = {}
-        try:
+        with rows_counted_from(first_row):
             if self.parses_tags:
                 options = {"tag_tokens": self.tag_tokens, "on_bad_tags": self.on_bad_tags, "char_spans": tags}
                 if tags is None:
@@ -100,11 +102,6 @@ class DocumentReader:
                 verbose=False,
                 **options,
             )
-        except (ValueError, TypeError) as error:
-            if (row := getattr(error, "row", None)) is None:
-                raise
-            message = re.sub(rf"(?i)(?<=\brow ){row}\b", str(first_row + row), str(error), count=1)
-            raise about_row(type(error)(message), first_row + row) from None
 
         documents = []
         tag_tokens = self.tag_tokens and (self.parses_tags or char_spans is None)
@@ -134,8 +131,8 @@ class DocumentReader:
         ids = np.array(batch["input_ids"][index], dtype=np.int64)
         if ids.max(initial=0) >= self.rows:
             token = self.tokenizer.convert_ids_to_tokens(int(ids.max()))
-            message = f"Row {row} has the token {token!r}, id {ids.max()}, but the model has {self.rows} token rows."
-            raise about_row(ValueError(f"{message} Use the model's own tokenizer, or grow the model."), row)
+            problem = f"{token!r} has id {ids.max()}, but the model has {self.rows} token rows."
+            raise row_error(ValueError, row, f"{problem} Use the model's own tokenizer, or grow the model.")
         is_tag = np.isin(ids, list(self._names)) if tag_tokens else np.zeros(len(ids), dtype=bool)
         from_text = np.flatnonzero(is_tag | np.equal(batch["special_tokens_mask"][index], 0))
         return Document(
@@ -157,8 +154,8 @@ class DocumentReader:
         bad = set(document.tag_positions()) - paired
         if bad and self.on_bad_tags != "keep":
             start, end = offsets[min(bad)]
-            message = f"Row {document.row} has {document.text[start:end]!r} at position {start} without its partner."
-            raise about_row(ValueError(f"{message} Mend the text, or pass on_bad_tags='keep'."), document.row)
+            problem = f"{document.text[start:end]} at position {start} lacks its partner."
+            raise row_error(ValueError, document.row, f"{problem} Mend the text, or pass on_bad_tags='keep'.")
         return [
             (offsets[a][1], offsets[b][0] if b in paired else len(document.text), self._names[document.ids[a]])
             for a, b in pairs
@@ -166,38 +163,19 @@ class DocumentReader:
 
     def _checked_spans(self, spans: Any, length: int, row: int) -> list[Tag]:
         """Without declared tags the spans only say what to pool, so any label will do."""
-        try:
-            fields = [
-                (s["start"], s["end"], s["label"]) if isinstance(s, Mapping) else tuple(s)
-                for s in (() if spans is None else spans)
-            ]
-            well_formed = all(
-                isinstance(start, Integral) and isinstance(end, Integral) and isinstance(label, str)
-                for start, end, label in fields
-            )
-        except (KeyError, TypeError, ValueError):
-            well_formed = False
-        if not well_formed:
-            message = f"Row {row} has char_spans {spans!r:.80}. Give each text a list of (start, end, label)."
-            raise about_row(TypeError(message), row)
-        for start, end, label in fields:
+        names = list(self.tag_ids)
+        labels, tags = Labels(names), []
+        for start, end, label in span_fields(spans, row):
             if not 0 <= start <= end <= length:
-                message = f"Row {row} has the span ({start}, {end}), but its text has {length} characters."
-                raise about_row(ValueError(f"{message} Give 0 <= start <= end <= {length}."), row)
-            if self.tag_ids and label not in self.tag_ids:
-                message = f"Row {row} has the label {label!r}, but the tags are {sorted(self.tag_ids)}."
-                raise about_row(ValueError(f"{message} Declare it, or leave the span out."), row)
-        return [(int(start), int(end), label) for start, end, label in fields]
-
-
-def about_row(error: Exception, row: int) -> Exception:
-    error.row = row  # type: ignore[attr-defined]
-    return error
+                problem = f"the span ({start}, {end}) does not fit a text of {length} characters."
+                raise row_error(ValueError, row, f"{problem} Give 0 <= start <= end <= {length}.")
+            tags.append((start, end, names[labels.index(label, row)] if names else str(label)))
+        return tags
 
 
 def _checked_text(text: object, row: int) -> str:
     if not isinstance(text, str):
-        raise about_row(TypeError(f"Row {row} is {text!r:.80}, not a string. Drop it, or use an empty string."), row)
+        raise row_error(TypeError, row, f"the text is {text!r:.80}, not a string. Drop it, or use an empty string.")
     # Neither stock tokenizers nor Arrow take a lone surrogate. Its replacement keeps the offsets.
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 

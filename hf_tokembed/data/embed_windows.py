@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hf_tokembed.data.embed_documents import Document, DocumentReader, about_row
+from hf_tokembed.data.embed_documents import Document, DocumentReader
+from hf_tokembed.tokenization.errors import row_error
 
 # Neighbours share a quarter of a window, so a token has an eighth of one on each side, for a third more work.
 _OVERLAP_DIVISOR = 4
@@ -82,11 +83,11 @@ def _cuts(document: Document, depth: np.ndarray, max_length: int) -> np.ndarray:
             start = done
         end = end_from(start)
         if end <= done:
-            message = (
-                f"Row {document.row} has no room for text at character {document.offsets[done, 0]}: windows of "
-                f"{max_length} tokens are filled by special tokens and open tags."
+            problem = (
+                f"there is no room for text at character {document.offsets[done, 0]}, since special tokens and open "
+                f"tags fill a window of {max_length} tokens. Raise max_length, or pass tag_tokens=False."
             )
-            raise about_row(ValueError(f"{message} Raise max_length, or pass tag_tokens=False."), document.row)
+            raise row_error(ValueError, document.row, problem)
         cuts.append((start, end))
         start, done = end - (end - start) // _OVERLAP_DIVISOR, end
     return np.array(cuts)

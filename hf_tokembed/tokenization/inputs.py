@@ -72,16 +72,19 @@ def read_char_spans(char_spans: Any, batched: bool, words: bool, tags: tuple[Tag
     """Each row's spans as (start, end, index of the tag). The core checks that they lie in their text."""
     if words:
         raise ValueError("char_spans counts characters of whole texts, so it cannot go with is_split_into_words=True.")
-    labels = _Labels(tags)
+    labels = Labels(tag.name for tag in tags)
     rows = char_spans.to_pylist() if hasattr(char_spans, "to_pylist") else char_spans
     if not isinstance(rows, Iterable):
         raise TypeError(f"char_spans is {rows!r:.60}. Give a list of (start, end, label), and in a batch one per text.")
-    return [_read_row(spans, row, labels) for row, spans in enumerate(rows if batched else [rows])]
+    return [
+        [(start, end, labels.index(label, row)) for start, end, label in span_fields(spans, row)]
+        for row, spans in enumerate(rows if batched else [rows])
+    ]
 
 
-class _Labels:
-    def __init__(self, tags: tuple[Tag, ...]) -> None:
-        self.indices = {tag.name: index for index, tag in enumerate(tags)}
+class Labels:
+    def __init__(self, names: Iterable[str]) -> None:
+        self.indices = {name: index for index, name in enumerate(names)}
 
     def index(self, label: Any, row: int) -> int:
         """As in written tags: the exact name, or else the only one that differs in case."""
@@ -96,18 +99,18 @@ class _Labels:
         )
 
 
-def _read_row(spans: Any, row: int, labels: _Labels) -> list[tuple[int, ...]]:
+def span_fields(spans: Any, row: int) -> list[tuple[int, int, Any]]:
+    """One row's spans as (start, end, label), whichever way they were written."""
     try:
         if isinstance(spans, Mapping):  # how `datasets` may store a list of records: a list for each field
             spans = list(zip(spans["start"], spans["end"], spans["label"], strict=True))
         fields = [(s["start"], s["end"], s["label"]) if isinstance(s, Mapping) else s for s in _or_empty(spans)]
-        checked = [(_position(start), _position(end), label) for start, end, label in fields]
+        return [(_position(start), _position(end), label) for start, end, label in fields]
     except (KeyError, TypeError, ValueError):
         problem = (
             f"char_spans holds {spans!r:.80}. Give each text a list of (start, end, label), with integer positions."
         )
         raise row_error(TypeError, row, problem) from None
-    return [(start, end, labels.index(label, row)) for start, end, label in checked]
 
 
 def _or_empty(spans: Any) -> Any:

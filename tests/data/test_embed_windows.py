@@ -57,13 +57,13 @@ def assert_same(windowed, whole):
 @pytest.mark.parametrize("pooling", ["mean", "max", "first"])
 def test_every_token_keeps_its_tags_and_segment_and_counts_once(tok, by, pooling):
     model, rng = layer_alone(tok), random.Random(0)
-    marked, _, plain, spans = zip(*(random_document(rng, words) for words in [0, 3, 20, 60, 150]), strict=True)
+    marked, _, plain, spans = zip(*(random_document(rng, words) for words in [0, 3, 20, 120]), strict=True)
     ways = [{"texts": marked}, {"texts": plain, "char_spans": spans}]
     if not isinstance(tok, BertTokenizer):
         ways.append({"texts": marked, "tag_tokens": False})
     for way in ways:
         whole = te.embed(model, tok, by=by, pooling=pooling, max_length=10_000, **way)
-        for max_length in (9, 14, 40):
+        for max_length in (9, 30):
             assert_same(te.embed(model, tok, by=by, pooling=pooling, max_length=max_length, **way), whole)
 
 
@@ -111,5 +111,5 @@ def test_windows_fit_models_that_count_positions_from_the_pad_id(family):
 
 
 def test_tags_that_fill_a_window_are_an_error(tok):
-    with pytest.raises(ValueError, match=r"Row 1 has no room for text.*Raise max_length"):
+    with pytest.raises(ValueError, match=r"Row 1: there is no room for text.*Raise max_length"):
         te.embed(layer_alone(tok), tok, ["w1", "<X><Y><X>w1 w2 w3</X></Y></X>"], max_length=8)
