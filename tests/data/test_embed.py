@@ -241,7 +241,7 @@ def test_a_bad_row_is_named_by_its_place_in_the_whole_input(tok, monkeypatch, te
         ({"model": "bert-base-uncased"}, TypeError, "AutoModel"),
         ({"model": T5Model(T5Config(vocab_size=8, d_model=4, d_ff=4, num_layers=1))}, ValueError, "get_encoder"),
         ({"tokenizer": None}, TypeError, "offsets"),
-        ({"tokenizer": BertTokenizer(vocab={**VOCAB, "d": 11}), "texts": ["d"]}, ValueError, "'d', id 11"),
+        ({"tokenizer": BertTokenizer(vocab={**VOCAB, "d": 11}), "texts": ["d"]}, ValueError, "'d' has id 11"),
     ],
 )
 def test_bad_arguments_name_the_remedy(bert, options, error, message):
