@@ -17,6 +17,14 @@ from hf_tokembed.vocab import Vocab
 _HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token")
 _SAVED_ATTRIBUTES = ("model_input_names", "padding_side", "truncation_side", "clean_up_tokenization_spaces")
 
+# What a folder names as its `tokenizer_class`. AutoTokenizer refuses a folder that has an `auto_map` and a class it
+# does not know, so our own names would shut out everyone without this package. It knows these two, by dropping each
+# "Fast", as its generic class, and no stock folder has them. Once we are imported they stand for our classes.
+SAVED_CLASS_NAMES = {
+    "WordPieceTokenizer": "TokenizersBackendFastFast",
+    "CharacterTokenizer": "PreTrainedTokenizerFastFastFast",
+}
+
 
 @dataclass
 class Folder:
@@ -134,6 +142,7 @@ class FolderMethods(CallMethods):
         config |= {
             FORMAT_KEY: FORMAT_VERSION,
             "auto_map": {"AutoTokenizer": [f"{SHIM_MODULE}.{name}", None]},
+            "tokenizer_class": SAVED_CLASS_NAMES.get(type(self).__name__, type(self).__name__),
             "tokembed_tags": [tag.name for tag in spec.tags],
             "tokembed_vocab_size": spec.pieces.size,
         }
