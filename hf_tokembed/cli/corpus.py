@@ -73,7 +73,7 @@ class Batch:
         if row is None:
             return InputError(f"{self.source.where(self.places[0])} or below: {error}")
         # The library counts rows from 0 across all the files, which would only contradict the line.
-        message = re.sub(rf"(?i)\brow {row}\b", "this row", str(error), count=1)
+        message = re.sub(rf"(?i)\brow {row}\b", "this row", str(error).removeprefix(f"Row {row}: "), count=1)
         return self.source.error(message, self.places[row - self.first_row])
 
 
@@ -102,7 +102,6 @@ class Corpus:
         self.keep = keep
         self.batch_rows = batch_rows
         self.rows = 0
-        self._seen: set[str] = set()
 
     def __iter__(self) -> Iterator[Batch]:
         sizes = [size_of(Path(path)) for path in self.paths]
@@ -120,8 +119,6 @@ class Corpus:
         if not self.rows:
             name = "standard input" if self.paths == ["-"] else ", ".join(self.paths[:3])
             raise InputError(f"{name}: there are no rows. If a table's only line is data, pass --no-header.")
-        if missing := [name for name in self.keep or () if name not in self._seen]:
-            raise InputError(f"--keep {missing[0]!r} is not a column. There are {_listed(sorted(self._seen))}.")
 
     def _read(self, path: str) -> Iterator[tuple[Batch, float]]:
         """Each batch, and about how far into the file it ends."""
@@ -152,7 +149,9 @@ class Corpus:
             own = _named(source, block, self.options.column)
         else:
             own = _text_column(source, block, [name for name in block.columns if name not in others])
-        self.column = self.column or own
+        if not self.column:  # the first file; later ones may lack a column, and have nulls for it
+            self.column = own
+            self.keep = self.keep and list(dict.fromkeys(_named(source, block, name) for name in self.keep))
         if own != self.column and self.column in block.columns:
             raise source.error(f"its text is in {own!r}, but earlier files have it in {self.column!r}. Pass --column.")
         if own in others:
@@ -164,7 +163,6 @@ class Corpus:
         absent = {own: [None] * len(block.places) for own in names if own not in block.columns}
         for own, values in (block.columns | absent).items():
             name = names.get(own, own)
-            self._seen.add(name)
             if name == self.spans_column:
                 columns[name] = _span_array(source, block, name, values)
             elif own in names:

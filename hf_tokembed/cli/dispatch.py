@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import datasets
+import torch
 import transformers
 
 from hf_tokembed.cli.embed import embed
@@ -57,6 +58,6 @@ def reporting_faults(work: Callable[[], int | None]) -> int:
         raise  # `| head`: typer ends quietly
     except (ValueError, TypeError, OSError, ImportError) as error:
         note(f"error: {_in_flags(' '.join(str(error).splitlines()))}", style="red")
-    except MemoryError:
-        note("error: out of memory. Split very long rows, or convert one large JSON list to JSON Lines.", style="red")
+    except (MemoryError, torch.OutOfMemoryError):
+        note("error: out of memory. Split very long rows or a large .json file, or lower --max-length.", style="red")
     return FAILED

@@ -1,5 +1,6 @@
 """`hf-tokembed embed`."""
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -47,7 +48,7 @@ def embed(
 
     def make_job(first: Batch) -> Job:
         job = embed_job(weights, tokenizer, corpus.column, spans_column, **options)
-        return partial(_embed_and_keep, job, weights, device, keep or [])
+        return partial(_embed_and_keep, job, weights, device, corpus.keep or ())
 
     run_job(corpus, make_job, output, noun="vector", ray=ray, gpus=int(device.startswith("cuda")))
     if by != "text" and output.suffix.lower() == ".npy":
@@ -61,7 +62,9 @@ def _check_device(device: str, *, here: bool) -> None:
         raise ValueError(f"--device {device} cannot be used: {str(error).splitlines()[0]}. Try cpu.") from None
 
 
-def _embed_and_keep(job: Job, weights: Any, device: str, keep: list[str], table: pa.Table, first_row: int) -> pa.Table:
+def _embed_and_keep(
+    job: Job, weights: Any, device: str, keep: Sequence[str], table: pa.Table, first_row: int
+) -> pa.Table:
     weights.to(device)  # here, since on a cluster only the workers need have the device
     vectors = job(table, first_row)
     own = table.select([name for name in keep if name in table.column_names])

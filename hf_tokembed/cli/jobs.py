@@ -1,6 +1,7 @@
 """Run a job over a corpus and write what it gives, in this process or on the user's Ray cluster."""
 
 import logging
+import os
 import time
 from array import array
 from bisect import bisect_right
@@ -54,6 +55,7 @@ def _run_here(job: Job, batches: Iterator[Batch], write: Write) -> int:
 
 @contextmanager
 def _joined(address: str) -> Iterator[None]:
+    os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")  # Ray's core prints advice for its own developers
     try:
         import ray.data
     except ImportError:

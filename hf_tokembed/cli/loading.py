@@ -6,10 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import transformers
+from safetensors import SafetensorError
 from transformers.models.auto.tokenization_auto import get_tokenizer_config
 
 import hf_tokembed
+from hf_tokembed.cli.terminal import counted, note
 from hf_tokembed.tokenization.character import CharacterTokenizer
+from hf_tokembed.tokenization.folders import SAVED_CLASS_NAMES
 from hf_tokembed.tokenization.wordpiece import WordPieceTokenizer
 
 Tokenizer = WordPieceTokenizer | CharacterTokenizer
@@ -19,7 +22,7 @@ Tokenizer = WordPieceTokenizer | CharacterTokenizer
 def _loading(name: str, what: str) -> Iterator[None]:
     try:
         yield
-    except OSError as error:
+    except (OSError, SafetensorError, RuntimeError) as error:
         if Path(name).exists():
             raise OSError(f"Cannot load {what} from {name}: {error}") from error
         reason = str(error).strip().splitlines()[0]
@@ -28,20 +31,11 @@ def _loading(name: str, what: str) -> Iterator[None]:
         ) from error
 
 
-def _is_character(name: str) -> bool:
-    return get_tokenizer_config(name).get("tokenizer_class") == CharacterTokenizer.__name__
-
-
 def load_tokenizer(name: str, tags: Sequence[str] = (), bad_tags: str | None = None) -> Tokenizer:
-    settings: dict[str, Any] = {"on_bad_tags": bad_tags} if bad_tags else {}
-    tokenizer: Tokenizer
     with _loading(name, "a tokenizer"):
-        if Path(name).is_file():
-            source = "tokenizer_file" if name.lower().endswith(".json") else "vocab_file"
-            tokenizer = WordPieceTokenizer(**{source: name}, **settings)
-        else:
-            kind = CharacterTokenizer if _is_character(name) else WordPieceTokenizer
-            tokenizer = kind.from_pretrained(name, **settings)
+        saved_class = None if Path(name).is_file() else get_tokenizer_config(name).get("tokenizer_class")
+        kind = CharacterTokenizer if saved_class == SAVED_CLASS_NAMES["CharacterTokenizer"] else WordPieceTokenizer
+        tokenizer = kind.from_pretrained(name, **({"on_bad_tags": bad_tags} if bad_tags else {}))
     if tags:
         tokenizer.add_tags(list(tags))
     return tokenizer
@@ -65,8 +59,7 @@ def load_stock_tokenizer(name: str) -> Any:
     if Path(name).is_file():
         raise ValueError(f"AutoTokenizer cannot load the single file {name}. Give a hub name or a saved folder.")
     with _loading(name, "a tokenizer"):
-        saved_class = get_tokenizer_config(name).get("tokenizer_class")
-        if saved_class in (WordPieceTokenizer.__name__, CharacterTokenizer.__name__):
+        if get_tokenizer_config(name).get("tokenizer_class") in SAVED_CLASS_NAMES.values():
             return transformers.PreTrainedTokenizerFast.from_pretrained(name)
         return transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
 
@@ -75,7 +68,7 @@ def length_limit(tokenizer: Any) -> int | None:
     return tokenizer.model_max_length if tokenizer.model_max_length < 2**31 else None
 
 
-def load_config(name: str) -> Any:
+def _load_config(name: str) -> Any:
     if Path(name).exists() and not (Path(name) / "config.json").is_file():
         raise ValueError(f"{name} has no config.json, so it holds no model. Give a model's folder or hub name.")
     with _loading(name, "a model"):
@@ -83,18 +76,25 @@ def load_config(name: str) -> Any:
 
 
 def load_base_model(name: str) -> Any:
-    config = load_config(name)
-    with _loading(name, "a model"):
-        return transformers.AutoModel.from_pretrained(name, config=config, trust_remote_code=False)
+    _load_config(name)
+    return _load_weights(transformers.AutoModel, name)
 
 
 def load_whole_model(name: str) -> Any:
     """With the head it was saved with, which `AutoModel` would drop."""
-    [saved_class, *_] = load_config(name).architectures or ["AutoModel"]
+    [saved_class, *_] = _load_config(name).architectures or ["AutoModel"]
     kind = getattr(hf_tokembed, saved_class, None) or getattr(transformers, saved_class, None)
     if kind is None:
         raise ValueError(
             f"{name} holds a {saved_class}, which transformers does not have. Call merge_vocab from Python."
         )
+    return _load_weights(kind, name)
+
+
+def _load_weights(kind: Any, name: str) -> Any:
     with _loading(name, "a model"):
-        return kind.from_pretrained(name)
+        model, report = kind.from_pretrained(name, output_loading_info=True, trust_remote_code=False)
+    # Checkpoints saved with a head often lack BERT's pooler, which nothing here uses.
+    if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
+        note(f"warning: {name} lacks {counted(len(missing), 'weight')}, such as {missing[0]}. They are random.")
+    return model

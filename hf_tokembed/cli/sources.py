@@ -65,7 +65,10 @@ class Source:
     def __enter__(self) -> "Source":
         self.size = size_of(self.path)
         if self.is_stdin or not self.path.is_dir():
-            self._raw: Any = sys.stdin.buffer if self.is_stdin else self._files.enter_context(self.path.open("rb"))
+            file: Any = sys.stdin.buffer if self.is_stdin else self._files.enter_context(self.path.open("rb"))
+            # A second buffer makes `peek` wait for a whole head, however slowly a pipe delivers it.
+            self._raw = io.BufferedReader(file, _HEAD_BYTES)
+            self._files.callback(self._raw.detach)
             self.stream: Any = self._raw
             self._zipped = self._raw.peek(2).startswith(b"\x1f\x8b")
             if self._zipped:

@@ -1,12 +1,14 @@
 """`tokenize_dataset` and `embed` for a `ray.data.Dataset`. We say what a worker does; Ray schedules and retries."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
+
+from hf_tokembed.data.tokenize import tokenize_table
 
 if TYPE_CHECKING:
     import ray.data
@@ -83,20 +85,35 @@ def _numbered(dataset: "ray.data.Dataset") -> "ray.data.Dataset":
     return numbered.repartition(-(-sum(counts) // _NUMBERED_BLOCK_ROWS))
 
 
-def tokenize_job(tokenizer: Any, column: str, **options: Any) -> Job:
-    return partial(_tokenize, tokenizer, column, options)
+def tokenize_job(tokenizer: Any, column: str, removed: Sequence[str] = (), **options: Any) -> Job:
+    return partial(_tokenize, tokenizer, column, list(removed), options)
 
 
-def _tokenize(tokenizer: Any, column: str, options: dict[str, Any], table: pa.Table, first_row: int) -> pa.Table:
-    from hf_tokembed.data.tokenize import tokenize_table  # which imports this module
+def _tokenize(
+    tokenizer: Any, column: str, removed: list[str], options: dict[str, Any], table: pa.Table, first_row: int
+) -> pa.Table:
+    tokens = tokenize_table(table, tokenizer, column, first_row=first_row, **options)
+    return tokens.drop_columns(removed).replace_schema_metadata(table.schema.metadata)
 
-    return tokenize_table(table, tokenizer, column, first_row=first_row, **options)
 
-
-def tokenize_ray(dataset: "ray.data.Dataset", tokenizer: Any, column: str, **options: Any) -> "ray.data.Dataset":
-    if options.get("return_overflowing_tokens"):  # each window names the row it comes from
-        dataset = _numbered(dataset)
-    return map_job(dataset, tokenize_job(tokenizer, column, **options))
+def tokenize_ray(
+    dataset: "ray.data.Dataset",
+    tokenizer: Any,
+    column: str,
+    *,
+    pair_column: str | None,
+    char_spans_column: str | None,
+    remove_columns: str | Sequence[str] | None = None,
+    **options: Any,
+) -> "ray.data.Dataset":
+    # Checks the options here, where an error is plain, and not first in a worker.
+    tokenize_table(pa.table({column: pa.array([], pa.string())}), tokenizer, column, **options)
+    removed = [remove_columns] if isinstance(remove_columns, str) else remove_columns or ()
+    job = tokenize_job(
+        tokenizer, column, removed, pair_column=pair_column, char_spans_column=char_spans_column, **options
+    )
+    # Each window names the row that it comes from.
+    return map_job(_numbered(dataset) if options.get("return_overflowing_tokens") else dataset, job)
 
 
 def embed_ray(

@@ -193,6 +193,12 @@ def test_markup_and_escapes_stay_text_in_the_terminal_and_the_page(cli):
     assert shown in "".join(data)
 
 
+def test_a_notebook_shows_the_same_page(cli, tiny_bert):
+    cli("show MODEL --html page.html", "ada <b>猫")
+    row = te.WordPieceTokenizer.from_pretrained(tiny_bert)("ada <b>猫")[0]
+    assert row._repr_html_() == Path("page.html").read_text(encoding="utf-8")
+
+
 def test_verify_counts_rows_unknowns_and_lengths(cli):
     save_lines(TEXTS)
     output = " ".join(cli("verify MODEL in.jsonl --max-length 8").stdout.split())
@@ -218,7 +224,9 @@ def test_a_trained_character_tokenizer_serves_the_other_commands(cli):
     cli("encode chars in.txt -o out.parquet")
     assert written()["input_ids"] == [[1, 5, 3, 4]]
     assert "tokens: 4" in cli("show chars cab").stdout
-    assert "in.jsonl, line 1" in (save_lines(["d"]) or cli("encode chars in.jsonl -o out.parquet", status=2)).stderr
+    assert "Differences     0" in cli("verify chars in.txt").stdout
+    save_lines(["d"])
+    assert "in.jsonl, line 1" in cli("encode chars in.jsonl -o out.parquet", status=2).stderr
 
 
 def test_merge_reads_a_two_column_file_only_once_told_what_it_holds(cli, tiny_stock):
