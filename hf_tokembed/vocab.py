@@ -96,9 +96,10 @@ def _as_dict(tokens: Mapping[str, int] | Iterable[str]) -> dict[str, int]:
         raise TypeError(f"Got {tokens!r:.80} in place of a list of tokens. To read a file, use Vocab.from_file.")
     if isinstance(tokens, Set) and not isinstance(tokens, KeysView):
         raise TypeError("A set has no fixed order, so its tokens would get other ids each run. Pass sorted(tokens).")
-    if not isinstance(tokens, Iterable):
+    # Iterating a table would give its column names.
+    if not isinstance(tokens, Iterable) or hasattr(tokens, "columns"):
         raise TypeError(f"A vocabulary is a mapping of tokens to ids or a list of tokens, not {tokens!r:.80}.")
-    listed = list(tokens)
+    listed = tokens.to_pylist() if hasattr(tokens, "to_pylist") else list(tokens)
     try:
         return dict(zip(listed, range(len(listed)), strict=True))
     except TypeError:

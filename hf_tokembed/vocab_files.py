@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 ID_LIMIT = 2**24
 FORMATS = ("lines", "ids", "scores", "json")
 
+_EMPTY = "the file is empty. Give a file that lists the tokens."
 _JSON_START = re.compile(r'\s*\{\s*"[^\n]*"\s*:')
 _SECOND_COLUMN = re.compile(r"\t\S")
-_OTHER_TABLE_ROW = re.compile(r".+[,; ] *-?\d[\d.,e+-]*")
+_ENDS_IN_NUMBER = re.compile(r".[,; ]-?\d[\d.,e+-]{0,30}$")  # Bounded, so that a search is linear in the line.
 
 
 class _Row(NamedTuple):
@@ -32,7 +33,7 @@ def read_vocab_file(path: str | os.PathLike[str], format: str | None) -> list[st
     try:
         text = _decode(file.read_bytes())
         if not text.strip("\r\n"):
-            raise ValueError("the file is empty. Give a file that lists the tokens.")
+            raise ValueError(_EMPTY)
         if format == "json" or (format is None and (file.suffix.lower() == ".json" or _JSON_START.match(text))):
             return _read_json(text)
         if format in ("ids", "scores") or (format is None and _SECOND_COLUMN.search(text)):
@@ -86,7 +87,7 @@ def _refuse_other_separators(lines: list[str]) -> None:
     """A table saved with commas, semicolons or spaces would pass for tokens such as `the,7`."""
     rows = filter(str.strip, islice(lines, 1, None))  # The first line may be a header.
     first = next(rows, "")
-    if _OTHER_TABLE_ROW.fullmatch(first) and all(map(_OTHER_TABLE_ROW.fullmatch, rows)):
+    if _ENDS_IN_NUMBER.search(first) and all(map(_ENDS_IN_NUMBER.search, rows)):
         raise ValueError(
             f"line {lines.index(first) + 1} is {first!r:.80}, and the later lines end in a number too. "
             'Put a tab between token and number, or pass format="lines" if each whole line is a token.'
@@ -96,6 +97,8 @@ def _refuse_other_separators(lines: list[str]) -> None:
 def _read_table(text: str, format: str | None) -> list[str] | dict[str, int]:
     lines = enumerate(_split_lines(text), 1)
     rows = [_parse_row(number, line) for number, line in lines if line.strip(" \t")]
+    if not rows:
+        raise ValueError(_EMPTY)
     if (format or _second_column(rows)) == "ids":
         return _ids_by_column(rows)
     for expected, row in enumerate(rows, 1):

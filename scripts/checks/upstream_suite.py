@@ -57,7 +57,7 @@ class TestCharacter(OurSuite, unittest.TestCase):
     def setUpClass(cls):
         cls.from_pretrained_id = tempfile.mkdtemp()
         cls.addClassCleanup(shutil.rmtree, cls.from_pretrained_id)
-        corpus = string.printable + TEXT
+        corpus = string.printable + TEXT + "Şşţăâî"  # One test has Romanian text.
         te.CharacterTokenizer.train(corpus).save_pretrained(cls.from_pretrained_id)
         super().setUpClass()
         ids = {char: id for id, char in enumerate(sorted(set(corpus)), 3)}  # After pad, BOS and EOS.

@@ -9,7 +9,9 @@ import pyarrow as pa
 import pytest
 import tokenizers
 from datasets import Dataset
+from transformers import BertTokenizer
 
+import hf_tokembed as te
 from hf_tokembed.tokenization import training
 from hf_tokembed.tokenization.training import train_pieces
 
@@ -62,11 +64,13 @@ def test_ties_fall_the_same_way_whatever_the_order_of_the_texts(tied_texts, opti
 
 def test_five_processes_give_one_vocabulary(tied_texts):
     assert len({json.dumps(stock_train(tied_texts, 200), sort_keys=True) for _ in range(5)}) > 1
-    # A bare package in place of ours spares each process the import of torch.
+    # Bare packages in place of ours spare each process the import of torch.
+    packages = {name: list(sys.modules[name].__path__) for name in ("hf_tokembed", "hf_tokembed.tokenization")}
     code = f"""
 import json, sys, types, tokenizers
-sys.modules["hf_tokembed"] = types.ModuleType("hf_tokembed")
-sys.modules["hf_tokembed"].__path__ = {list(sys.modules["hf_tokembed"].__path__)!r}
+for name, path in {packages!r}.items():
+    sys.modules[name] = types.ModuleType(name)
+    sys.modules[name].__path__ = path
 from hf_tokembed.tokenization.training import train_pieces
 backend = tokenizers.Tokenizer.from_str({bert_backend().to_str()!r})
 vocab = train_pieces(backend, json.load(sys.stdin), vocab_size=200, special_tokens={SPECIALS!r}, prefix="##")
@@ -131,3 +135,17 @@ def test_a_size_below_the_alphabet_warns():
 def test_bad_input_is_named(texts, options, error, message):
     with pytest.raises(error, match=message):
         train(texts, **options)
+
+
+def test_a_trained_tokenizer_follows_its_settings_and_loads_in_stock(tied_texts, tmp_path):
+    tokenizer = te.WordPieceTokenizer.train(iter(tied_texts), vocab_size=200, do_lower_case=False)
+    assert (len(tokenizer), tokenizer.pad_token_id, tokenizer.tokenize("É")) == (200, 0, ["É"])
+    assert tokenizer.train_new_from_iterator(tied_texts[::-1], 200).get_vocab() == tokenizer.get_vocab()
+    tokenizer.save_pretrained(tmp_path)
+    assert BertTokenizer.from_pretrained(tmp_path)(tied_texts) == tokenizer(tied_texts)
+
+
+def test_retraining_keeps_special_tokens_and_tags(tiny):
+    tiny.add_tags(["A"])
+    new = tiny.train_new_from_iterator([["tea tea"], ["eat"]], 30, special_tokens_map={"[CLS]": "<s>"})
+    assert new("<A>Tea</A> [MASK] cafe").tokens() == ["<s>", "<A>", "tea", "</A>", "[MASK]", "[UNK]", "[SEP]"]

@@ -3,6 +3,8 @@ import json
 import pickle
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -45,9 +47,9 @@ def test_pickles_the_same_before_and_after_use():
     assert pickle.loads(before) == copy.deepcopy(vocab) == vocab
 
 
-def test_numpy_tokens_and_ids_become_plain():
+def test_numpy_and_arrow_tokens_and_ids_become_plain():
     assert json.dumps(dict(Vocab({np.str_("a"): np.int32(2)}))) == '{"a": 2}'
-    assert Vocab(np.array(["a", "b"])) == {"a": 0, "b": 1}
+    assert Vocab(np.array(["a", "b"])) == Vocab(pa.array(["a", "b"])) == {"a": 0, "b": 1}
 
 
 @pytest.mark.parametrize(
@@ -63,6 +65,7 @@ def test_numpy_tokens_and_ids_become_plain():
         (["a\ud83d"], ValueError, "surrogate"),
         ("vocab.txt", TypeError, "from_file"),
         ({"a", "b"}, TypeError, "sorted"),
+        (pd.DataFrame({"token": ["a"]}), TypeError, "list of tokens"),
         (None, TypeError, "not None"),
     ],
 )
@@ -143,6 +146,7 @@ def test_whole_numbers_that_could_be_counts_need_a_format(tmp_path):
     ("content", "options", "message"),
     [
         ("", {}, "empty"),
+        (" \n", {"format": "ids"}, "empty"),
         ("a\t0\nb\n", {}, "line 2 is 'b'"),
         ("a\t0\n\t1\n", {}, "line 2 is '.t1'"),
         ("token,id\na,0\nb,1\n", {}, "line 2 is 'a,0'.* tab"),
