@@ -1,5 +1,6 @@
 """What `scripts/run` does without a command: tokenize a file, check it against AutoTokenizer, embed it, reload."""
 
+import logging
 import sys
 import tempfile
 import time
@@ -26,22 +27,23 @@ def heading(title: str) -> None:
 
 def main(file: str) -> int:
     corpus = Corpus([file], ReadOptions(), batch_rows=1000)
-    batches = list(corpus)
+    batches = list(corpus.batches())
     texts = [text for batch in batches for text in batch.table[corpus.column].to_pylist()]
     say(f"Read {counted(len(texts), 'row')} from {file}.")
 
+    say(f"Loading {MODEL}, a 90 MB download the first time.")
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # it would report each of its retries
     try:
         weights = transformers.utils.cached_file(MODEL, "model.safetensors")
         tokenizer = te.WordPieceTokenizer.from_pretrained(MODEL)
         stock = transformers.AutoTokenizer.from_pretrained(MODEL)
-        say(f"Loaded {MODEL}: {counted(len(tokenizer), 'token')}.")
     except OSError:
         weights = None
         tokenizer = te.WordPieceTokenizer.train(texts, vocab_size=8000)
         stock = transformers.BertTokenizer(vocab=tokenizer.get_vocab())
         say(
             f"The hub cannot be reached, so this run uses a vocabulary of {counted(len(tokenizer), 'token')} trained "
-            f"on these rows, and an untrained embedding layer, in place of {MODEL}.",
+            f"on these rows, and an untrained embedding layer.",
             style="yellow",
         )
 
@@ -64,6 +66,8 @@ def main(file: str) -> int:
         model = te.TokEmbedModel(te.TokEmbedConfig.for_tokenizer(tokenizer, embedding_dim=64))
     else:
         model = te.TokEmbedModel.from_backbone(MODEL, tokenizer)
+        if tags:
+            say("The tags' own vectors are new: they mean something only after fine-tuning.")
     for by in ("text", "tag") if tags else ("text",):
         started = time.perf_counter()
         units = te.embed(model, tokenizer, texts, by=by, normalize=True)

@@ -5,7 +5,7 @@ import re
 import time
 import zlib
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -78,7 +78,7 @@ class Batch:
 
 
 class Corpus:
-    """Iterate once for the batches. `column` is the text column's name, known from the first batch on.
+    """Read once, through `batches`. `column` is the text column's name, known from the first batch on.
 
     `keep` names the other columns to carry; None means all of them. Slow work sets `batch_rows`, so that the progress
     bar moves.
@@ -103,7 +103,7 @@ class Corpus:
         self.batch_rows = batch_rows
         self.rows = 0
 
-    def __iter__(self) -> Iterator[Batch]:
+    def batches(self) -> Generator[Batch]:
         sizes = [size_of(Path(path)) for path in self.paths]
         started, done, text_bytes = time.perf_counter(), 0, 0
         with progress_bar() as bar:

@@ -26,6 +26,16 @@ _COMMANDS: dict[str, Callable[..., int | None]] = {
     "merge": merge,
 }
 
+# The library's remedies name its arguments. Here the user needs the flags.
+_FLAGS = {
+    r"""\b(?:on_)?bad_tags=["'](\w+)["']""": r"--bad-tags \1",
+    r"""\bformat=["'](\w+)["']""": r"--format \1",
+    r"\bmax_length=": "--max-length ",
+    r"(?<= )max_length(?=\.?$|[.,]? )": "--max-length",
+    r"\bstride=": "--stride ",
+    r"\badd_special_tokens=False": "--no-special-tokens",
+}
+
 # 1 is kept for a difference found by `verify`, as with diff and cmp.
 FAILED = 2
 
@@ -37,12 +47,9 @@ def dispatch(command: str, arguments: dict[str, Any]) -> int:
 
 
 def _in_flags(message: str) -> str:
-    """The library's remedies name its arguments: on_bad_tags="repair" is --bad-tags repair here."""
-    return re.sub(
-        r"""\b(?:on_)?(bad_tags|max_length|stride|vocab_size|format)=["']?(\w+)["']?""",
-        lambda match: f"--{match[1].replace('_', '-')} {match[2]}",
-        message,
-    )
+    for argument, flag in _FLAGS.items():
+        message = re.sub(argument, flag, message)
+    return message
 
 
 def reporting_faults(work: Callable[[], int | None]) -> int:

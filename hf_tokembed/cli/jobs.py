@@ -11,6 +11,7 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
@@ -24,7 +25,7 @@ def run_job(
     corpus: Corpus, make_job: Callable[[Batch], Job], output: Path, *, noun: str, ray: str | None, gpus: int = 0
 ) -> None:
     """`make_job` gets the first batch, since the columns are not known before it. `noun` names an output row."""
-    with new_file(output, corpus.paths) as path, table_writer(path) as write, closing(iter(corpus)) as reader:
+    with new_file(output, corpus.paths) as path, table_writer(path) as write, closing(corpus.batches()) as reader:
         started = time.perf_counter()
         first = next(reader)
         job, batches = make_job(first), chain([first], reader)
@@ -83,7 +84,8 @@ def _run_on_ray(job: Job, batches: Iterator[Batch], write: Write, address: str, 
     with _joined(address):
         import ray.data
 
-        blocks, origins = [], []
+        blocks: list[Any] = []
+        origins = []
         for batch in batches:
             blocks.append(ray.put(with_row_numbers(batch.table, batch.first_row)))
             # Only enough is kept to give a worker's error its line.

@@ -1,12 +1,13 @@
 """`hf-tokembed show`."""
 
 from pathlib import Path
+from typing import Any
 
 from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from hf_tokembed.cli.loading import Tokenizer, load_tokenizer
+from hf_tokembed.cli.loading import load_any_tokenizer
 from hf_tokembed.cli.sources import ReadOptions, Source
 from hf_tokembed.cli.terminal import console
 from hf_tokembed.cli.writing import new_file
@@ -18,14 +19,14 @@ def show(*, model: str, text: str, pair: str | None, tags: list[str], bad_tags: 
     if inputs:
         with Source("-", ReadOptions()) as source:
             text = "".join(line for _, line in source.lines()).rstrip("\r\n")
-    picture = picture_of(load_tokenizer(model, tags, bad_tags), text, pair)
+    picture = picture_of(load_any_tokenizer(model, tags, bad_tags), text, pair)
     if html is not None:
         with new_file(html, inputs) as path:
             path.write_text(page([picture]), encoding="utf-8")
     print_picture(picture)
 
 
-def picture_of(tokenizer: Tokenizer, text: str, pair: str | None = None) -> Picture:
+def picture_of(tokenizer: Any, text: str, pair: str | None = None) -> Picture:
     row = tokenizer(text, pair, return_offsets_mapping=True, verbose=False)
     texts = [text] if pair is None else [text, pair]
     return Picture.of(tokenizer, row["input_ids"], row["offset_mapping"], row.sequence_ids(), texts)

@@ -8,7 +8,7 @@ from itertools import zip_longest
 from typing import Any
 
 from hf_tokembed.cli.corpus import Batch, Corpus
-from hf_tokembed.cli.loading import Tokenizer, length_limit, load_stock_tokenizer, load_tokenizer
+from hf_tokembed.cli.loading import length_limit, load_stock_tokenizer, load_tokenizer
 from hf_tokembed.cli.sources import ReadOptions
 from hf_tokembed.cli.terminal import console, counted, say
 
@@ -20,7 +20,7 @@ _BAR_WIDTH = 30
 class Comparison:
     """Our tokenizer against the stock one, over the rows given to `add` so far."""
 
-    ours: Tokenizer
+    ours: Any
     stock: Any
     differing: int = 0
     examples: list[str] = field(default_factory=list)
@@ -31,6 +31,11 @@ class Comparison:
     text_bytes: int = 0
     our_seconds: float = 0
     stock_seconds: float = 0
+
+    def __post_init__(self) -> None:
+        # A tokenizer's first call builds its tables, which is loading and not tokenizing.
+        for tokenizer in (self.ours, self.stock):
+            tokenizer(["", ""])
 
     def add(self, batch: Batch, columns: list[str]) -> None:
         def fresh_texts() -> list[list[str]]:
@@ -97,6 +102,8 @@ class Comparison:
         ours, stock = (self.text_bytes / 1e6 / seconds for seconds in (self.our_seconds, self.stock_seconds))
         ratio = self.stock_seconds / self.our_seconds
         say(f"Speed           hf_tokembed {ours:,.1f} MB/s, AutoTokenizer {stock:,.1f} MB/s ({ratio:.1f} times)")
+        if self.text_bytes < 1e6:
+            say(f"                on only {counted(self.text_bytes, 'byte')}; a steady figure takes a megabyte")
 
 
 def _timed(tokenizer: Any, texts: list[list[str]]) -> tuple[Any, float]:
@@ -109,7 +116,8 @@ def _differences(found: dict[str, Any], expected: dict[str, Any]) -> Iterator[tu
     """For each row that differs, the first place where it does."""
     for row in range(len(expected["input_ids"])):
         for key in {**expected, **found}:
-            ours, stock = (side[key][row] if key in side else [] for side in (found, expected))
+            ours = found[key][row] if key in found else []
+            stock = expected[key][row] if key in expected else []
             if ours != stock:
                 at = next(index for index, (a, b) in enumerate(zip_longest(ours, stock)) if a != b)
                 yield row, f"{key} from token {at} is {ours[at : at + 4]}; AutoTokenizer gives {stock[at : at + 4]}"
@@ -122,7 +130,7 @@ def verify(
     # The stock tokenizer knows nothing of tags, so it has no complaint about a bad one either.
     comparison = Comparison(load_tokenizer(model, bad_tags="keep"), load_stock_tokenizer(model))
     corpus = Corpus(files, reading, pair_column=pair_column, batch_rows=1000)
-    for batch in corpus:
+    for batch in corpus.batches():
         comparison.add(batch, [corpus.column, pair_column] if pair_column else [corpus.column])
     comparison.print_agreement()
     comparison.print_lengths(max_length or length_limit(comparison.ours))

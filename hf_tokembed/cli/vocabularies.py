@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 
 from hf_tokembed.cli.corpus import Corpus
-from hf_tokembed.cli.loading import load_any_tokenizer, load_tokenizer, load_whole_model
+from hf_tokembed.cli.loading import Tokenizer, load_any_tokenizer, load_tokenizer, load_whole_model
 from hf_tokembed.cli.sources import ReadOptions
 from hf_tokembed.cli.terminal import counted, say
 from hf_tokembed.cli.writing import new_folder
@@ -31,7 +31,8 @@ def train(
 ) -> None:
     corpus = Corpus(files, reading)
     with new_folder(output, files + corpus.paths) as folder:
-        texts = (text for batch in corpus for text in batch.table[corpus.column].to_pylist())
+        texts = (text for batch in corpus.batches() for text in batch.table[corpus.column].to_pylist())
+        tokenizer: Tokenizer
         if kind == "character":
             tokenizer = CharacterTokenizer.train(texts)
         else:

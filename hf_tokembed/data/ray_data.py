@@ -74,7 +74,8 @@ def _numbered(dataset: "ray.data.Dataset") -> "ray.data.Dataset":
         blocks = dataset.to_arrow_refs()
     finally:
         options.preserve_order = theirs
-    length, number = ray.remote(lambda table: len(table)), ray.remote(with_row_numbers)
+    length: Any = ray.remote(lambda table: len(table))
+    number: Any = ray.remote(with_row_numbers)
     counts = ray.get([length.remote(block) for block in blocks])
     if not any(counts):
         return dataset

@@ -111,7 +111,7 @@ def test_a_saved_datasets_label_names_reach_the_output(cli):
         ([*TEXTS, "<PER>ada"], "embed MODEL in.jsonl --tags PER", ["in.jsonl, line 5", "<PER>"]),
         ([*TEXTS, {"id": "x", "text": ""}], "encode MODEL in.jsonl", ["in.jsonl, line 5", "id", "--keep"]),
         (TEXTS, "encode MODEL in.jsonl --keep nope", ["'nope'", "'id', 'text'"]),
-        (TEXTS, "encode MODEL in.jsonl --max-length 1", ["length"]),
+        (TEXTS, "encode MODEL in.jsonl --max-length 1", ["--max-length 1", "--no-special-tokens"]),
         (TEXTS, "encode ./no/such/folder in.jsonl", ["./no/such/folder"]),
         (TEXTS, "embed MODEL in.jsonl --by tag", ["--tags"]),
         (TEXTS, "embed MODEL in.jsonl --device abacus", ["--device abacus"]),
@@ -197,6 +197,12 @@ def test_a_notebook_shows_the_same_page(cli, tiny_bert):
     cli("show MODEL --html page.html", "ada <b>猫")
     row = te.WordPieceTokenizer.from_pretrained(tiny_bert)("ada <b>猫")[0]
     assert row._repr_html_() == Path("page.html").read_text(encoding="utf-8")
+
+
+def test_show_falls_back_to_the_stock_tokenizer_and_encode_refuses(cli):
+    transformers.GPT2Tokenizer(vocab={"a": 0, "b": 1, "ab": 2}, merges=[("a", "b")]).save_pretrained("bpe")
+    assert ["0", "ab", "2", "0–2", "0"] in [line.split() for line in cli("show bpe ab").stdout.splitlines()]
+    assert "not WordPiece" in cli("encode bpe - -o out.parquet", stdin="ab", status=2).stderr
 
 
 def test_verify_counts_rows_unknowns_and_lengths(cli):

@@ -62,6 +62,16 @@ def test_merge(tiny_bert, tiny_stock):
     assert not loading["missing_keys"]
 
 
+def test_the_main_job_runs_on_the_sample_without_the_hub(tmp_path):
+    scripts = Path(__file__).parents[2] / "scripts"
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
+    command = [sys.executable, scripts / "_main_job.py", scripts / "sample.txt"]
+    result = subprocess.run(command, env=offline, capture_output=True, text=True, timeout=300)
+    assert result.returncode == 0, result.stderr
+    for line in ("The hub cannot be reached", "Differences     0", "26 vectors, one per tag", "the same vectors"):
+        assert line in result.stdout
+
+
 @pytest.fixture
 def terminal():
     """A terminal's end for the program, and a function that gives all it has printed so far."""

@@ -22,12 +22,12 @@ TEXTS = [row["text"] for row in ROWS]
 
 def rows_of(*paths, **options):
     corpus = Corpus([str(path) for path in paths], ReadOptions(**options), keep=None)
-    return [row for batch in corpus for row in batch.table.to_pylist()]
+    return [row for batch in corpus.batches() for row in batch.table.to_pylist()]
 
 
 def texts_of(*paths, **options):
     corpus = Corpus([str(path) for path in paths], ReadOptions(**options))
-    return [text for batch in corpus for text in batch.table[corpus.column].to_pylist()]
+    return [text for batch in corpus.batches() for text in batch.table[corpus.column].to_pylist()]
 
 
 @pytest.fixture
