@@ -68,7 +68,7 @@ public:
         uint32_t begins[2] = {0, 0}, counts[2] = {1, 1};
         for (int side = 0; side <= int{pair}; ++side) {
             begins[side] = static_cast<uint32_t>(part_.sides[side].windows.size());
-            cut_windows(part_.sides[side], firsts[side], rooms.of[side], engine_.spec.tags, options_, quota_);
+            cut_windows(part_.sides[side], firsts[side], rooms.of[side], engine_.spec.tags, options_, quota_, pulse_);
             counts[side] = static_cast<uint32_t>(part_.sides[side].windows.size()) - begins[side];
         }
         add_rows(static_cast<uint32_t>(sample), layout, begins, counts);
@@ -202,14 +202,17 @@ Batch encode(const Engine& engine, const Inputs& inputs, const Options& options,
             block.part = &part;
             block.first_row = part.rows.size();
             for (size_t sample = block.first_sample; sample < block.end_sample; ++sample) {
+                if (!inputs.split_into_words && sample + 1 < inputs.size())
+                    inputs.columns[0].texts[sample + 1].prefetch_start();
                 try {
                     assembler.add(sample, one_text ? &host : nullptr);
                 } catch (InputError& error) {
                     error.row = static_cast<int64_t>(sample);
                     throw;
                 }
-                // Also keeps the next sample's token indices within 32 bits.
-                check_output_size(std::max(part.sides[0].tokens.size(), part.sides[1].tokens.size()));
+                // Also keeps the next sample's indices within 32 bits.
+                for (const Side& side : part.sides)
+                    check_output_size(std::max(side.tokens.ids.size(), side.extras.size()));
             }
             block.end_row = part.rows.size();
         }

@@ -138,6 +138,43 @@ void write_row(const Batch& batch, const Row& row, Column column, Sink& sink) {
     if (padding && !options.pad_left) sink.fill(pad, padding);
 }
 
+// Numbers written between two chances to stop the call.
+constexpr size_t kNumbersPerStep = size_t{1} << 20;
+
+template <class Sink, class Pause>
+struct SteppedSink {
+    Sink& sink;
+    Pause& pause;
+    size_t room = kNumbersPerStep;
+
+    void fill(int64_t value, size_t count) {
+        in_steps(count, [&](size_t, size_t step) { sink.fill(value, step); });
+    }
+    void copy(const int32_t* values, size_t count) {
+        in_steps(count, [&](size_t done, size_t step) { sink.copy(values + done, step); });
+    }
+
+    template <class Write>
+    void in_steps(size_t count, Write&& write) {
+        for (size_t done = 0; done < count;) {
+            const size_t step = std::min(count - done, room);
+            write(done, step);
+            done += step;
+            if ((room -= step) > 0) continue;
+            pause();
+            room = kNumbersPerStep;
+        }
+    }
+};
+
+// As `write_row`, but within a row of millions of items it calls `pause`, which may throw.
+template <class Sink, class Pause>
+void write_row_in_steps(const Batch& batch, const Row& row, Column column, Sink& sink, Pause&& pause) {
+    if (item_count(batch, row, column) < kNumbersPerStep) return write_row(batch, row, column, sink);
+    SteppedSink<Sink, Pause> stepped{sink, pause};
+    write_row(batch, row, column, stepped);
+}
+
 template <class T>
 struct ArraySink {
     T* out;

@@ -52,13 +52,15 @@ void Decoder::decode(const int64_t* ids, size_t count, unsigned skip, std::optio
                      Buffer<char>& out) const {
     out.resize(0);
     bool first = true;
-    for (size_t i = 0; i < count && ids[i] != stop_id; ++i) {
-        if (static_cast<uint64_t>(ids[i]) >= forms_.size()) {
-            throw InputError("the id " + std::to_string(ids[i]) + " at position " + std::to_string(i) +
+    for (size_t i = 0; i < count; ++i) {
+        const int64_t id = ids[i];  // once, since another thread may be writing to the caller's array
+        if (id == stop_id) break;
+        if (static_cast<uint64_t>(id) >= forms_.size()) {
+            throw InputError("the id " + std::to_string(id) + " at position " + std::to_string(i) +
                              " is outside the vocabulary. Give ids from 0 to " + std::to_string(forms_.size() - 1) +
-                             (ids[i] == -100 ? ", and replace the -100 of ignored labels with the pad id." : "."));
+                             (id == -100 ? ", and replace the -100 of ignored labels with the pad id." : "."));
         }
-        const Forms& forms = forms_[static_cast<size_t>(ids[i])];
+        const Forms& forms = forms_[static_cast<size_t>(id)];
         if (forms.skip & (skip | kSkipAlways)) continue;
         const char* text = text_.data() + forms.start + (first ? forms.later_size : 0);
         const size_t size = first ? forms.first_size : forms.later_size;

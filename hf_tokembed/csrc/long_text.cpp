@@ -12,7 +12,9 @@ struct Slice {
 };
 
 // Cuts fall where a run of whitespace starts, as an added token may claim all of it.
-std::vector<Slice> make_slices(const Text& text, uint32_t slice_size) {
+std::vector<Slice> make_slices(const Text& text, uint32_t slice_size, const Host& host) {
+    const std::atomic<bool> never{false};
+    Pulse pulse(&host, never);
     const auto can_cut = [&](uint32_t at) {
         if (text.at(at).code != ' ' && text.at(at).code != '\n') return false;
         return !unicode::has(text.before(at).code, unicode::kSpace | unicode::kControl);
@@ -20,7 +22,7 @@ std::vector<Slice> make_slices(const Text& text, uint32_t slice_size) {
     std::vector<Slice> slices;
     for (uint32_t start = 0; start < text.size;) {
         uint32_t end = std::min(text.size, start + slice_size);
-        while (end < text.size && !can_cut(end)) ++end;
+        for (; end < text.size && !can_cut(end); ++end) pulse.beat(1);
         slices.emplace_back().text = text.slice(start, end);
         start = end;
     }
@@ -33,7 +35,7 @@ bool scan_in_slices(const Engine& engine, const Source& source, const Options& o
     const uint32_t slice_size = 4 * engine.spec.tuning.block;
     if (!engine.splits_at_spaces || source.split_into_words || source.spans || source.size() < 2 * uint64_t{slice_size})
         return false;
-    std::vector<Slice> slices = make_slices(source.texts[0], slice_size);
+    std::vector<Slice> slices = make_slices(source.texts[0], slice_size, host);
     // With tags declared, an opener's attributes could cross a cut, so a text that may hold one is read in one go.
     const bool finds_tags = !engine.spec.tags.empty() && !options.split_special_tokens;
     if (finds_tags && engine.next_candidate(source.texts[0], 0, source.texts[0].size) < source.texts[0].size)

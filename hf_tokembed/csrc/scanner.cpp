@@ -54,13 +54,14 @@ uint32_t Scanner::chunk_end(uint64_t wanted_units) const {
         const Char next = text_.at(end);
         if (!unicode::has(last.code, unicode::kSpace) && !joins_previous(next.code)) break;
         last = next;
+        pulse_.beat(1);
     }
     return end;
 }
 
 void Scanner::read_chunk(uint64_t wanted_units) {
     const uint32_t end = chunk_end(wanted_units);
-    pulse_.beat(end - std::min(end, taken_) + 16);
+    pulse_.beat(16);
     while (true) {
         const uint32_t edge = tags_.next_edge();
         const uint32_t stop = std::min(end, edge);
@@ -83,6 +84,7 @@ void Scanner::read_chunk(uint64_t wanted_units) {
 
 // Cuts out the added token or the tag at `position`, if there is one, and moves the search on.
 void Scanner::examine(uint32_t position, uint32_t wall) {
+    pulse_.beat(16);
     const AddedMatch found = engine_.added.match(text_, floor_, taken_, position, wall, options_.split_special_tokens);
     if (found.resume) {
         search_ = found.resume;
@@ -106,10 +108,16 @@ void Scanner::examine(uint32_t position, uint32_t wall) {
 }
 
 void Scanner::feed_until(uint32_t end) {
-    if (end <= taken_) return;
-    splitter_->feed(text_, taken_, end);
-    plain_ += end - taken_;
-    taken_ = end;
+    // An endless word makes for a huge chunk. It goes in steps, between which the call can be stopped.
+    const uint64_t step = uint64_t{16} * engine_.spec.tuning.chunk;
+    while (taken_ < end) {
+        uint32_t stop = end - taken_ > step + 4 ? text_.boundary(static_cast<uint32_t>(taken_ + step)) : end;
+        for (; stop < end && joins_previous(text_.at(stop).code); pulse_.beat(1)) stop += text_.at(stop).width;
+        splitter_->feed(text_, taken_, stop);
+        pulse_.beat(stop - taken_);
+        plain_ += stop - taken_;
+        taken_ = stop;
+    }
 }
 
 void Scanner::end_text() {
@@ -118,6 +126,7 @@ void Scanner::end_text() {
     Ruler starts(text_, options_.byte_offsets), ends = starts;
     if (starts.is_identity() && !engine_.spec.trim_offsets && !source_.split_into_words) return;
     for (uint32_t i = text_first_; i < out_.size(); ++i) {
+        if (i % 1024 == 0) pulse_.beat(1024);
         Place& place = out_.places[i];
         if (engine_.spec.trim_offsets) trim(place, out_.ids[i]);
         if (source_.split_into_words && !engine_.is_tag(out_.ids[i])) place.word = static_cast<int32_t>(index_);

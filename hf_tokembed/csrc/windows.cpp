@@ -72,8 +72,12 @@ private:
 
     uint32_t end_from(uint32_t begin) const {
         if (fits(begin, size_)) return size_;
+        // A token closes at most one tag, so a longer range never costs less, and the end can be found by halving.
         uint32_t end = begin;
-        while (fits(begin, end + 1)) ++end;
+        for (uint32_t too_far = std::min(size_, begin + room_ + 1); too_far - end > 1;) {
+            const uint32_t middle = end + (too_far - end) / 2;
+            (fits(begin, middle) ? end : too_far) = middle;
+        }
         // Openers after the last text token wait for the next window. A run of empty tags has no text to wait for.
         uint32_t anchor = end;
         while (anchor > begin && !is_text(anchor - 1)) --anchor;
@@ -163,7 +167,7 @@ void Quota::take_tags(uint64_t count) {
 }
 
 void cut_windows(Side& side, uint32_t first, uint64_t room, const std::vector<Tag>& tags, const Options& options,
-                 Quota& quota) {
+                 Quota& quota, Pulse& pulse) {
     const uint32_t last = side.tokens.size();
     const size_t first_window = side.windows.size();
     const bool tagged = !side.tokens.spans.empty();
@@ -172,6 +176,7 @@ void cut_windows(Side& side, uint32_t first, uint64_t room, const std::vector<Ta
                                               : Window{first + range.begin, first + range.end};
         window.overflows = side.windows.size() > first_window;
         side.windows.push(window);
+        pulse.beat(window.size());
     };
     if (last - first <= room) {
         emit({0, last - first});

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <vector>
 
+#include "parallel.hpp"
 #include "spec.hpp"
 #include "tokens.hpp"
 
@@ -40,6 +41,6 @@ struct Quota {
 // Appends the windows of the side's latest sequence, which starts at token `first`, each of at most `room` tokens.
 // The first is the one that truncation keeps; the rest follow only with `options.overflow`.
 void cut_windows(Side& side, uint32_t first, uint64_t room, const std::vector<Tag>& tags, const Options& options,
-                 Quota& quota);
+                 Quota& quota, Pulse& pulse);
 
 }  // namespace tokembed

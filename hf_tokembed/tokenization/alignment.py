@@ -82,7 +82,7 @@ class Row:
         if name != "tokens":
             return (rows.aligned() if name in _ALIGNED else rows.encoded).row(name, index)
         surfaces, compiled = rows.aligned().surfaces(index), rows.compiled
-        contents = {id: content for content, id in compiled.spec.added_ids.items()}
+        contents = compiled.spec.added_contents
         ids = enumerate(self._get("input_ids"))
         return [surfaces.get(at) or contents.get(id) or compiled.spec.pieces.token(id) for at, id in ids]
 

@@ -15,6 +15,7 @@ from hf_tokembed.tokenization.spec import CharacterModel, Spec, WordPieceModel
 from hf_tokembed.vocab import Vocab
 
 _HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token")
+_NEUTRAL = {*_HUB_OPTIONS, "_commit_hash", "_from_auto", "_from_pipeline", "trust_remote_code"}  # change no setting
 _SAVED_ATTRIBUTES = ("model_input_names", "padding_side", "truncation_side", "clean_up_tokenization_spaces")
 
 # What a folder names as its `tokenizer_class`. AutoTokenizer refuses a folder that has an `auto_map` and a class it
@@ -40,6 +41,10 @@ class Folder:
     def settings(self) -> dict[str, Any]:
         return self.config.json if self.config else {}
 
+    def owns(self, error: Exception) -> bool:
+        """Whether an error that names no file must come from our own tokenizer_config.json, not from the caller."""
+        return FORMAT_KEY in self.settings and self.given <= _NEUTRAL and ".json" not in str(error)
+
     def model_config(self) -> dict[str, Any]:
         if os.path.isfile(self.name):
             return {}
@@ -54,10 +59,12 @@ class Folder:
         listed = self.settings.get("added_tokens_decoder")
         size = self.settings.get("tokembed_vocab_size")
         if type(size) is int and size < spec.pieces.size:  # see document_of on vocabularies with gaps
-            spec = replace(spec, pieces=Vocab({token: id for token, id in spec.pieces.items() if id < size}))
+            kept = {token: id for token, id in spec.pieces.items() if id < size or token not in spec.added_ids}
+            spec = replace(spec, pieces=Vocab(kept))
         ids = {str(token.id): token.content for token in spec.added}
         if (
             size != spec.pieces.size
+            or not all(f"</{name}>" in spec.added_ids for name in self.settings.get("tokembed_tags", ()))
             or not isinstance(listed, dict)
             or ids != {i: t.get("content") for i, t in listed.items()}
         ):
@@ -83,6 +90,10 @@ class FolderMethods(CallMethods):
             raise ValueError(
                 f"A tokenizer file in {folder.name} is not UTF-8 JSON ({error}). Save it as that."
             ) from None
+        except (TypeError, ValueError, AttributeError) as error:
+            if folder.config is None or not folder.owns(error):
+                raise
+            raise ValueError(f"{folder.config.source} has a setting that cannot be used: {error}") from error
 
     @classmethod
     def _from_pretrained(cls, resolved_vocab_files: dict[str, Any], *args: Any, **kwargs: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Iterable, Mapping, Set
+from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
@@ -86,12 +87,19 @@ class Labels:
     def __init__(self, names: Iterable[str]) -> None:
         self.indices = {name: index for index, name in enumerate(names)}
 
+    @cached_property
+    def _by_lower_case(self) -> dict[str, list[int]]:
+        found: dict[str, list[int]] = {}
+        for name, index in self.indices.items():
+            found.setdefault(name.lower(), []).append(index)
+        return found
+
     def index(self, label: Any, row: int) -> int:
         """As in written tags: the exact name, or else the only one that differs in case."""
         if isinstance(label, str):
             if label in self.indices:
                 return self.indices[label]
-            similar = [index for name, index in self.indices.items() if name.lower() == label.lower()]
+            similar = self._by_lower_case.get(label.lower(), [])
             if len(similar) == 1:
                 return similar[0]
         raise row_error(

@@ -95,16 +95,17 @@ def _ragged(encoded: _core.Encoded, name: str) -> np.ndarray:
 
 
 def as_table(encoded: _core.Encoded, columns: tuple[str, ...]) -> pa.Table:
+    for name in columns:
+        if name in _WIDTHS and (count := encoded.total_items(name) * _WIDTHS[name]) > _MAX_ARROW_ITEMS:
+            raise ValueError(
+                f"{name} would hold {count} numbers, more than one Arrow list can. Pass fewer texts at a time."
+            )
     return pa.Table.from_arrays([_arrow_column(encoded, name) for name in columns], names=list(columns))
 
 
 def _arrow_column(encoded: _core.Encoded, name: str) -> pa.Array:
     kind, width = _ARROW_TYPES.get(name, _INT64), _WIDTHS.get(name, 0)
     count = encoded.total_items(name) * max(width, 1)
-    if count > _MAX_ARROW_ITEMS:
-        raise ValueError(
-            f"{name} would hold {count} numbers, more than one Arrow list can. Pass fewer texts at a time."
-        )
     values = pa.allocate_buffer(count * kind.byte_width)
     encoded.write(name, values, kind.byte_width)
     if name in _SCALARS:

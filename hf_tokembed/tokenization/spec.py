@@ -122,6 +122,10 @@ class Spec:
         return {token.content: token.id for token in self.added}
 
     @cached_property
+    def added_contents(self) -> dict[int, str]:
+        return {token.id: token.content for token in self.added}
+
+    @cached_property
     def tag_token_ids(self) -> frozenset[int]:
         return frozenset(id for tag in self.tags for id in (tag.opener, tag.closer))
 

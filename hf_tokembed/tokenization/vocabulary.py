@@ -31,10 +31,11 @@ class VocabularyMethods(PreTrainedTokenizer):
         contents = {str(token) for token in named}
         tokens = [backend.from_stock_token(t, str(t) in contents) for _, t in sorted(listed.items())]
         spec, _ = spec.with_tokens(tokens)
+        missing = {}
         for token in [*named, *self._extra_special_tokens]:
-            if str(token) not in spec.added_ids:
-                special = isinstance(token, str) or str(token) in contents
-                spec, _ = spec.with_tokens([backend.from_stock_token(token, special)])
+            if str(token) not in spec.added_ids and str(token) not in missing:
+                missing[str(token)] = backend.from_stock_token(token, isinstance(token, str) or str(token) in contents)
+        spec, _ = spec.with_tokens(missing.values())
         self._spec = with_tags(spec, tags)
 
     @property

@@ -10,17 +10,12 @@ namespace {
 // Below this much work, winning the GIL back from another thread could take far longer than the work.
 constexpr uint64_t kUnitsWorthReleasing = 1 << 14;
 
-void raise_pending_signal() {
-    const nb::gil_scoped_acquire held;
-    if (PyErr_CheckSignals() < 0) throw nb::python_error();
-}
-
 Batch run(const Engine& engine, const Texts& texts, const Options& options) {
     if (texts.units < std::min<uint64_t>(kUnitsWorthReleasing, engine.spec.tuning.block))
         return encode(engine, texts.inputs, options, {});
-    const Host host{available_threads(), raise_pending_signal};
-    const nb::gil_scoped_release released;
-    return encode(engine, texts.inputs, options, host);
+    const unsigned threads = available_threads();  // reads the environment, which the GIL guards
+    ReleasedGil released;
+    return encode(engine, texts.inputs, options, {threads, [&] { released.raise_pending_signal(); }});
 }
 
 template <class T>
@@ -28,13 +23,13 @@ void write_as(const Batch& batch, Column column, const Bytes& out) {
     const uint64_t count = total_items(batch, column) * item_width(column);
     ArraySink<T> sink{out.as<T>(count)};
     // Writing is so quick that it takes a far larger job to be worth the GIL.
-    std::optional<nb::gil_scoped_release> released;
+    std::optional<ReleasedGil> released;
     if (count >= 64 * kUnitsWorthReleasing) released.emplace();
-    const Host host{1, raise_pending_signal};
+    const Host host{1, [&] { released ? released->raise_pending_signal() : raise_pending_signal(); }};
     const std::atomic<bool> never{false};
     Pulse pulse(&host, never);
     for (size_t i = 0; i < batch.rows.size(); ++i) {
-        write_row(batch, batch.rows[i], column, sink);
+        write_row_in_steps(batch, batch.rows[i], column, sink, [&] { pulse.check(); });
         pulse.beat(batch.length(batch.rows[i]));
     }
 }

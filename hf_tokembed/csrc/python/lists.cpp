@@ -38,22 +38,15 @@ struct ListSink {
     }
 };
 
-// Lists of integers hold no cycles, yet every few hundred of them would make the collector walk them all.
-struct PausedCollector {
-    const bool was_enabled = PyGC_Disable();
-    ~PausedCollector() {
-        if (was_enabled) PyGC_Enable();
-    }
-};
-
 // Offsets are tuples, as the reference gives them, and tag spans are lists.
 void fill_nested(const Batch& batch, const Row& row, Column column, PyObject** items, size_t count) {
     const size_t width = item_width(column);
     Buffer<int64_t> numbers;
     ArraySink<int64_t> sink{numbers.spare(count * width)};
-    write_row(batch, row, column, sink);
+    write_row_in_steps(batch, row, column, sink, raise_pending_signal);
     const auto size = static_cast<Py_ssize_t>(width);
     for (size_t i = 0; i < count; ++i) {
+        if ((i + 1) % kNumbersPerStep == 0) raise_pending_signal();
         items[i] = owned(column == Column::offsets ? PyTuple_New(size) : PyList_New(size)).release().ptr();
         for (size_t k = 0; k < width; ++k) PySequence_Fast_ITEMS(items[i])[k] = new_int(numbers[i * width + k]);
         if (column == Column::offsets) PyObject_GC_UnTrack(items[i]);
@@ -108,7 +101,7 @@ nb::object row_list(const Batch& batch, const Row& row, Column column) {
         fill_nested(batch, row, column, PySequence_Fast_ITEMS(list.ptr()), count);
     } else {
         ListSink sink{PySequence_Fast_ITEMS(list.ptr())};
-        write_row(batch, row, column, sink);
+        write_row_in_steps(batch, row, column, sink, raise_pending_signal);
     }
     return list;
 }
@@ -117,7 +110,8 @@ nb::object column_list(const Batch& batch, Column column, nb::handle list_type) 
     constexpr size_t kItemsPerSignalCheck = size_t{1} << 20;
     nb::object rows = list_type();
     for (size_t i = 0; i < batch.rows.size();) {
-        if (i > 0 && PyErr_CheckSignals() < 0) throw nb::python_error();
+        if (i > 0) raise_pending_signal();
+        // Lists of integers hold no cycles, yet every few hundred of them would make the collector walk them all.
         const PausedCollector paused;
         for (size_t items = 0; i < batch.rows.size() && items < kItemsPerSignalCheck; ++i) {
             if (PyList_Append(rows.ptr(), row_list(batch, batch.rows[i], column).ptr()) < 0) throw nb::python_error();

@@ -139,7 +139,7 @@ nb::list decode(const Decoder& decoder, nb::handle row_starts, nb::handle values
         }
         texts.append(
             owned(PyUnicode_DecodeUTF8(text.size() ? text.data() : "", static_cast<Py_ssize_t>(text.size()), nullptr)));
-        if (row % 64 == 63 && PyErr_CheckSignals() < 0) throw nb::python_error();
+        if (row % 64 == 63 || end - start > kNumbersPerStep / 64) raise_pending_signal();
     }
     return texts;
 }

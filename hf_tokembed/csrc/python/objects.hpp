@@ -3,8 +3,10 @@
 
 #include <nanobind/nanobind.h>
 
+#include <chrono>
 #include <string>
 #include <string_view>
+#include <thread>
 #include <utility>
 
 #include "errors.hpp"
@@ -20,6 +22,48 @@ inline nb::object owned(PyObject* object) {
 }
 
 inline bool is_list_or_tuple(PyObject* object) { return PyList_Check(object) || PyTuple_Check(object); }
+
+inline void raise_pending_signal() {
+    if (PyErr_CheckSignals() < 0) throw nb::python_error();
+}
+
+// Lets other threads run for as long as this lives.
+class ReleasedGil {
+public:
+    ReleasedGil() = default;
+    ReleasedGil(const ReleasedGil&) = delete;
+    ReleasedGil& operator=(const ReleasedGil&) = delete;
+    ~ReleasedGil() { acquire(); }
+
+    void raise_pending_signal() {
+        acquire();
+        const struct Release {
+            ~Release() { PyEval_SaveThread(); }
+        } release;
+        python::raise_pending_signal();
+    }
+
+private:
+    // At exit, Python before 3.14 ends a daemon thread here by unwinding its stack, which would abort the process.
+    // The thread waits for the end instead, as later versions make it do.
+    void acquire() {
+        try {
+            PyEval_RestoreThread(state_);
+        } catch (...) {
+            while (true) std::this_thread::sleep_for(std::chrono::hours(1));
+        }
+    }
+
+    PyThreadState* const state_ = PyEval_SaveThread();
+};
+
+// While this lives, no allocation starts a collection, so none runs Python code or lets another thread in.
+struct PausedCollector {
+    const bool was_enabled = PyGC_Disable();
+    ~PausedCollector() {
+        if (was_enabled) PyGC_Enable();
+    }
+};
 
 // Sets the error that hf_tokembed.tokenization.errors.row_error would make.
 inline void set_error(PyObject* type, const std::string& problem, int64_t row) {

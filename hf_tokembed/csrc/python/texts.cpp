@@ -2,11 +2,14 @@
 
 #include <nanobind/stl/tuple.h>
 
+#include <optional>
+
 namespace tokembed::python {
 namespace {
 
 [[noreturn]] void refuse(PyObject* value, size_t row, const char* expected) {
-    const nb::object shown = owned(PyUnicode_FromFormat("%.60R", value));
+    const nb::object repr = owned(PyUnicode_FromFormat("%.60R", value));
+    const nb::object shown = owned(PyUnicode_AsEncodedString(repr.ptr(), "utf-8", "backslashreplace"));
     const char* remedy = value == Py_None || PyFloat_Check(value)
                              ? "Replace missing values with \"\", or drop those rows."
                          : PyBytes_Check(value) ? "Decode bytes first."
@@ -14,7 +17,7 @@ namespace {
                              ? "A list of words goes with is_split_into_words=True, and a text without."
                              : "Convert it with str().";
     set_error(PyExc_TypeError,
-              std::string("expected ") + expected + ", got " + nb::borrow<nb::str>(shown).c_str() + ". " + remedy,
+              std::string("expected ") + expected + ", got " + PyBytes_AS_STRING(shown.ptr()) + ". " + remedy,
               static_cast<int64_t>(row));
     throw nb::python_error();
 }
@@ -64,7 +67,12 @@ Texts::Texts(nb::handle first, nb::handle second, bool split_into_words, nb::han
     }
 }
 
-PyObject* Texts::snapshot(PyObject* sequence) { return tuples_.emplace_back(owned(PySequence_Tuple(sequence))).ptr(); }
+PyObject* Texts::snapshot(PyObject* sequence) {
+    // Python 3.11 finds a list's items before it allocates the tuple. A collection in between could free them.
+    std::optional<PausedCollector> paused;
+    if (PyList_CheckExact(sequence)) paused.emplace();
+    return tuples_.emplace_back(owned(PySequence_Tuple(sequence))).ptr();
+}
 
 bool Texts::is_pair(PyObject* item) const {
     if (!is_list_or_tuple(item) || PySequence_Fast_GET_SIZE(item) != 2) return false;
