@@ -34,11 +34,11 @@ def parse_args() -> argparse.Namespace:
     parser.add_argument("train")
     parser.add_argument("test", nargs="?")
     parser.add_argument("--model", default="sentence-transformers/all-MiniLM-L6-v2")
-    parser.add_argument("--tags", choices=["none", "tokens", "term", "both"], default="both", help="what marks a span")
+    parser.add_argument("--tags", choices=["none", "tokens", "term", "both"], default="term", help="what marks a span")
     parser.add_argument("--pool", choices=["none", "mean", "max", "attention"], default="mean", help="how to pool it")
-    parser.add_argument("--epochs", type=float, default=2)
-    parser.add_argument("--rate", type=float, default=1.5e-4)
-    parser.add_argument("--smoothing", type=float, default=0.0, help="label smoothing")
+    parser.add_argument("--epochs", type=float, default=3)
+    parser.add_argument("--rate", type=float, default=3e-4)
+    parser.add_argument("--smoothing", type=float, default=0.1, help="label smoothing")
     parser.add_argument("--seed", type=int, default=0)
     return parser.parse_args()
 
@@ -65,9 +65,9 @@ def main() -> None:
         encoded = tok(texts, truncation=True, tag_tokens=args.tags != "term")
         return {**encoded, "labels": [labels.index(label) for label in rows["label"]]}
 
-    # The head starts from nothing, so it learns faster than the pretrained body.
-    head = [p for name, p in model.named_parameters() if "classifier" in name]
-    body = [p for name, p in model.named_parameters() if "classifier" not in name]
+    # The head starts from nothing, so it learns faster than the body. Sentence encoders never train BERT's pooler.
+    head = [p for name, p in model.named_parameters() if re.search("classifier|pooler", name)]
+    body = [p for name, p in model.named_parameters() if not re.search("classifier|pooler", name)]
     optimizer = torch.optim.AdamW([{"params": body}, {"params": head, "lr": 2e-3}], lr=args.rate, fused=True)
 
     with tempfile.TemporaryDirectory() as folder:
