@@ -1,5 +1,6 @@
 // The vector kernels, written once over a `Vector` of bytes. The including file supplies, for its instruction set:
 // VECTOR_CODE, kLanes, `narrow` (units to bytes, anything beyond ASCII to 0x80 or more), `store`, `lower`,
+// `store_widened` (eight bytes as 32-bit numbers, plus two more numbers),
 // the masks `in_set`, `unprintable` and `separators` (a bit per lane), `first_bit` and `bit_count`.
 
 constexpr AsciiSet kPunctuation = [] {
@@ -10,9 +11,10 @@ constexpr AsciiSet kPunctuation = [] {
     return set;
 }();
 
+// The vector at `i`. Near the end of the text it moves `i` back, over units that the caller has passed already.
 template <class U>
-VECTOR_CODE inline Vector narrow_within(const U* units, size_t readable) {
-    if (readable >= kLanes) return narrow(units);
+VECTOR_CODE inline Vector narrow_within(const U* units, size_t& i, size_t readable) {
+    if (readable >= kLanes) return narrow(units + (i = std::min(i, readable - kLanes)));
     U tail[kLanes] = {};
     std::memcpy(tail, units, readable * sizeof(U));
     return narrow(tail);
@@ -21,7 +23,7 @@ VECTOR_CODE inline Vector narrow_within(const U* units, size_t readable) {
 template <class U>
 VECTOR_CODE size_t find(const U* units, size_t count, size_t readable, const AsciiSet& set) {
     for (size_t i = 0; i < count; i += kLanes) {
-        if (const uint64_t found = in_set(narrow_within(units + i, readable - i), set)) {
+        if (const uint64_t found = in_set(narrow_within(units, i, readable), set)) {
             return std::min<size_t>(count, i + first_bit(found));
         }
     }
@@ -31,21 +33,32 @@ VECTOR_CODE size_t find(const U* units, size_t count, size_t readable, const Asc
 template <class U>
 VECTOR_CODE size_t copy_printable(const U* units, size_t count, size_t readable, bool lower_case, uint8_t* out) {
     for (size_t i = 0; i < count; i += kLanes) {
-        const Vector bytes = narrow_within(units + i, readable - i);
+        const Vector bytes = narrow_within(units, i, readable);
         store(out + i, lower_case ? lower(bytes) : bytes);
         if (const uint64_t found = unprintable(bytes)) return std::min<size_t>(count, i + first_bit(found));
     }
     return count;
 }
 
-// Writes sixteen positions whether or not there are as many: a loop that ends on the count would be mispredicted.
-VECTOR_CODE inline uint32_t* write_positions(uint64_t bits, uint32_t base, uint32_t* out) {
-    uint32_t* const end = out + bit_count(bits);
-    for (int i = 0; i < 16; ++i, bits &= bits - 1) *out++ = base + first_bit(bits);
-    while (bits) {
-        for (int i = 0; i < 8; ++i, bits &= bits - 1) *out++ = base + first_bit(bits);
+// For each byte, the numbers of its set bits.
+constexpr auto kSetBits = [] {
+    std::array<std::array<uint8_t, 8>, 256> table{};
+    for (size_t byte = 0; byte < 256; ++byte) {
+        for (uint8_t bit = 0, count = 0; bit < 8; ++bit) {
+            if (byte >> bit & 1) table[byte][count++] = bit;
+        }
     }
-    return end;
+    return table;
+}();
+
+// Writes eight positions at a time, however many there are: a loop over the set bits would be mispredicted.
+VECTOR_CODE inline uint32_t* write_positions(uint64_t bits, uint32_t base, uint32_t* out) {
+    for (uint32_t first = 0; first < 64; first += 8) {
+        const auto byte = static_cast<uint8_t>(bits >> first);
+        store_widened(out, kSetBits[byte].data(), base, first);
+        out += bit_count(byte);
+    }
+    return out;
 }
 
 VECTOR_CODE size_t find_words(const uint8_t* bytes, size_t count, uint32_t* starts, uint32_t* ends) {

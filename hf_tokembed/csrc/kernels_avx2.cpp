@@ -3,6 +3,8 @@
 
 #include <immintrin.h>
 
+#include <array>
+
 #include "kernels.hpp"
 #include "normal_form.hpp"
 
@@ -40,6 +42,13 @@ VECTOR_CODE inline Vector halve(const uint32_t* p) {
 VECTOR_CODE inline Vector narrow(const uint32_t* p) { return pack(halve(p), halve(p + 16)); }
 
 VECTOR_CODE inline void store(uint8_t* out, Vector v) { _mm256_storeu_si256(reinterpret_cast<Vector*>(out), v); }
+
+VECTOR_CODE inline void store_widened(uint32_t* out, const uint8_t* bytes, uint32_t base, uint32_t offset) {
+    const Vector wide = _mm256_cvtepu8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(bytes)));
+    const Vector added =
+        _mm256_add_epi32(_mm256_set1_epi32(static_cast<int>(base)), _mm256_set1_epi32(static_cast<int>(offset)));
+    _mm256_storeu_si256(reinterpret_cast<Vector*>(out), _mm256_add_epi32(wide, added));
+}
 
 // The comparison is signed, so bytes beyond ASCII are outside every range.
 VECTOR_CODE inline Vector between(Vector v, int first, int last) {

@@ -3,6 +3,8 @@
 
 #include <arm_neon.h>
 
+#include <array>
+
 #include "kernels.hpp"
 #include "normal_form.hpp"
 
@@ -30,6 +32,12 @@ inline Vector narrow(const uint32_t* p) { return pack(halve(p), halve(p + 8)); }
 
 inline void store(uint8_t* out, Vector v) { vst1q_u8(out, v); }
 
+inline void store_widened(uint32_t* out, const uint8_t* bytes, uint32_t base, uint32_t offset) {
+    const uint16x8_t wide = vmovl_u8(vld1_u8(bytes));
+    vst1q_u32(out, vaddw_u16(vdupq_n_u32(base + offset), vget_low_u16(wide)));
+    vst1q_u32(out + 4, vaddw_high_u16(vdupq_n_u32(base + offset), wide));
+}
+
 inline Vector between(Vector v, uint8_t first, uint8_t last) {
     return vandq_u8(vcgeq_u8(v, vdupq_n_u8(first)), vcleq_u8(v, vdupq_n_u8(last)));
 }
@@ -46,7 +54,7 @@ inline uint64_t in_set(Vector v, const AsciiSet& set) {
     return mask(vtstq_u8(column, vqtbl1q_u8(lane_bits(), vshrq_n_u8(v, 4))));
 }
 
-inline uint32_t first_bit(uint64_t bits) { return bits ? static_cast<uint32_t>(__builtin_ctzll(bits)) : 64; }
+inline uint32_t first_bit(uint64_t bits) { return static_cast<uint32_t>(__builtin_ctzll(bits)); }
 inline uint32_t bit_count(uint64_t bits) { return static_cast<uint32_t>(__builtin_popcountll(bits)); }
 
 #include "kernel_loops.inc"

@@ -46,48 +46,11 @@ Trie index_pieces(const std::vector<Entry>& vocabulary, const std::string& prefi
 
 }  // namespace
 
-const std::array<WholeWords::Key, WholeWords::kMaxLength + 2> WholeWords::kFillers = [] {
-    constexpr uint64_t kAll = ~uint64_t{0};
-    std::array<Key, kMaxLength + 2> fillers{};
-    for (size_t length = 0; length <= kMaxLength; ++length) {
-        fillers[length] = length < 8 ? Key{kAll << 8 * length, kAll} : Key{0, kAll << 8 * (length - 8)};
-    }
-    fillers[kMaxLength + 1] = {kAll, kAll};
-    return fillers;
-}();
-
-WholeWords::WholeWords(size_t count) {
-    unsigned bits = 1;
-    while ((size_t{1} << bits) < 2 * count) ++bits;
-    slots_.assign(size_t{1} << bits, kEmpty);
-    shift_ = 64 - bits;
-}
-
-void WholeWords::add(const std::string& word, int32_t id) {
-    if (word.size() > kMaxLength) return;
-    uint8_t padded[16] = {};
-    std::memcpy(padded, word.data(), word.size());
-    const Key added = key(padded, word.size());
-    const size_t home = view().home(added);
-    for (const size_t slot : {home, home ^ 1}) {
-        if (slots_[slot].head != kEmpty.head) continue;
-        slots_[slot] = {added.head, added.tail | static_cast<uint64_t>(id)};
-        return;
-    }
-}
-
-// A trained vocabulary lists frequent pieces first, so they get the best places in both tables.
+// A trained vocabulary lists frequent pieces first, so they get the trie's best places.
 Pieces::Pieces(const std::vector<Entry>& vocabulary, const WordPieceSpec& spec)
-    : whole_words_(vocabulary.size()),
-      trie_(index_pieces(vocabulary, spec.prefix)),
+    : trie_(index_pieces(vocabulary, spec.prefix)),
       max_word_length_(spec.max_word_length),
-      unknown_id_(spec.unknown_id) {
-    for (const auto& [token, id] : vocabulary) {
-        if (can_start_word(token) && count_characters(bytes_of(token), token.size()) <= max_word_length_) {
-            whole_words_.add(token, id);
-        }
-    }
-}
+      unknown_id_(spec.unknown_id) {}
 
 size_t Pieces::split(const uint8_t* word, size_t length, int32_t* ids, uint32_t* ends) const {
     const bool too_long = length > max_word_length_ && count_characters(word, length) > max_word_length_;

@@ -2,6 +2,7 @@
 // A "position" counts the text's own code units. Malformed UTF-8 and surrogates read as U+FFFD.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 #include <string>
@@ -28,6 +29,12 @@ T load(const void* source) {
     T value;
     std::memcpy(&value, source, sizeof value);
     return value;
+}
+
+inline void prefetch([[maybe_unused]] const void* address) {
+#if defined(__GNUC__) || defined(__clang__)
+    __builtin_prefetch(address);
+#endif
 }
 
 inline bool is_continuation(uint8_t byte) { return (byte & 0xC0) == 0x80; }
@@ -121,6 +128,12 @@ struct Text {
         uint32_t start = position;
         while (start > 0 && position - start < 3 && is_continuation(bytes[start])) --start;
         return start + at(start).width > position ? start : position;
+    }
+
+    // Asks for the start of the text, which the hardware cannot foresee: each string lies somewhere else.
+    void prefetch_start() const {
+        const size_t bytes = std::min<size_t>(size * dispatch([](auto e) { return sizeof(Unit<e()>); }), 512);
+        for (size_t at = 0; at < bytes; at += 64) prefetch(static_cast<const char*>(data) + at);
     }
 
     Text slice(uint32_t start, uint32_t end) const {

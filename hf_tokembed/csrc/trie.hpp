@@ -8,6 +8,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "table.hpp"
+
 namespace tokembed {
 
 class Trie {
@@ -29,7 +31,7 @@ public:
     template <class ForEachKey>
     Trie(size_t key_count, ForEachKey&& for_each_key) {
         for (size_t capacity = 4 * key_count + 16;; capacity *= 2) {
-            nodes_.assign(capacity, Node{});
+            nodes_ = Table<Node>(capacity, Node{});
             size_t room = capacity * 2 / 3;
             for_each_key([&](Cursor at, const std::vector<uint32_t>& labels, int32_t value) {
                 insert(at, labels, value, room);
@@ -88,7 +90,7 @@ private:
         if (!labels.empty() && nodes_[at.node].value == kNone) nodes_[at.node].value = value;
     }
 
-    std::vector<Node> nodes_;
+    Table<Node> nodes_;
 };
 
 }  // namespace tokembed

@@ -5,6 +5,7 @@
 #include "normalizer.hpp"
 #include "pieces.hpp"
 #include "splitter.hpp"
+#include "word_cache.hpp"
 
 namespace tokembed {
 namespace {
@@ -36,7 +37,10 @@ struct WordPieceModel final : Model {
             const auto is_space = [](uint32_t byte) {
                 return byte != kFence && is_separator(static_cast<uint8_t>(byte));
             };
-            return pattern.token.rstrip || std::any_of(pattern.labels.begin(), pattern.labels.end(), is_space);
+            // Normalising can make whitespace for `lstrip` to claim before any cut, as it does after a Chinese
+            // character.
+            return pattern.token.lstrip || pattern.token.rstrip ||
+                   std::any_of(pattern.labels.begin(), pattern.labels.end(), is_space);
         });
     }
 
@@ -45,6 +49,7 @@ struct WordPieceModel final : Model {
     Pieces pieces;
     AddedTokens added;
     bool starts_added[256] = {};
+    mutable WordCaches caches;
 };
 
 class WordPieceSplitter final : public Splitter {
@@ -151,23 +156,28 @@ private:
         uint32_t* const piece_ends = Aligned ? ends + room : nullptr;
         const size_t words = model_.kernels.find_words(bytes, size, starts, ends);
 
-        const WholeWords::View whole = model_.pieces.whole_words().view();
-        int32_t* ids = out_.ids.spare(size);
+        // Asking for every word's cache line first lets their misses overlap.
+        WordCache::Entry* const entries = cache_->entries();
+        WordCache::Probe* const probes = probes_.spare(words);
         for (size_t i = 0; i < words; ++i) {
-            const uint8_t* const word = bytes + starts[i];
-            const uint32_t length = ends[i] - starts[i];
-            const WholeWords::Key key = WholeWords::key(word, length);
-            const size_t home = whole.home(key);
-            size_t count = 1;
-            if (whole.get(home, key, *ids) || whole.get(home ^ 1, key, *ids)) {
-                if constexpr (Aligned) piece_ends[0] = length;
-            } else if (*word == kPlaceholder) {
+            const WordCache::Key key = WordCache::key(bytes + starts[i], ends[i] - starts[i]);
+            probes[i] = {key, entries + WordCache::home(key)};
+            prefetch(probes[i].home);
+        }
+
+        int32_t* ids = out_.ids.spare(room);
+        for (size_t i = 0; i < words; ++i) {
+            if constexpr (!Aligned) {
+                const WordCache::Probe *probe = probes + i, *const last = probes + words;
+                for (; probe != last && probe->hits(); ++probe) ids += probe->home->write(ids);
+                if ((i = static_cast<size_t>(probe - probes)) == words) break;
+            }
+            if (bytes[starts[i]] == kPlaceholder) {
                 out_.ids.end_at(ids++);
                 out_.push(cuts_[next_cut_++]);
                 continue;
-            } else {
-                count = model_.pieces.split(word, length, ids, piece_ends);
             }
+            const size_t count = split_word(probes[i], bytes + starts[i], ends[i] - starts[i], ids, piece_ends);
             ids += count;
             if constexpr (Aligned) {
                 const uint32_t start = base + starts[i];
@@ -180,11 +190,27 @@ private:
         out_.ids.end_at(ids);
     }
 
+    // As `Pieces::split`, through the cache, which does not know where a word's pieces end.
+    size_t split_word(const WordCache::Probe& probe, const uint8_t* word, uint32_t length, int32_t* ids,
+                      uint32_t* ends) {
+        const bool known = probe.hits() || cache_->bring_home(probe);
+        if (known) {
+            const size_t count = probe.home->write(ids);
+            if (ends) *ends = length;
+            if (!ends || count == 1) return count;
+        }
+        const size_t count = model_.pieces.split(word, length, ids, ends);
+        if (!known) cache_->add(probe, length, ids, count);
+        return count;
+    }
+
     const WordPieceModel& model_;
     Tokens& out_;
     bool split_special_;
     Normalized normal_;
     Buffer<uint32_t> positions_;
+    Buffer<WordCache::Probe> probes_;
+    WordCaches::Loan cache_ = model_.caches.borrow();
     Buffer<Cut> cuts_;  // one for each placeholder
     uint32_t next_cut_ = 0;
     uint32_t done_ = 0;    // bytes before it have given their tokens
