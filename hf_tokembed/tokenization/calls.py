@@ -8,20 +8,28 @@ import pyarrow as pa
 from transformers import BatchEncoding
 
 from hf_tokembed import _core
-from hf_tokembed.tokenization.alignment import Rows
-from hf_tokembed.tokenization.compiled import Compiled
 from hf_tokembed.tokenization.decoding import flat_ids
-from hf_tokembed.tokenization.inputs import as_batch, read_char_spans
-from hf_tokembed.tokenization.options import Plan, Request, make_plan
-from hf_tokembed.tokenization.outputs import RowList, as_table, as_tensors, batch_encoding
+from hf_tokembed.tokenization.encoding import call, call_in_full, run
+from hf_tokembed.tokenization.inputs import read_char_spans
+from hf_tokembed.tokenization.options import Request
+from hf_tokembed.tokenization.outputs import as_table
 from hf_tokembed.tokenization.padding import pad
+from hf_tokembed.tokenization.tags import written_spans
 from hf_tokembed.tokenization.vocabulary import VocabularyMethods
 
-_MAX_PLANS = 256
+_ENCODE_ORDER = (
+    "add_special_tokens",
+    "padding",
+    "truncation",
+    "max_length",
+    "stride",
+    "padding_side",
+    "return_tensors",
+)
 
 
 class CallMethods(VocabularyMethods):
-    def __call__(  # type: ignore[override]
+    def __call__(
         self,
         text: Any = None,
         text_pair: Any = None,
@@ -67,77 +75,8 @@ class CallMethods(VocabularyMethods):
         )  # fmt: skip
         if kwargs or text_target is not None or text is None:
             texts = (text, text_pair, text_target, text_pair_target)
-            return self._call_in_full(*texts, Request(*request), char_spans, kwargs)
-        return self._call(text, text_pair, request, char_spans)
-
-    def _call_in_full(
-        self, text: Any, pair: Any, target: Any, target_pair: Any, request: Request, spans: Any, options: dict[str, Any]
-    ) -> BatchEncoding:
-        if text is None and target is None:
-            raise ValueError("You need to specify either `text` or `text_target`.")
-        options = (options.pop("tokenizer_kwargs", None) or {}) | options
-        target_length = options.pop("max_target_length", None)
-        if not options.get("sanitize_control_tokens"):  # chat templates pass it on every call
-            options.pop("sanitize_control_tokens", None)
-        request = request.updated(options)
-        if target is None:
-            return self._call(text, pair, request, spans)
-        target_request = request
-        if target_length is not None:
-            # Stock settles the strategies before it swaps the length.
-            padding, truncation, _, _ = self._get_padding_truncation_strategies(
-                request.padding, request.truncation, request.max_length, verbose=False
-            )
-            target_request = request._replace(max_length=target_length, padding=padding, truncation=truncation)
-        if text is None:
-            return self._call(target, target_pair, target_request, spans)
-        result = self._call(text, pair, request, spans)
-        result["labels"] = self._call(target, target_pair, target_request, None)["input_ids"]
-        return result
-
-    def _call(self, text: Any, text_pair: Any, request: tuple[Any, ...], char_spans: Any) -> BatchEncoding:
-        compiled = self._current
-        plan = self._plan(compiled, request)
-        encoded, batched = self._run(compiled, plan, text, text_pair, char_spans)
-        if plan.tensors:
-            data = as_tensors(encoded, plan.columns, plan.tensors)
-        elif batched or not plan.unwraps:
-            data = encoded.lists(plan.columns, RowList)
-        else:
-            data = encoded.first_row_lists(plan.columns)
-            if "length" in data:
-                data["length"] = [data["length"]]
-        return batch_encoding(data, Rows(self, compiled, encoded), 1 + encoded.is_pair(0))
-
-    def _plan(self, compiled: Compiled, request: tuple[Any, ...]) -> Plan:
-        # Every attribute that a plan reads is in its key, so no change to the tokenizer can leave a stale one.
-        state = self.__dict__
-        key = (
-            request, state["model_max_length"], state["padding_side"], state["truncation_side"], state["on_bad_tags"],
-            state["split_special_tokens"], state["_special_tokens_map"]["pad_token"], state["_pad_token_type_id"],
-            *state["model_input_names"],
-        )  # fmt: skip
-        try:
-            return compiled.plans[key]
-        except (KeyError, TypeError):
-            pass
-        plan = make_plan(self, Request(*request))
-        if len(compiled.plans) >= _MAX_PLANS:
-            compiled.plans.clear()
-        compiled.plans[key] = plan
-        return plan
-
-    def _run(self, compiled: Compiled, plan: Plan, text: Any, pair: Any, spans: Any) -> tuple[_core.Encoded, bool]:
-        if pair is None and not plan.words and ((batched := type(text) is list) or type(text) is str):
-            text = text if batched else (text,)
-        else:
-            text, pair, batched = as_batch(text, pair, plan.words)
-        if spans is not None:
-            spans = read_char_spans(spans, batched, plan.words, compiled.spec.tags)
-        encoded = compiled.engine.encode(text, pair, plan.options, plan.words, spans)
-        if encoded.longest > plan.warn_above:
-            self._eventual_warn_about_too_long_sequence(range(encoded.longest), None, True)  # type: ignore[arg-type]
-        return encoded, batched
+            return call_in_full(self, texts, Request(*request), char_spans, kwargs)
+        return call(self, text, text_pair, request, char_spans)
 
     def encode_arrow(self, text: Any, text_pair: Any = None, **options: Any) -> pa.Table:
         """Encode to an Arrow table with the column types that `datasets` gives stock's output.
@@ -145,24 +84,15 @@ class CallMethods(VocabularyMethods):
         It takes the options of a call, but for `return_tensors` and the targets. No Python object is made per row.
         """
         spans = options.pop("char_spans", None)
-        compiled = self._current
-        plan = self._plan(compiled, Request().updated(options))
+        _, plan, encoded, _ = run(self, text, text_pair, Request().updated(options), spans)
         if plan.tensors:
             raise ValueError(f"encode_arrow gives a table, so it cannot honour return_tensors={plan.tensors!r}.")
-        return as_table(self._run(compiled, plan, text, text_pair, spans)[0], plan.columns)
+        return as_table(encoded, plan.columns)
 
     def encode(self, text: Any, text_pair: Any = None, *args: Any, **kwargs: Any) -> Any:
         """The `input_ids` of a call."""
-        names = (
-            "add_special_tokens",
-            "padding",
-            "truncation",
-            "max_length",
-            "stride",
-            "padding_side",
-            "return_tensors",
-        )
-        return self(text, text_pair, **dict(zip(names, args, strict=False)), **kwargs).data["input_ids"]
+        positional = dict(zip(_ENCODE_ORDER[: len(args)], args, strict=True)) if args else {}
+        return self(text, text_pair, **positional, **kwargs).data["input_ids"]
 
     def _encode_plus(  # type: ignore[override]
         self,
@@ -180,25 +110,16 @@ class CallMethods(VocabularyMethods):
     def _spans(self, texts: list[str], char_spans: Any = None, on_bad_tags: str | None = None) -> list[list[Any]]:
         """Each text's tags as (start, end, name), in characters of the text as given, in the order that they open."""
         mode = on_bad_tags or self.on_bad_tags
-        options = {"add_special_tokens": False, "return_offsets_mapping": True, "verbose": False}
-        rows = self(texts, char_spans=char_spans, on_bad_tags="keep" if mode == "repair" else mode, **options)
-        openers = {tag.opener: tag for tag in self._spec.tags}
-        if char_spans is not None:  # as given: among tag tokens, overlapping spans of one name would swap their ends
-            read = read_char_spans(char_spans, True, False, self._spec.tags)
-            ordered = (sorted(row, key=lambda span: (span[0], -span[1])) for row in read)
-            return [[(start, end, self._spec.tags[tag].name) for start, end, tag in row] for row in ordered]
-        found = []
-        for text, ids, offsets in zip(texts, rows["input_ids"], rows["offset_mapping"], strict=True):
-            spans: list[list[Any]] = []
-            waiting: dict[int, list[list[Any]]] = {}
-            for id, (start, end) in zip(ids, offsets, strict=True):
-                if id in openers:
-                    spans.append([end, len(text), openers[id].name])
-                    waiting.setdefault(openers[id].closer, []).append(spans[-1])
-                elif waiting.get(id):
-                    waiting[id].pop()[1] = start
-            found.append([tuple(span) for span in spans])
-        return found
+        # Encoding also checks the spans and the markup.
+        request = Request(False, return_offsets_mapping=True, verbose=False, on_bad_tags=mode.replace("repair", "keep"))
+        rows, tags = call(self, texts, None, request, char_spans), self._spec.tags
+        if char_spans is None:
+            return [
+                written_spans(*row, tags) for row in zip(texts, rows["input_ids"], rows["offset_mapping"], strict=True)
+            ]
+        # As given: among tag tokens, overlapping spans of one name would swap their ends.
+        ordered = (sorted(row, key=lambda s: (s[0], -s[1])) for row in read_char_spans(char_spans, True, False, tags))
+        return [[(start, end, tags[tag].name) for start, end, tag in row] for row in ordered]
 
     def pad(
         self,
@@ -256,7 +177,7 @@ class CallMethods(VocabularyMethods):
             texts = [self.clean_up_tokenization(text) for text in texts]
         return texts if batched else texts[0]
 
-    _decode = decode  # type: ignore[assignment]
+    _decode = decode
 
     def batch_decode(
         self, sequences: Any, skip_special_tokens: bool = False, clean_up_tokenization_spaces: Any = None, **kwargs: Any

@@ -32,6 +32,7 @@ class Compiled:
         self.spec = spec
         self.backend = stock
         self.plans: dict[tuple[Any, ...], Any] = {}
+        self.latest_plan: tuple[Any, Any] = (None, None)  # with its key, which is quicker to compare than to hash
 
     def current(self) -> "Compiled":
         """Itself, or its successor if the backend has been changed."""

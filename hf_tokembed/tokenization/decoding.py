@@ -48,6 +48,6 @@ def _whole(id: Any, row: int) -> int:
     value = id.item() if getattr(id, "ndim", None) == 0 else id
     if not isinstance(value, Real):
         raise row_error(TypeError, row, f"{value!r:.60} is not an id. Give integers, or a list of them for each text.")
-    if not abs(value) < 2**63 or value % 1:
+    if not abs(float(value)) < 2**63 or value % 1:
         raise row_error(ValueError, row, f"{value!r:.60} is not an id. Give whole numbers from the vocabulary.")
     return int(value)  # type: ignore[call-overload]

@@ -135,7 +135,7 @@ class Spec:
 
     @property
     def matched_tokens(self) -> list[Added]:
-        """The added tokens that the core searches for, the one that wins a tie first. Tags have a syntax of their own."""
+        """The added tokens that the core searches for, a tie's winner first. Tags have a syntax of their own."""
         tokens = (token for token in self.added if token.id not in self.tag_token_ids)
         marked = (token._replace(special=token.content in self.special_contents) for token in tokens)
         return sorted(marked, key=lambda token: not token.special)

@@ -24,7 +24,7 @@ def stock_arguments(folder: Folder, kwargs: dict[str, Any]) -> dict[str, Any]:
     if document is None and not kwargs.get("vocab_file") and kwargs.get("vocab") is None:
         raise OSError(f"{folder.name} has no tokenizer.json or vocab.txt. Give the folder that the tokenizer is in.")
     name = _class_name(folder)
-    stock = tokenizer_class_from_name(name) if name else None
+    stock: Any = tokenizer_class_from_name(name) if name else None
     rebuilt = isinstance(stock, type) and issubclass(stock, transformers.BertTokenizer | transformers.MPNetTokenizer)
     generic = stock in (None, transformers.TokenizersBackend, transformers.PreTrainedTokenizer)
     spec = document and document.spec(WordPieceModel, vocabulary_only=not generic)
@@ -61,7 +61,7 @@ def _class_name(folder: Folder) -> str | None:
     name = folder.settings.get("tokenizer_class")
     if not name:
         config = folder.model_config()
-        name = config.get("tokenizer_class") or TOKENIZER_MAPPING_NAMES.get(config.get("model_type"))
+        name = config.get("tokenizer_class") or TOKENIZER_MAPPING_NAMES.get(config.get("model_type", ""))
     return name if name in (None, "PreTrainedTokenizerFast") else str(name).removesuffix("Fast")
 
 

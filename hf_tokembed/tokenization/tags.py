@@ -1,4 +1,4 @@
-"""Tag names: finding them in text, and declaring them in a spec."""
+"""Tags on the Python side: finding their names, declaring them, and reading their spans back."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -9,7 +9,7 @@ from hf_tokembed.tokenization.spec import Added, Spec, Tag
 from hf_tokembed.tokenization.training import iter_texts
 
 _NAME = r"""[^\s<>/"'=]+"""
-# What the core takes for a tag, for names that start as words do. The quantifiers never give back, so a failure is quick.
+# What the core takes for a tag, for names that start as words do. No quantifier gives back, so a failure is quick.
 _MARKUP = re.compile(rf"""<(/?)((?=[^\W\d]){_NAME}+)(?:\s(?:[^<>"']|"[^"]*+"|'[^']*+')*+|/)?>""")
 
 
@@ -51,3 +51,20 @@ def with_tags(spec: Spec, names: str | Iterable[str]) -> Spec:
     spec, _ = spec.with_tokens(map(Added, tokens))
     tags = (Tag(name, spec.added_ids[f"<{name}>"], spec.added_ids[f"</{name}>"]) for name in new)
     return replace(spec, tags=(*spec.tags, *tags))
+
+
+def written_spans(
+    text: str, ids: list[int], offsets: list[tuple[int, int]], tags: tuple[Tag, ...]
+) -> list[tuple[int, int, str]]:
+    """The characters between each opener and its closer, or the end of the text, given the text's tokens."""
+    openers = {tag.opener: tag for tag in tags}
+    spans: list[tuple[int, int, str]] = []
+    waiting: dict[int, list[int]] = {}
+    for id, (start, end) in zip(ids, offsets, strict=True):
+        if id in openers:
+            waiting.setdefault(openers[id].closer, []).append(len(spans))
+            spans.append((end, len(text), openers[id].name))
+        elif waiting.get(id):
+            index = waiting[id].pop()
+            spans[index] = (spans[index][0], start, spans[index][2])
+    return spans

@@ -106,12 +106,12 @@ class VocabularyMethods(PreTrainedTokenizer):
     def added_tokens_encoder(self) -> dict[str, int]:
         return self.get_added_vocab()
 
-    @property
-    def added_tokens_decoder(self) -> dict[int, Any]:  # type: ignore[override]
+    @property  # type: ignore[misc]
+    def added_tokens_decoder(self) -> dict[int, Any]:
         return {token.id: backend.to_stock_token(token) for token in self._spec.added}
 
-    _added_tokens_encoder = added_tokens_encoder  # type: ignore[assignment]
-    _added_tokens_decoder = added_tokens_decoder  # type: ignore[assignment]
+    _added_tokens_encoder = added_tokens_encoder
+    _added_tokens_decoder = added_tokens_decoder
 
     def _convert_token_to_id(self, token: str) -> int | None:
         spec = self._spec
