@@ -1,0 +1,162 @@
+"""Times every workload for every contestant, in alternating runs, on one CPU and on two."""
+
+import argparse
+import importlib
+import json
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from contestants import CONTESTANTS, COPY, OURS, STOCK
+from report import Result, draw_chart, print_table
+
+DEFAULT_MODEL = "google-bert/bert-base-uncased"
+OTHER_BENCHMARKS = ("layer", "softmax", "embed")
+
+
+class Workload(NamedTuple):
+    title: str
+    unit: str  # a rate, or the time for one item
+    jobs: tuple[str, ...]  # a contestant does the first of these that it can
+    path: str
+    model: str = DEFAULT_MODEL
+
+
+def workloads(arguments: argparse.Namespace) -> Iterator[Workload]:
+    corpora = [(path, model or DEFAULT_MODEL) for path, _, model in (c.partition("=") for c in arguments.corpus)]
+    for job, title in (("bulk", "Bulk ids"), ("second pass", "Second pass")):
+        for path, model in corpora:
+            yield Workload(f"{title}, {Path(path).name.split('.')[0]}", "MB/s", (job,), path, model)
+    first = corpora[0]
+    yield Workload("One huge text", "MB/s", ("huge",), *first)
+    yield Workload("`datasets.map`", "MB/s", ("map",), *first)
+    yield Workload("`tokenize_dataset`", "MB/s", ("tokenize_dataset", "map"), *first)
+    yield Workload("One short text", "µs", ("one text",), *first)
+    yield Workload("32 texts to torch", "µs", ("32 texts",), *first)
+    if arguments.pairs:
+        yield Workload("Pairs, windows, offsets", "rows/s", ("squad",), arguments.pairs, first[1])
+    yield Workload("`batch_decode`", "M tokens/s", ("decode",), *first)
+    yield Workload("Load to first result", "ms", ("load",), *first)
+    if arguments.tagged:
+        yield Workload("Tagged text to lists", "rows/s", ("tags",), arguments.tagged, first[1])
+    for path in arguments.characters:
+        yield Workload(f"Characters, {Path(path).name.split('.')[0]}", "MB/s", ("characters",), path, first[1])
+
+
+class Process:
+    """A contestant's own process, so that no two share a thread pool, a heap or a string."""
+
+    def __init__(self, name: str, threads: int, tokenizers_1: str | None) -> None:
+        environment = os.environ | {"RAYON_NUM_THREADS": str(threads), "TRANSFORMERS_VERBOSITY": "error"}
+        environment["TOKENIZERS_PARALLELISM"] = "true"
+        if name == "tokenizers 1.0":
+            environment["PYTHONPATH"] = str(tokenizers_1)
+        command = [sys.executable, str(Path(__file__).with_name("worker.py")), name]
+        self.process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment, text=True
+        )
+        if hasattr(os, "sched_setaffinity"):
+            os.sched_setaffinity(self.process.pid, sorted(os.sched_getaffinity(0))[:threads])
+
+    def ask(self, *request: str) -> Any:
+        print(json.dumps(request), file=self.process.stdin, flush=True)
+        answer = self.process.stdout.readline()
+        if not answer:
+            sys.exit(f"A contestant failed on {request}; its error is above.")
+        return json.loads(answer)
+
+
+def check_ids(processes: dict[str, Process], workload: Workload, folder: str) -> None:
+    names = [name for name in processes if "bulk" in CONTESTANTS[name].jobs and name != COPY]
+    sums = {name: processes[name].ask("checksums", workload.path, folder) for name in names}
+    expected = sums.pop(STOCK)
+    differing = {name: sum(a != b for a, b in zip(rows, expected, strict=True)) for name, rows in sums.items()}
+    counts = ", ".join(f"{name} {count:,}" for name, count in differing.items())
+    print(f"{Path(workload.path).name}, rows of {len(expected):,} that differ from stock: {counts}", flush=True)
+    if differing.get(OURS):
+        sys.exit("Our ids differ from stock's, so no time would mean anything.")
+
+
+def measure(processes: dict[str, Process], workload: Workload, folder: str, repeats: int) -> dict[str, list[float]]:
+    requests = {}
+    for name, process in processes.items():
+        if job := next((job for job in workload.jobs if job in CONTESTANTS[name].jobs), None):
+            requests[name] = process, ("time", job, workload.path, folder)
+        if job == "tags":
+            requests["untagged"] = process, ("time", job, workload.path, folder, "untagged")
+    rates: dict[str, list[float]] = {name: [] for name in requests}
+    for _ in range(repeats):
+        for name, (process, request) in requests.items():
+            answer = process.ask(*request)
+            rates[name].append(answer["amount"] / answer["seconds"])
+    return rates
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
+    add = parser.add_argument
+    add(
+        "corpus",
+        nargs="+",
+        metavar="FILE[=MODEL]",
+        help="text lines or JSON Lines with `text`; the first serves all calls",
+    )
+    add("--pairs", metavar="FILE", help="JSON Lines with `question` and `context`")
+    add("--tagged", metavar="FILE", help="a corpus with tags")
+    add("--characters", metavar="FILE", nargs="*", default=[], help="corpora for the character tokenizer")
+    add("--models", action="store_true", help="also time the layer, the sparse softmax and embed")
+    add("--only", metavar="REGEX", default="", help="only the workloads whose titles match")
+    add(
+        "--without",
+        metavar="NAME",
+        nargs="*",
+        default=[],
+        choices=list(CONTESTANTS)[1:],
+        help="contestants to leave out",
+    )
+    add("--threads", type=int, nargs="+", default=[1, 2])
+    add("--repeats", type=int, default=5)
+    add("--chart", metavar="FILE", help="draw the bulk rates to this image")
+    add("--tokenizers-1", help=argparse.SUPPRESS)
+    return parser.parse_args()
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    from transformers import AutoTokenizer
+
+    chosen = [workload for workload in workloads(arguments) if re.search(arguments.only, workload.title)]
+    left_out = {*arguments.without, *([] if arguments.tokenizers_1 else ["tokenizers 1.0"])}
+    results = []
+    with tempfile.TemporaryDirectory() as root:
+        folders = {model: f"{root}/{i}" for i, model in enumerate({workload.model for workload in chosen})}
+        for model, folder in folders.items():
+            AutoTokenizer.from_pretrained(model).save_pretrained(folder)
+        for threads in arguments.threads:
+            with ExitStack() as stack:
+                processes = {n: Process(n, threads, arguments.tokenizers_1) for n in CONTESTANTS if n not in left_out}
+                for process in processes.values():
+                    stack.enter_context(process.process)
+                for workload in chosen:
+                    if workload.jobs == ("bulk",) and threads == arguments.threads[0] and STOCK in processes:
+                        check_ids(processes, workload, folders[workload.model])
+                    print(f"{workload.title}, {threads} thread(s)...", file=sys.stderr)
+                    rates = measure(processes, workload, folders[workload.model], arguments.repeats)
+                    results.append(Result(workload.title, workload.unit, threads, rates))
+    print_table(results)
+    if arguments.chart:
+        draw_chart(results, arguments.chart)
+    for name in OTHER_BENCHMARKS if arguments.models else ():
+        for row in importlib.import_module(name).run():
+            print(f"{row['workload']:70} {row['contestant']:24} {1000 * statistics.median(row['seconds']):9.2f} ms")
+
+
+if __name__ == "__main__":
+    main()

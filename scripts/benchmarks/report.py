@@ -1,0 +1,80 @@
+"""The benchmark's table and chart."""
+
+from statistics import median
+from typing import NamedTuple
+
+from contestants import COPY, OURS, STOCK
+
+_TIMES = {"µs": 1e6, "ms": 1e3}
+_COLUMNS = (OURS, STOCK, "nanotoken", "tokie", "tokenizers 1.0")
+
+
+class Result(NamedTuple):
+    title: str
+    unit: str
+    threads: int
+    rates: dict[str, list[float]]  # by contestant, the amount per second in each run
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def _cell(result: Result, name: str) -> str:
+    """The median, give or take half the range of the runs."""
+    if name not in result.rates:
+        return ""
+    values = [_TIMES[result.unit] / rate if result.unit in _TIMES else rate for rate in result.rates[name]]
+    return f"{_figure(median(values))} ±{(max(values) - min(values)) / 2 / median(values):.0%}"
+
+
+def _ratio(result: Result, names: list[str]) -> str:
+    rates = [median(result.rates[name]) for name in names if name in result.rates]
+    return f"{_figure(median(result.rates[OURS]) / max(rates))}×" if rates else ""
+
+
+def print_table(results: list[Result]) -> None:
+    header = ["Workload", "Unit", "Threads", *_COLUMNS, "Other", "Against stock", "Against the next best"]
+    rows = [header, ["---"] * len(header)]
+    order = list(dict.fromkeys(result.title for result in results))
+    for result in sorted(results, key=lambda result: order.index(result.title)):
+        others = ", ".join(f"{name} {_cell(result, name)}" for name in result.rates if name not in _COLUMNS)
+        rivals = [name for name in result.rates if name not in (OURS, COPY)]
+        cells = [_cell(result, name) for name in _COLUMNS]
+        rows.append(
+            [
+                result.title,
+                result.unit,
+                str(result.threads),
+                *cells,
+                others,
+                _ratio(result, [STOCK]),
+                _ratio(result, rivals),
+            ]
+        )
+    print("", *("| " + " | ".join(row) + " |" for row in rows), sep="\n")
+
+
+def draw_chart(results: list[Result], path: str) -> None:
+    from matplotlib.figure import Figure
+
+    bulk = [result for result in results if result.title.startswith("Bulk")]
+    titles = list(dict.fromkeys(result.title for result in bulk))
+    figure = Figure(figsize=(4 * len(titles), 3.2), layout="constrained")
+    for axes, title in zip(figure.subplots(1, len(titles), squeeze=False, sharex=True)[0], titles, strict=True):
+        runs = [result for result in bulk if result.title == title]
+        names = [name for name in _COLUMNS if name in runs[0].rates]
+        height = 0.8 / len(runs)
+        for index, run in enumerate(runs):
+            places = [place - 0.4 + (index + 0.5) * height for place in range(len(names))]
+            bars = axes.barh(
+                places, [median(run.rates[name]) for name in names], height, label=f"{run.threads} thread(s)"
+            )
+            axes.bar_label(bars, fmt=_figure, padding=2, fontsize=8)
+        axes.set_yticks(range(len(names)), names)
+        axes.invert_yaxis()
+        axes.margins(x=0.12)
+        axes.set(title=title, xlabel="MB/s")
+        axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(loc="lower right", frameon=False)
+    figure.savefig(path, dpi=110)

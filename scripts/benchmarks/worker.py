@@ -1,0 +1,152 @@
+"""One contestant's process. It reads a request per line, and answers with a time or with checksums of its ids.
+
+Every timed run gets a newly loaded tokenizer and newly parsed strings, so neither a word cache nor Python's cached
+UTF-8 form has seen the text.
+"""
+
+import gc
+import gzip
+import json
+import os
+import re
+import sys
+import time
+import zlib
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from contestants import CONTESTANTS, STOCK
+
+BATCH = 1000
+MAP_ROWS = 30_000
+STOCK_BULK_ROWS = 5_000  # stock has no cache to warm, so a part gives its rate
+WARM_UP = ["zq qz é 中 " * 50] * 40
+
+Timed = tuple[Callable[[], Any], float]  # what to time, and the megabytes or items that it gets through
+
+
+@cache
+def _json_of(path: str) -> str:
+    text = (gzip.decompress if path.endswith(".gz") else bytes)(Path(path).read_bytes()).decode("utf-8-sig")
+    if ".jsonl" not in Path(path).suffixes:
+        return json.dumps([{"text": line} for line in text.split("\n")])
+    return "[" + ",".join(filter(str.strip, text.split("\n"))) + "]"
+
+
+def read(path: str, column: str = "text") -> list[str]:
+    return [record[column] for record in json.loads(_json_of(path))]
+
+
+def megabytes(texts: list[str]) -> float:
+    return sum(len(text.encode()) for text in texts) / 1e6
+
+
+def batched(items: list[Any], size: int) -> list[list[Any]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def each(function: Callable[..., Any], items: list[Any], **options: Any) -> Callable[[], None]:
+    def run() -> None:
+        for item in items:
+            function(item, **options)
+
+    return run
+
+
+class Worker:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.contestant: Any = CONTESTANTS[name]()
+
+    def checksums(self, path: str, folder: str) -> list[int]:
+        tokenizer = self.contestant.load(folder)
+        results = (self.contestant.bulk(tokenizer, batch) for batch in batched(read(path), BATCH))
+        return [zlib.crc32(str(row).encode()) for result in results for row in self.contestant.rows(result)]
+
+    def time(self, job: str, path: str, folder: str, variant: str = "") -> dict[str, float]:
+        run, amount = self.prepare(job, path, folder, variant)
+        gc.collect()
+        start = time.perf_counter()
+        run()
+        return {"seconds": time.perf_counter() - start, "amount": amount}
+
+    def prepare(self, job: str, path: str, folder: str, variant: str) -> Timed:
+        contestant = self.contestant
+        if job == "load":
+            return lambda: contestant.bulk(contestant.load(folder), ["A first result."]), 1
+        if job == "characters":
+            text = "\n".join(read(path))
+            encode = contestant.characters(alphabet := sorted(set(text)))
+            assert [alphabet[id] for id in encode(text[:10_000])] == list(text[:10_000])
+            parts = [text[start : start + 100_000] for start in range(0, len(text), 100_000)]
+            return each(encode, parts), megabytes([text])
+        tokenizer = contestant.load(folder)
+        contestant.bulk(tokenizer, WARM_UP)
+        if job in ("bulk", "second pass", "huge", "tags"):
+            return self.prepare_ids(job, path, tokenizer, variant)
+        return self.prepare_call(job, path, contestant.as_transformers(tokenizer))
+
+    def prepare_ids(self, job: str, path: str, tokenizer: Any, variant: str) -> Timed:
+        def encode(batch: list[str]) -> Any:
+            return self.contestant.bulk(tokenizer, batch)
+
+        texts = read(path)[: STOCK_BULK_ROWS if self.name == STOCK else None]
+        if job == "second pass":
+            each(encode, batched(read(path), BATCH))()
+        if job == "huge":
+            texts = ["\n".join(texts)]
+        if job == "tags":  # the rate counts rows, so the markup earns nothing
+            from hf_tokembed import find_tags
+
+            tokenizer.add_tags(find_tags(texts))
+            encode(WARM_UP)
+            texts = [re.sub("<[^<>]*>", "", text) for text in texts] if variant == "untagged" else texts
+            return each(tokenizer, batched(texts, BATCH), verbose=False), len(texts)
+        return each(encode, batched(texts, BATCH)), megabytes(texts)
+
+    def prepare_call(self, job: str, path: str, tokenizer: Any) -> Timed:
+        if job == "squad":
+            pairs = list(
+                zip(batched(read(path, "question"), BATCH), batched(read(path, "context"), BATCH), strict=True)
+            )
+            options = {"truncation": "only_second", "max_length": 384, "stride": 128, "padding": "max_length"}
+            options |= {"return_overflowing_tokens": True, "return_offsets_mapping": True, "return_tensors": "np"}
+            return each(lambda pair: tokenizer(*pair, **options), pairs), sum(len(pair[0]) for pair in pairs)
+        texts = read(path)
+        short = [text for text in texts if 20 <= len(text) <= 120]
+        if job == "one text":
+            return each(tokenizer, short[:10_000]), len(short[:10_000])
+        if job == "32 texts":
+            tokenizer(WARM_UP, padding=True, return_tensors="pt")
+            batches = batched(short[: 32 * 400], 32)
+            return each(tokenizer, batches, padding=True, return_tensors="pt"), len(batches)
+        if job == "decode":
+            ids = list(tokenizer(texts[:5_000], truncation=True)["input_ids"])
+            tokenizer.batch_decode(ids[:1])
+            return each(tokenizer.batch_decode, batched(ids, BATCH), skip_special_tokens=True), sum(map(len, ids)) / 1e6
+
+        import datasets
+
+        datasets.disable_progress_bars()
+        dataset = datasets.Dataset.from_dict({"text": texts[:MAP_ROWS]})
+        size = megabytes(texts[:MAP_ROWS])
+        if job == "map":
+            return lambda: dataset.map(lambda batch: tokenizer(batch["text"], truncation=True), batched=True), size
+        from hf_tokembed import tokenize_dataset
+
+        return lambda: tokenize_dataset(dataset, tokenizer, truncation=True), size
+
+
+def main() -> None:
+    worker = Worker(sys.argv[1])
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # so that a library that prints cannot garble an answer
+    for line in sys.stdin:
+        method, *arguments = json.loads(line)
+        print(json.dumps(getattr(worker, method)(*arguments)), file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    main()
