@@ -10,14 +10,15 @@ BERT = "google-bert/bert-base-uncased"
 
 
 @pytest.fixture(scope="session")
-def _loaded_bert():
+def shared_bert():
+    """Our bert-base-uncased, for tests that leave it as it is."""
     return te.WordPieceTokenizer.from_pretrained(BERT)
 
 
 @pytest.fixture
-def bert(_loaded_bert):
+def bert(shared_bert):
     """Our bert-base-uncased, which a test may change."""
-    return copy.deepcopy(_loaded_bert)
+    return copy.deepcopy(shared_bert)
 
 
 @pytest.fixture(scope="session")

@@ -188,13 +188,17 @@ def attempt(function, inputs, options, errors):
 
 
 def run_case(rng, ours, stock, inputs, options):
-    """Returns how it ended: "equal", "both refuse", or "stock refuses" a stride that no returned window needs."""
+    """Returns how it ended. Stock alone may refuse only a stride that no returned window needs."""
     expected = attempt(stock, inputs, options, BaseException)  # a panic is no Exception
     if isinstance(expected, BaseException):
         if isinstance(attempt(ours, inputs, options, ValueError), ValueError):
             return "both refuse"
         assert "stride" in str(expected), expected
         return "stock refuses"
+    if options.get("return_tensors") == "pt" and len({len(row) for row in expected.encodings}) > 1:
+        # Given an empty first row, torch drops every token of the others.
+        assert isinstance(attempt(ours, inputs, options, ValueError), ValueError)
+        return "stock loses tokens"
     arguments = inputs
     is_column = isinstance(inputs[0], list) and all(isinstance(text, str) for text in inputs[0])
     if is_column and not options.get("is_split_into_words") and rng.random() < 0.3:

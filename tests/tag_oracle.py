@@ -1,0 +1,63 @@
+"""What must hold for windows of tagged text, checked token by token. scripts/checks/tagged_windows.py shares it."""
+
+import re
+
+
+def tags_at_each_token(tokenizer, ids, offsets):
+    """For each text token, its offsets and the sorted tags open there. The row must be balanced."""
+    openers = dict(tokenizer.tag_ids.values())
+    waiting, tokens = [], []
+    for id, span in zip(ids, offsets, strict=True):
+        if id in openers:
+            waiting.append(openers[id])
+        elif id in openers.values():
+            assert id in waiting, "a stray closer"
+            waiting.remove(id)
+        elif span[0] != span[1]:
+            tokens.append(((id, *span), sorted(waiting)))
+    assert not waiting, "an unclosed opener"
+    return tokens
+
+
+def tags_from_spans(tokenizer, ids, offsets, spans):
+    closers = dict(tokenizer.tag_ids.values())
+    tokens = enumerate(zip(ids, offsets, strict=True))
+    return [
+        ((id, *span), sorted(closers[tag] for start, end, tag in spans if start <= at < end))
+        for at, (id, span) in tokens
+        if span[0] != span[1]
+    ]
+
+
+def check_windows(tokenizer, text, max_length, stride, tag_tokens=True, **options):
+    """Returns the number of windows."""
+
+    def rows(**more):
+        result = tokenizer([text], return_offsets_mapping=True, tag_tokens=tag_tokens, verbose=False, **options, **more)
+        columns = [result[name] for name in ("input_ids", "offset_mapping", "tag_spans") if name in result]
+        read = tags_at_each_token if tag_tokens else tags_from_spans
+        return result["input_ids"], [read(tokenizer, *row) for row in zip(*columns, strict=True)]
+
+    _, (whole,) = rows()
+    ids, windows = rows(truncation=True, max_length=max_length, stride=stride, return_overflowing_tokens=True)
+    assert max(map(len, ids)) <= max_length
+    before = dict(whole)
+    assert {token for window in windows for token, _ in window} == set(before), "a text token is in no window"
+    for window in windows:
+        assert window == [(token, before[token]) for token, _ in window], "a token's tags changed"
+    assert rows(truncation=True, max_length=max_length)[0] == ids[:1], "plain truncation is not the first window"
+    return len(ids)
+
+
+def as_spans(markup):
+    """Nested markup as its plain text and character spans."""
+    text, spans, waiting = "", [], []
+    for part in re.split("(<[^>]*>)", markup):
+        if part.startswith("</"):
+            waiting.pop()[1] = len(text)
+        elif part.startswith("<"):
+            spans.append([len(text), None, part[1:-1]])
+            waiting.append(spans[-1])
+        else:
+            text += part
+    return text, spans
