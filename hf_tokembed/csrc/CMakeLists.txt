@@ -9,7 +9,10 @@ endif()
 
 option(TOKEMBED_WERROR "Treat compiler warnings as errors" OFF)
 if(MSVC)
-  set(warnings /W3 /utf-8)
+  # In C++17 mode MSVC departs from the standard unless told not to, above all in generic lambdas.
+  add_compile_options(/permissive- /Zc:lambda /utf-8)
+  add_compile_definitions(_CRT_SECURE_NO_WARNINGS)  # getenv
+  set(warnings /W3 $<$<BOOL:${TOKEMBED_WERROR}>:/WX>)
 else()
   set(warnings -Wall -Wextra -Wshadow -Wconversion $<$<BOOL:${TOKEMBED_WERROR}>:-Werror>)
 endif()

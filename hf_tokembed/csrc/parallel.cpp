@@ -7,6 +7,7 @@
 #include <fstream>
 #include <future>
 #include <string>
+#include <system_error>
 #include <thread>
 #include <vector>
 
