@@ -63,9 +63,18 @@ def _refusal(name: str, kind: str | None, supported: str) -> ValueError:
     return ValueError(f"its {name} is {kind}, and only {supported} is supported. Load it with AutoTokenizer instead.")
 
 
+def _is_count(value: Any, limit: int) -> bool:
+    return isinstance(value, int) and not isinstance(value, bool) and 0 <= value < limit
+
+
+def _is_text(value: Any) -> bool:
+    """JSON can spell half a surrogate pair, which UTF-8 cannot."""
+    return isinstance(value, str) and not any("\ud800" <= character <= "\udfff" for character in value)
+
+
 def _typed(part: Json, key: str, kind: Any, default: Any = None) -> Any:
     value = part.get(key, default)
-    if not isinstance(value, kind) or (kind is int and not 0 <= value < 2**63):
+    if not (_is_count(value, 2**63) if kind is int else _is_text(value) if kind is str else isinstance(value, kind)):
         raise ValueError(f"its {key} is {value!r:.60}, which is not valid there. Restore the file.")
     return value
 
@@ -131,17 +140,17 @@ def _read_joining(decoder: Json | None) -> Joining:
     return Joining(" ", _typed(decoder, "prefix", str, "##"), _typed(decoder, "cleanup", bool, True))
 
 
-def _special_slot(token: str, id: int, type: int = 0) -> Slot:
-    if not isinstance(token, str) or not isinstance(id, int) or not 0 <= id < 2**24:
-        raise ValueError(f"its post_processor gives {token!r:.60} the id {id!r:.60}. Restore the file.")
-    return Slot(None, type, id, token)
+def _special_slot(pair: Any, type: int = 0) -> Slot:
+    if len(pair) != 2 or not _is_text(pair[0]) or not _is_count(pair[1], 2**24):
+        raise ValueError(f"its post_processor has {pair!r:.80} in place of a token and its id. Restore the file.")
+    return Slot(None, type, pair[1], pair[0])
 
 
 def _read_template(processor: Json | None) -> Template:
     if processor is None:
         return Template()
     if _kind(processor) in ("BertProcessing", "RobertaProcessing"):
-        first, separator = _special_slot(*processor["cls"]), _special_slot(*processor["sep"])
+        first, separator = _special_slot(processor["cls"]), _special_slot(processor["sep"])
         if _kind(processor) == "BertProcessing":
             return Template.bert(first, separator)
         flags = (_typed(processor, flag, bool, True) for flag in ("trim_offsets", "add_prefix_space"))
@@ -162,7 +171,7 @@ def _read_slots(processor: Json, name: str, texts: list[bool]) -> tuple[Slot, ..
             slots.append(text_slot(part["id"] == "B", type))
         else:
             special = processor["special_tokens"][part["id"]]
-            slots += [_special_slot(*pair, type) for pair in zip(special["tokens"], special["ids"], strict=True)]
+            slots += [_special_slot(pair, type) for pair in zip(special["tokens"], special["ids"], strict=True)]
     if sorted(slot.is_second for slot in slots if slot.is_second is not None) != texts:
         raise _refusal(f"post_processor's {name} template", "one that drops or repeats a text", "each text once")
     return tuple(slots)

@@ -141,6 +141,12 @@ def test_a_truncated_file_is_an_error_that_names_it(saved, tmp_path, name):
         ("tokenizer.json", lambda file: file["model"]["vocab"].update(extra=3)),
         ("tokenizer.json", lambda file: file["model"]["vocab"].update(extra=99)),
         ("tokenizer.json", lambda file: file["post_processor"]["single"].clear()),
+        ("tokenizer.json", lambda file: file["post_processor"]["single"][1]["Sequence"].update(type_id=True)),
+        ("tokenizer.json", lambda file: file["model"].update(unk_token="\ud800")),
+        (
+            "tokenizer.json",
+            lambda file: file["post_processor"].update(type="BertProcessing", cls=["a", 1, "b"], sep=["a", 1]),
+        ),
         ("tokenizer_config.json", lambda file: file.update(tokembed_vocab_size=5)),
         ("tokenizer_config.json", lambda file: file.update(tokembed_format="1")),
         ("tokenizer_config.json", lambda file: file.update(tokembed_tags=["other"])),
