@@ -10,7 +10,7 @@ file(GLOB core_sources CONFIGURE_DEPENDS ../../hf_tokembed/csrc/*.cpp)
 add_library(core STATIC ${core_sources})
 target_include_directories(core PUBLIC ../../hf_tokembed/csrc)
 target_compile_options(core PUBLIC -Wall -Wextra -Wshadow -Wconversion -Werror)
-target_compile_definitions(core PUBLIC _GLIBCXX_ASSERTIONS)
+target_compile_definitions(core PUBLIC _GLIBCXX_ASSERTIONS TOKEMBED_CACHE_BITS=4)
 target_link_libraries(core PUBLIC Threads::Threads)
 
 add_library(harness OBJECT cases.cpp results.cpp)

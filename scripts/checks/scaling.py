@@ -1,0 +1,115 @@
+"""Time and memory at a size and at ten times that size, for ordinary and awkward input. Needs Linux.
+
+    python scripts/checks/scaling.py [SIZE]
+
+Each call runs on one thread in a fresh child. The figures are the least CPU time of three, and the rise in peak memory.
+"""
+
+import gc
+import os
+import sys
+import time
+from multiprocessing import get_context
+from pathlib import Path
+
+import hf_tokembed as te
+
+MB = 10**6
+# Caches make ten times the size cost somewhat more than ten times the time. Quadratic growth would be a hundred.
+WORST_RATIO = 20
+SENTENCE = "The naïve reader of 2,048 pages — in Zürich, Москва or 北京 — tokenizes unremarkably. "
+WINDOWS = {"truncation": True, "max_length": 128, "stride": 32, "return_overflowing_tokens": True}
+
+
+def run_of(unit):
+    return lambda size: unit * (size // len(unit))
+
+
+def nested(size):
+    return "<b>" * (size // 7) + "x" + "</b>" * (size // 7)
+
+
+def many_names(size):
+    return "".join(f"<t{i:05}>x</t{i:05}>" for i in range(size // 500)) * 25
+
+
+def encode(**options):
+    return lambda tok, text: tok.encode_arrow(text, verbose=False, **options)
+
+
+def declare_and_encode(tok, text):
+    tok.add_tags(te.find_tags(text))
+    return tok.encode_arrow(text, verbose=False)
+
+
+INPUTS = {
+    "ordinary text": run_of(SENTENCE),
+    "one endless word": run_of("a"),
+    "accents": run_of("\u0301\u0323"),
+    "marks that are sorted": run_of("\U0001d16d\U0001d165"),
+    "spaces": run_of(" "),
+    "<": run_of("<"),
+    "<b ": run_of("<b "),
+    '<b x="': run_of('<b x="'),
+    "nested tags": nested,
+    "empty rows": lambda size: [""] * (size // 4),
+}
+CASES = [
+    *((name, make, encode(return_offsets_mapping=True)) for name, make in INPUTS.items()),
+    ("ordinary text, to lists", run_of(SENTENCE), lambda tok, text: tok(text, verbose=False)),
+    ("empty rows, to lists", INPUTS["empty rows"], lambda tok, texts: tok(texts)),
+    ("nested tags, as spans", nested, encode(tag_tokens=False)),
+    ("tagged windows", run_of(f"<b>{SENTENCE}</b>"), encode(**WINDOWS)),
+    ("a tag name per 500 characters", many_names, declare_and_encode),
+    *(
+        (f"find_tags: {name}", INPUTS[name], lambda _, text: te.find_tags(text))
+        for name in ("<", "<b ", '<b x="', "nested tags")
+    ),
+]
+
+
+def memory(field):
+    return 1024 * int(Path("/proc/self/status").read_text().partition(f"{field}:")[2].split()[0])
+
+
+def measure_here(tok, make, call, size, results):
+    call(tok, make(1000))
+    text = make(size)
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before, start = memory("VmRSS"), time.process_time()
+    call(tok, text)
+    results.put((time.process_time() - start, memory("VmHWM") - before))
+
+
+def measure(*case):
+    context = get_context("fork")
+    results = context.SimpleQueue()
+    for _ in range(3):
+        child = context.Process(target=measure_here, args=(*case, results))
+        child.start()
+        child.join()
+        if child.exitcode:
+            sys.exit(f"The call ended with status {child.exitcode}.")
+    return [min(figures) for figures in zip(*(results.get() for _ in range(3)), strict=True)]
+
+
+def main(size):
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"
+    tok = te.WordPieceTokenizer.from_pretrained("google-bert/bert-base-uncased")
+    tok.add_tags(["b"])
+    tok.encode_arrow(SENTENCE)
+    gc.freeze()  # or a child's first collection would copy all of torch's pages
+    print(f"| Input | ms at {size:,} | ms at ten times | Ratio | MB at {size:,} | MB at ten times | Ratio |")
+    worst = 0
+    for name, make, call in CASES:
+        (seconds, peak), (more_seconds, more_peak) = (measure(tok, make, call, n) for n in (size, 10 * size))
+        ratios = more_seconds / seconds, max(more_peak, MB) / max(peak, MB)
+        worst = max(worst, *ratios)
+        times = f"{1000 * seconds:.0f} | {1000 * more_seconds:.0f} | {ratios[0]:.1f}"
+        print(f"| {name} | {times} | {peak / MB:.0f} | {more_peak / MB:.0f} | {ratios[1]:.1f} |", flush=True)
+    if worst > WORST_RATIO:
+        sys.exit(f"A ratio of {worst:.0f} is not linear growth.")
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 10**6)
