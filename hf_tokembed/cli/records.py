@@ -2,17 +2,27 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import datasets
 import pyarrow as pa
+import pyarrow.json
 import pyarrow.parquet as pq
 
-from hf_tokembed.cli.sources import BLOCK_BYTES, BLOCK_ROWS, Block, Source, in_blocks
+from hf_tokembed.cli.sources import BLOCK_BYTES, BLOCK_ROWS, Block, Chunk, Source, in_blocks, lines_of
 
 # Not strict: a tab typed inside a string has only one meaning.
 _JSON = json.JSONDecoder(strict=False)
+
+_FLAT_TYPES = {
+    frozenset(): pa.null(),
+    frozenset([str]): pa.string(),
+    frozenset([bool]): pa.bool_(),
+    frozenset([int]): pa.int64(),
+    frozenset([float]): pa.float64(),
+    frozenset([int, float]): pa.float64(),
+}
 
 
 def read_text(source: Source) -> Iterator[Block]:
@@ -26,12 +36,53 @@ def read_text(source: Source) -> Iterator[Block]:
 
 
 def read_jsonl(source: Source) -> Iterator[Block]:
-    return _record_blocks(source, _json_lines(source, source.lines()))
+    return _json_line_blocks(source, source.chunks())
+
+
+def _json_line_blocks(source: Source, chunks: Iterable[Chunk]) -> Iterator[Block]:
+    """Python's parser decides what the rows mean. Pyarrow's is three times as fast, but left to itself it knows no
+    lines and turns strings that look like dates into timestamps. So it only gets rows like those already seen.
+    """
+    schema = None
+    for number, text in chunks:
+        if schema is not None and (table := _rows_like(schema, text)) is not None:
+            columns = {name: table[name].combine_chunks() for name in schema.names}
+            yield Block(columns, range(number, number + len(table)))
+            continue
+        for block in _record_blocks(source, _json_lines(source, lines_of([(number, text)]))):
+            schema = _flat_schema(block)
+            yield block
+
+
+def _flat_schema(block: Block) -> pa.Schema | None:
+    fields = {}
+    for name, values in block.columns.items():
+        kinds = frozenset(map(type, values)) - {type(None)}
+        if kinds not in _FLAT_TYPES:
+            return None
+        fields[name] = _FLAT_TYPES[kinds]
+    return pa.schema(fields)
+
+
+def _rows_like(schema: pa.Schema, text: str) -> pa.Table | None:
+    """The rows, if every line is one object that fits `schema`."""
+    data = text.encode()
+    lines = data.count(b"\n") + (not data.endswith(b"\n"))
+    if not data.startswith(b"{") or data.count(b"\n{") != lines - 1:
+        return None
+    try:
+        table = pyarrow.json.read_json(
+            pa.BufferReader(data),
+            pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+            pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error"),
+        )
+        table.validate(full=True)
+    except (pa.ArrowException, OverflowError):
+        return None
+    return table if len(table) == lines else None
 
 
 def _json_lines(source: Source, lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, int, Any]]:
-    # Python's parser, not pyarrow's, which turns strings that look like dates into timestamps and knows no lines.
-    started = False
     for number, line in lines:
         line = line.removeprefix("\ufeff").strip()  # files joined with `cat` keep their byte-order marks
         if not line:
@@ -46,27 +97,20 @@ def _json_lines(source: Source, lines: Iterable[tuple[int, str]]) -> Iterator[tu
             remedy = "Each line must hold one JSON value."
             if line in ("[", "{") or error.msg == "Extra data":
                 remedy += " If the file is one JSON document, pass --format json."
-            elif not started:
+            elif not line.startswith(("{", '"')):
                 remedy += f" If this is a title, pass --skip-lines {number}."
             raise source.error(f"not JSON ({error.msg}, column {error.pos + 1}). {remedy}", number) from None
-        started = True
         yield number, end, record
 
 
 def read_json(source: Source) -> Iterator[Block]:
-    lines = source.lines()
-    start = []
-    for number, line in lines:
-        start.append((number, line))
-        if sum(not line.isspace() for _, line in start) == 2:
-            break
-    if all(line.isspace() for _, line in start):
+    chunks = source.chunks()
+    start = list(islice(chunks, 2))
+    filled = list(islice((line for _, line in lines_of(start) if not line.isspace()), 2))
+    if not filled or (len(filled) == 2 and _is_json(filled[0])):  # `datasets` saves JSON Lines as .json too
+        yield from _json_line_blocks(source, chain(start, chunks))
         return
-    filled = [line for _, line in start if not line.isspace()]
-    if len(filled) == 2 and _is_json(filled[0]):  # JSON Lines, which `datasets` also saves as .json
-        yield from _record_blocks(source, _json_lines(source, chain(start, lines)))
-        return
-    text = "".join(line for _, line in chain(start, lines))
+    text = "".join(part for _, part in chain(start, chunks))
     try:
         records = _records_in(_JSON.decode(text))
     except json.JSONDecodeError as error:

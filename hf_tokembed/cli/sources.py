@@ -1,12 +1,13 @@
 """One input file: its bytes, its lines, and the notes and errors that point into it."""
 
+import codecs
 import gzip
 import io
 import json
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,8 @@ BLOCK_ROWS = 16_384
 BLOCK_BYTES = 2 << 20
 
 _HEAD_BYTES = 1 << 16
+
+Chunk = tuple[int, str]  # the number of its first line, and its text
 
 
 class InputError(ValueError):
@@ -66,8 +69,7 @@ class Source:
         self.size = size_of(self.path)
         if self.is_stdin or not self.path.is_dir():
             file: Any = sys.stdin.buffer if self.is_stdin else self._files.enter_context(self.path.open("rb"))
-            # A second buffer makes `peek` wait for a whole head, however slowly a pipe delivers it.
-            self._raw = io.BufferedReader(file, _HEAD_BYTES)
+            self._raw = io.BufferedReader(getattr(file, "raw", file), _HEAD_BYTES)  # to peek that far
             self._files.callback(self._raw.detach)
             self.stream: Any = self._raw
             self._zipped = self._raw.peek(2).startswith(b"\x1f\x8b")
@@ -100,25 +102,41 @@ class Source:
         marked = json.detect_encoding(self.head())
         return self.options.encoding or marked if marked == "utf-8" else marked
 
-    def lines(self) -> Iterator[tuple[int, str]]:
-        """Number and text, line end included, of each line after those that --skip-lines names."""
+    def chunks(self) -> Iterator[Chunk]:
+        """The text in runs of whole lines, after the lines that --skip-lines names."""
         encoding = self.encoding()
-        text = io.TextIOWrapper(self.stream, encoding, newline="")
-        self._files.callback(text.detach)  # the wrapper would otherwise close standard input
-        skip = self.options.skip_lines or 0
-        number = 0
-        try:
-            for number, line in enumerate(text, 1):
-                if number > skip:
-                    yield number, line
-        except UnicodeDecodeError as error:
-            good = error.object[: error.start].decode(error.encoding, "replace")
-            line_number = number + len(io.StringIO(good + "x", newline="").readlines())
-            raise self.error(
-                f"byte 0x{error.object[error.start]:02X} is not {encoding}. Name the file's encoding, such as "
-                "--encoding windows-1252 for Western text from Excel or Notepad.",
-                line_number,
-            ) from None
+        decode = codecs.getincrementaldecoder(encoding)().decode
+        first = (self.options.skip_lines or 0) + 1
+        number, rest, more = 1, "", True
+        while more:
+            data = self._read_block()
+            more = len(data) == BLOCK_BYTES
+            try:
+                text = rest + decode(data, not more)
+            except UnicodeDecodeError as error:
+                raise self.error(
+                    f"byte 0x{error.object[error.start]:02X} is not {encoding}. Name the file's encoding, such as "
+                    "--encoding windows-1252 for Western text from Excel or Notepad.",
+                    number + _line_ends(rest + error.object[: error.start].decode(error.encoding, "replace")),
+                ) from None
+            # A last CR may be half of a CRLF.
+            end = (text.rfind("\n") + 1 or text.rfind("\r", 0, -1) + 1) if more else len(text)
+            text, rest = text[:end], text[end:]
+            if text and number >= first:
+                yield number, text
+            elif kept := "".join(line for place, line in lines_of([(number, text)]) if place >= first):
+                yield first, kept
+            number += _line_ends(text)
+
+    def _read_block(self) -> bytes:
+        # One `read` would miss a Ctrl-C that came just before a pipe went quiet.
+        data = bytearray()
+        while len(data) < BLOCK_BYTES and (part := self.stream.read1(BLOCK_BYTES - len(data))):
+            data += part
+        return bytes(data)
+
+    def lines(self) -> Iterator[tuple[int, str]]:
+        return lines_of(self.chunks())
 
     def where(self, place: int | None = None) -> str:
         return self.name if place is None else f"{self.name}, {self.unit} {place}"
@@ -142,6 +160,16 @@ class Source:
     def finish(self) -> None:
         for (noun, what), (count, first) in self._tallies.items():
             self.note(f"{counted(count, noun)} {what} (first at {self.unit} {first}).")
+
+
+def lines_of(chunks: Iterable[Chunk]) -> Iterator[tuple[int, str]]:
+    """The number and the text of each line, its end included. Only CR and LF end a line."""
+    for number, text in chunks:
+        yield from enumerate(io.StringIO(text, newline=""), number)
+
+
+def _line_ends(text: str) -> int:
+    return text.count("\n") + (text.count("\r") - text.count("\r\n") if "\r" in text else 0)
 
 
 def size_of(path: Path) -> int:

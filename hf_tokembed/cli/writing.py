@@ -106,9 +106,12 @@ class _ParquetFile:
 
 
 def _parquet_writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
+    # For lists of tokens, statistics and dictionaries take a third of the time. Quick zstd wins the size back.
+    flat = [field.name for field in schema if not field.type.num_fields]
     try:
-        # Nobody filters on the least and greatest token id, and finding them takes a fifth of the writing time.
-        return pq.ParquetWriter(path, schema, write_statistics=[f.name for f in schema if not f.type.num_fields])
+        return pq.ParquetWriter(
+            path, schema, write_statistics=flat, use_dictionary=flat, compression="zstd", compression_level=-1
+        )
     except pa.ArrowNotImplementedError as error:
         raise ValueError(
             f"Parquet cannot hold one of the columns ({error}). Write to .jsonl, or name the columns you need with "

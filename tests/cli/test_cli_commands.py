@@ -202,7 +202,7 @@ def test_a_notebook_shows_the_same_page(cli, tiny_bert):
 def test_show_falls_back_to_the_stock_tokenizer_and_encode_refuses(cli):
     transformers.GPT2Tokenizer(vocab={"a": 0, "b": 1, "ab": 2}, merges=[("a", "b")]).save_pretrained("bpe")
     assert ["0", "ab", "2", "0–2", "0"] in [line.split() for line in cli("show bpe ab").stdout.splitlines()]
-    assert "not WordPiece" in cli("encode bpe - -o out.parquet", stdin="ab", status=2).stderr
+    assert "only WordPiece" in cli("encode bpe - -o out.parquet", stdin="ab", status=2).stderr
 
 
 def test_verify_counts_rows_unknowns_and_lengths(cli):

@@ -5,7 +5,9 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -72,23 +74,25 @@ def test_the_main_job_runs_on_the_sample_without_the_hub(tmp_path):
         assert line in result.stdout
 
 
-@pytest.fixture
+@contextmanager
 def terminal():
-    """A terminal's end for the program, and a function that gives all it has printed so far."""
+    """A terminal's end for the program, and all that it has printed so far. A full terminal would block it."""
     screen, device = pytest.importorskip("pty").openpty()
-    os.set_blocking(screen, False)
-    chunks = []
+    printed = bytearray()
 
-    def printed():
-        try:
-            while True:
-                chunks.append(os.read(screen, 1 << 16))
-        except BlockingIOError:
-            return b"".join(chunks).decode(errors="replace")
+    def watch():
+        with suppress(OSError):  # how Linux says that the other end is closed
+            while chunk := os.read(screen, 1 << 16):
+                printed.extend(chunk)
 
-    yield device, printed
-    os.close(screen)
-    os.close(device)
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield device, printed
+    finally:
+        os.close(device)
+        watcher.join(10)
+        os.close(screen)
 
 
 def terminal_environment(**more):
@@ -97,30 +101,33 @@ def terminal_environment(**more):
     )
 
 
-def test_show_colours_a_terminal(tiny_bert, terminal):
-    device, printed = terminal
+def test_show_colours_a_terminal(tiny_bert):
     command = [PROGRAM, "show", tiny_bert, "ada \x1b]0;title\x07", "--html", "page.html"]
-    subprocess.run(command, stdout=device, env=terminal_environment(), check=True, timeout=300)
-    assert ";48;5;" in printed()
-    assert "\x1b]" not in printed()
+    with terminal() as (device, printed):
+        subprocess.run(command, stdout=device, env=terminal_environment(), check=True, timeout=300)
+    assert b";48;5;" in printed
+    assert b"\x1b]" not in printed
     assert "ada</mark>" in Path("page.html").read_text(encoding="utf-8")
 
 
-def test_a_terminal_gets_progress_without_colour_if_asked_and_ctrl_c_leaves_nothing(tiny_bert, terminal):
-    device, printed = terminal
+def test_a_terminal_gets_progress_without_colour_if_asked_and_ctrl_c_leaves_nothing(tiny_bert):
     command = [PROGRAM, "encode", tiny_bert, "-", "-o", "out.parquet"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=device, env=terminal_environment(NO_COLOR="1")) as job:
-        job.stdin.write(b"ada met bo\n" * 40_000)  # and the pipe stays open, so the job cannot finish
+    environment = terminal_environment(NO_COLOR="1")
+    with (
+        terminal() as (device, printed),
+        subprocess.Popen(command, stdin=subprocess.PIPE, stderr=device, env=environment) as job,
+    ):
+        job.stdin.write(b"ada met bo\n" * 220_000)  # and the pipe stays open, so the job cannot finish
         job.stdin.flush()
         deadline = time.monotonic() + 120
-        while "MB/s" not in printed() and time.monotonic() < deadline:
+        while b"MB/s" not in printed and time.monotonic() < deadline:
             time.sleep(0.05)
         started_writing = [path.name for path in Path().rglob("*") if path.is_file()]
         job.send_signal(signal.SIGINT)
         assert job.wait(60) == 130
-    assert "MB/s" in printed()
-    assert "38;5;" not in printed()
-    assert "Traceback" not in printed()
+    assert b"MB/s" in printed
+    assert b"38;5;" not in printed
+    assert b"Traceback" not in printed
     assert started_writing
     assert "out.parquet" not in started_writing
     assert os.listdir() == []

@@ -12,7 +12,7 @@ import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
 
-from hf_tokembed.cli import sources
+from hf_tokembed.cli import records, sources
 from hf_tokembed.cli.corpus import Corpus
 from hf_tokembed.cli.sources import InputError, ReadOptions
 
@@ -181,6 +181,60 @@ def test_null_missing_and_broken_json_text_keep_their_rows(saved, capsys, monkey
     content = '{"text": "cut \\ud83d"}\n{"text": null}\n{"id": 3}\n\ufeff"bare"\n'
     assert texts_of(saved("a.jsonl", content)) == ["cut \ufffd", "", "", "bare"]
     assert "1 broken character replaced" in capsys.readouterr().err
+
+
+LATER_LINES = [
+    '{"text": "2024-01-02", "n": 2, "x": 3}',
+    '{"text": "caf\\u00e9 \\ud83d\\ude00 \\u0000", "n": null}',
+    '{"text": "\\ud83d"}',
+    '{"text": "\\ude00"}',
+    '{"text": "a", "text": "b"}',
+    '{"text": 7}',
+    '{"text": "a", "n": "007"}',
+    '{"text": "a", "n": 1.5}',
+    '{"text": "a", "n": 9007199254740993}',
+    '{"text": "a", "n": 1180591620717411303424}',
+    '{"text": "a", "x": 0.1234567890123456789e-5}',
+    '{"text": "a", "new": [1]}',
+    '{"text": "a"} {"text": "b"}',
+    '{"text": "a", "n": ' + "[" * 100_000 + "}",
+    '{"text": "a"',
+    "null",
+    "",
+]
+
+
+@pytest.mark.parametrize("line", LATER_LINES, ids=lambda line: line[:40])
+def test_the_fast_json_parser_changes_no_result(saved, monkeypatch, line):
+    def outcome():
+        try:
+            return [{key: value for key, value in row.items() if value is not None} for row in rows_of(path)]
+        except InputError as error:
+            return str(error)
+
+    first = '{"text": "first", "n": 1, "x": 0.5}\n'
+    path = saved("a.jsonl", f"{first}{first}{line}\n")
+    monkeypatch.setattr(sources, "BLOCK_BYTES", len(first))
+    fast, parse = [], records._rows_like
+    monkeypatch.setattr(records, "_rows_like", lambda *arguments: fast.append(parse(*arguments)) or fast[-1])
+    result = outcome()
+    assert fast[0].to_pylist() == [json.loads(first)]
+    monkeypatch.setattr(records, "_rows_like", lambda *arguments: None)
+    assert result == outcome()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("size", range(1, 8))
+def test_rows_and_line_numbers_do_not_depend_on_where_reads_end(saved, monkeypatch, size, encoding):
+    monkeypatch.setattr(sources, "BLOCK_BYTES", size)
+    content = "title\r\nsub\ré\r\n猫😀\rb\n\r\nlast".encode(encoding)
+    corpus = Corpus([str(saved("a.txt", content))], ReadOptions(skip_lines=2))
+    rows = [
+        row for batch in corpus.batches() for row in zip(batch.places, batch.table["text"].to_pylist(), strict=True)
+    ]
+    assert rows == [(3, "é"), (4, "猫😀"), (5, "b"), (7, "last")]
+    with pytest.raises(InputError, match="line 7: byte 0xFF"):
+        texts_of(saved("a.txt", content + b"\xff"))
 
 
 def test_only_line_ends_end_a_line_of_text(saved):
