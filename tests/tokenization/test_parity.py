@@ -166,7 +166,7 @@ PADDINGS = [{}, {"padding": "max_length", "max_length": 40, "padding_side": "lef
 def test_pad_equals_stock(bert, stock_bert, options, tensors, format):
     columns = stock_bert([*SAMPLE, ""], return_special_tokens_mask=True, return_attention_mask=format is None)
     rows = list(Dataset.from_dict({**columns, "label": [0, 1, 0]}).with_format(format))
-    for inputs in (rows, {name: rows[0][name] for name in columns}):
+    for inputs in (rows, {name: values[0] for name, values in columns.items()}):
         result, expected = (t.pad(copy.deepcopy(inputs), return_tensors=tensors, **options) for t in (bert, stock_bert))
         assert list(result) == list(expected)
         for key, value in expected.items():
