@@ -19,6 +19,7 @@ namespace tokembed {
 namespace {
 
 constexpr std::chrono::milliseconds kPollInterval{100};
+constexpr unsigned kMaxThreads = 16;  // each keeps a word cache, and one thread writes the output anyway
 
 struct Stopped {};
 
@@ -134,7 +135,7 @@ unsigned available_threads() {
             cpus = static_cast<unsigned>(cap);
         }
     }
-    return std::max(1u, std::min(cpus, limit));
+    return std::max(1u, std::min({cpus, limit, kMaxThreads}));
 }
 
 }  // namespace tokembed

@@ -47,7 +47,7 @@ protected:
 // If jobs throw, the error of the first of them is thrown here, as it would be without threads.
 void run_jobs(size_t count, const Host& host, const std::function<void(JobQueue&, Pulse&)>& work);
 
-// The CPUs that this process may use, or 1 if TOKENIZERS_PARALLELISM is off.
+// The CPUs that this process may use, up to a cap, or 1 if TOKENIZERS_PARALLELISM is off.
 unsigned available_threads();
 
 }  // namespace tokembed

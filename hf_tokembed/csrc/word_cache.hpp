@@ -119,7 +119,7 @@ public:
     }
 
 private:
-    std::array<std::atomic<WordCache*>, 64> idle_{};
+    std::array<std::atomic<WordCache*>, 32> idle_{};  // enough for both texts of a pair on every thread of a call
 };
 
 }  // namespace tokembed
