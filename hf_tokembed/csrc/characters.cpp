@@ -50,7 +50,7 @@ struct CharacterModel final : Model {
         return ordinary[static_cast<size_t>((hash >> 32) % ordinary.size())];
     }
 
-    std::unique_ptr<Splitter> splitter(Tokens& out, const Options&) const override;
+    std::unique_ptr<Splitter> splitter(Tokens& out, const Options&, Pulse&) const override;
     uint32_t units_per_token() const override { return 1; }
     bool splits_at_spaces() const override { return true; }
 
@@ -105,7 +105,7 @@ private:
     bool in_word_ = false;
 };
 
-std::unique_ptr<Splitter> CharacterModel::splitter(Tokens& out, const Options&) const {
+std::unique_ptr<Splitter> CharacterModel::splitter(Tokens& out, const Options&, Pulse&) const {
     return std::make_unique<CharacterSplitter>(*this, out);
 }
 

@@ -110,6 +110,7 @@ bool Normalizer::append_by_table(Text text, uint32_t position, uint32_t end, Nor
                 }
             } while (position < stop && !starts_ascii_run(units + position, stop - position));
         }
+        if (position < end) normalized.beat(kBlock);
         normalized.bytes.end_at(out);
         if constexpr (Aligned) normalized.origins.end_at(origins);
     }
@@ -130,18 +131,23 @@ void Normalizer::append_reordering(const Text& text, uint32_t position, uint32_t
         char32_t codes[kMaxExpanded];
         const size_t count = expand(text.at(position).code, codes);
         if (count) sources.push_back(position);
+        out.beat(1);
         for (size_t i = 0; i < count; ++i) {
             parts.push_back({codes[i], static_cast<uint16_t>(unicode::combining_rank(codes[i])), i == 0});
         }
     }
     for (auto run = parts.begin(); run != parts.end();) {
         const auto run_end = std::find_if(run, parts.end(), [](const Part& part) { return part.rank == 0; });
-        std::stable_sort(run, run_end, [](const Part& a, const Part& b) { return a.rank < b.rank; });
+        std::stable_sort(run, run_end, [&](const Part& a, const Part& b) {
+            out.beat(1);
+            return a.rank < b.rank;
+        });
         run = run_end == parts.end() ? run_end : run_end + 1;
     }
     size_t dealt = 0;
     for (const Part& part : parts) {
         dealt += part.first;
+        out.beat(1);
         out.bytes.end_at(finish(part.code, out.bytes.spare(kMaxBytes)));
         while (out.aligned && out.origins.size() < out.bytes.size()) out.origins.push(sources[dealt ? dealt - 1 : 0]);
     }

@@ -6,6 +6,7 @@
 
 #include "buffer.hpp"
 #include "kernels.hpp"
+#include "parallel.hpp"
 #include "text.hpp"
 
 namespace tokembed {
@@ -22,6 +23,11 @@ struct Normalized {
     bool aligned = false;
     Buffer<uint8_t> bytes;
     Buffer<uint32_t> origins;
+    Pulse* pulse = nullptr;  // a run of marks is normalised whole, however long, so that work must be stoppable
+
+    void beat(uint64_t work) {
+        if (pulse) pulse->beat(work);
+    }
 };
 
 // True if NFD could move the character past its neighbours, so that a text must not be normalised in parts cut there.

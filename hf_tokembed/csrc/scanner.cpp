@@ -7,7 +7,7 @@ Scanner::Scanner(const Engine& engine, const Options& options, Pulse& pulse, Tok
       options_(options),
       pulse_(pulse),
       out_(out),
-      splitter_(engine.model->splitter(out, options)),
+      splitter_(engine.model->splitter(out, options, pulse)),
       tags_(engine, options, *splitter_, out) {}
 
 void Scanner::start(const Source& source) {

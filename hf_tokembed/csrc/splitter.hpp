@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "parallel.hpp"
 #include "spec.hpp"
 #include "text.hpp"
 #include "tokens.hpp"
@@ -29,7 +30,7 @@ class Model {
 public:
     virtual ~Model() = default;
 
-    virtual std::unique_ptr<Splitter> splitter(Tokens& out, const Options& options) const = 0;
+    virtual std::unique_ptr<Splitter> splitter(Tokens& out, const Options& options, Pulse& pulse) const = 0;
     // About how much text gives a token, erring high.
     virtual uint32_t units_per_token() const = 0;
     // False if one of the added tokens that the model itself matches could reach across whitespace.

@@ -30,7 +30,7 @@ struct WordPieceModel final : Model {
         for (const auto& pattern : added.patterns()) starts_added[pattern.labels[0]] = true;
     }
 
-    std::unique_ptr<Splitter> splitter(Tokens& out, const Options& options) const override;
+    std::unique_ptr<Splitter> splitter(Tokens& out, const Options& options, Pulse& pulse) const override;
     uint32_t units_per_token() const override { return 6; }
     bool splits_at_spaces() const override {
         return std::none_of(added.patterns().begin(), added.patterns().end(), [](const auto& pattern) {
@@ -54,9 +54,10 @@ struct WordPieceModel final : Model {
 
 class WordPieceSplitter final : public Splitter {
 public:
-    WordPieceSplitter(const WordPieceModel& model, Tokens& out, const Options& options)
+    WordPieceSplitter(const WordPieceModel& model, Tokens& out, const Options& options, Pulse& pulse)
         : model_(model), out_(out), split_special_(options.split_special_tokens) {
         normal_.aligned = out.aligned;
+        normal_.pulse = &pulse;
     }
 
     void feed(const Text& text, uint32_t start, uint32_t end) override {
@@ -217,8 +218,8 @@ private:
     uint32_t search_ = 0;  // no added token starts before it
 };
 
-std::unique_ptr<Splitter> WordPieceModel::splitter(Tokens& out, const Options& options) const {
-    return std::make_unique<WordPieceSplitter>(*this, out, options);
+std::unique_ptr<Splitter> WordPieceModel::splitter(Tokens& out, const Options& options, Pulse& pulse) const {
+    return std::make_unique<WordPieceSplitter>(*this, out, options, pulse);
 }
 
 }  // namespace

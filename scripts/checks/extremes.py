@@ -59,24 +59,26 @@ def check_interrupts(tok):
         "ordinary text": (SENTENCE, LONGEST, tok.encode_arrow, arrow),
         "the same, with offsets as lists": (SENTENCE, LONGEST // 4, tok, arrow | {"return_offsets_mapping": True}),
         "one endless word": ("a", LONGEST, tok.encode_arrow, arrow),
-        "spaces": (" ", LONGEST // 4, tok.encode_arrow, arrow),
-        "accents": ("\u0301", LONGEST // 4, tok.encode_arrow, arrow),
-        "marks that are sorted": ("\U0001d16d\U0001d165", LONGEST // 64, tok.encode_arrow, arrow),
+        "spaces": (" ", LONGEST, tok.encode_arrow, arrow),
+        "accents": ("\u0301", LONGEST, tok.encode_arrow, arrow),
+        "marks that are sorted": ("\U0001d16d\U0001d165", LONGEST // 8, tok.encode_arrow, arrow),
         "tags": ("<b>a</b>", LONGEST // 4, tok.encode_arrow, arrow),
     }
+    waits = []
     for name, (unit, size, encode, options) in cases.items():
         text = unit * (size // len(unit))
         total, wait = longest_wait(lambda: encode(text, **options))  # noqa: B023
         print(f"{name}, {size:,} characters: {total:.1f} s in all, Ctrl-C waits at most {wait:.2f} s", flush=True)
+        waits.append(wait)
+    return max(waits) < 1
 
 
 def main(parts):
     tok = te.WordPieceTokenizer.from_pretrained("google-bert/bert-base-uncased")
     tok.add_tags(["b"])
-    if "batches" in parts and not check_batches(tok):
-        sys.exit(1)
-    if "interrupts" in parts:
-        check_interrupts(tok)
+    checks = {"batches": check_batches, "interrupts": check_interrupts}
+    if failed := [part for part in parts if not checks[part](tok)]:
+        sys.exit(f"Failed: {', '.join(failed)}.")
 
 
 if __name__ == "__main__":
