@@ -37,13 +37,15 @@ def _expand(patterns: list[str]) -> list[str]:
     return paths
 
 
-def _ending(*suffixes: str) -> Callable[[Path], Path]:
+def _output_file(*suffixes: str) -> Any:
+    endings = f"{', '.join(suffixes[:-1])} or {suffixes[-1]}"
+
     def check(path: Path) -> Path:
         if not path.name.lower().endswith(suffixes):
-            raise typer.BadParameter(f"{str(path)!r} must end in {' or '.join(suffixes)}.")
+            raise typer.BadParameter(f"{str(path)!r} must end in {endings}.")
         return path
 
-    return check
+    return Option("--output", "-o", metavar="OUT", dir_okay=False, callback=check, help=f"A {endings} file.")
 
 
 def _names(values: list[str] | None) -> list[str]:
@@ -136,17 +138,7 @@ def encode(
     model: Model,
     files: Files,
     *,
-    output: Annotated[
-        Path,
-        Option(
-            "--output",
-            "-o",
-            metavar="OUT",
-            dir_okay=False,
-            callback=_ending(".parquet", ".jsonl", ".jsonl.gz"),
-            help="A .parquet, .jsonl or .jsonl.gz file.",
-        ),
-    ],
+    output: Annotated[Path, _output_file(".parquet", ".jsonl", ".jsonl.gz")],
     keep: Annotated[
         list[str] | None, Option(metavar="NAME", help="Copy only this column of the file's own. Repeatable.")
     ] = None,
@@ -183,17 +175,7 @@ def embed(
     model: Model,
     files: Files,
     *,
-    output: Annotated[
-        Path,
-        Option(
-            "--output",
-            "-o",
-            metavar="OUT",
-            dir_okay=False,
-            callback=_ending(".parquet", ".npy"),
-            help="A .parquet or .npy file.",
-        ),
-    ],
+    output: Annotated[Path, _output_file(".parquet", ".npy")],
     by: Annotated[Literal["text", "segment", "word", "tag"], Option(help="What gets a vector.")] = "text",
     pooling: Annotated[Literal["mean", "max", "first"], Option(help="How token vectors are combined.")] = "mean",
     normalize: Annotated[bool, Option("--normalize", help="Scale each vector to length 1.")] = False,
