@@ -1,4 +1,5 @@
 import copy
+import signal
 
 import pytest
 from transformers import AutoTokenizer
@@ -7,6 +8,9 @@ import hf_tokembed as te
 from hf_tokembed.tokenization.compiled import Compiled
 
 BERT = "google-bert/bert-base-uncased"
+
+# A shell starts a background job with Ctrl-C ignored, and the processes that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
