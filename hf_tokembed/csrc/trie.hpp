@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "table.hpp"
+#include "text.hpp"
 
 namespace tokembed {
 
@@ -50,6 +51,9 @@ public:
         return node.parent != kEmpty;
     }
 
+    // Asks for the place where the child would be. The cursor is then good only for more of this.
+    void prefetch_step(Cursor& at, uint32_t label) const { prefetch(&nodes_[home(at.hash = extend(at.hash, label))]); }
+
 private:
     static constexpr uint32_t kEmpty = 0xFFFFFFFF;
     static constexpr uint32_t kFirstRoot = 0xFFFFFFF0;
@@ -66,9 +70,11 @@ private:
         return ((hash << 5 | hash >> 59) ^ label) * 0x9E3779B97F4A7C15u;
     }
 
+    size_t home(uint64_t hash) const { return static_cast<size_t>((hash >> 32) * nodes_.size() >> 32); }
+
     // The slot of the child, or the empty one where it would go. `at.hash` is already the child's.
     size_t probe(const Cursor& at, uint32_t label) const {
-        auto slot = static_cast<size_t>((at.hash >> 32) * nodes_.size() >> 32);
+        size_t slot = home(at.hash);
         while (!(nodes_[slot].parent == at.node && nodes_[slot].label == label) && nodes_[slot].parent != kEmpty) {
             if (++slot == nodes_.size()) slot = 0;
         }

@@ -27,14 +27,15 @@ public:
 
     struct Entry {
         Key key{~uint64_t{0}, 0};
-        uint64_t ids[2] = {};  // four of 24 bits, each in 32; the last one's spare byte counts them
+        // Ids have 24 bits. The last byte counts the places left unused, so it is zero when the last id needs it to be.
+        uint32_t ids[kMaxPieces] = {};
 
-        bool holds(const Key& other) const { return ((key.head ^ other.head) | (key.tail ^ other.tail)) == 0; }
+        bool is_empty() const { return key.head == ~uint64_t{0}; }
+        bool holds(const Key& other) const { return key.head == other.head && key.tail == other.tail; }
         size_t write(int32_t* out) const {
-            const uint64_t first = ids[0], second = ids[1], cleared = second << 8 >> 8;
-            std::memcpy(out, &first, 8);
-            std::memcpy(out + 2, &cleared, 8);
-            return static_cast<size_t>(second >> 56);
+            const size_t unused = ids[kMaxPieces - 1] >> 24;
+            std::memcpy(out, ids, sizeof ids);
+            return kMaxPieces - unused;
         }
     };
 
@@ -62,10 +63,10 @@ public:
     // so a word seen once never pushes a common one off the quick path.
     void add(const Probe& probe, size_t length, const int32_t* ids, size_t count) {
         if (length > kMaxBytes || count > kMaxPieces) return;
-        Entry& entry = probe.home->ids[1] == 0 ? *probe.home : other_half(probe);
-        entry = {probe.key, {}};
-        for (size_t i = 0; i < count; ++i) entry.ids[i / 2] |= static_cast<uint64_t>(ids[i]) << 32 * (i % 2);
-        entry.ids[1] |= uint64_t{count} << 56;
+        Entry& entry = probe.home->is_empty() ? *probe.home : other_half(probe);
+        entry.key = probe.key;
+        std::memcpy(entry.ids, ids, sizeof entry.ids);
+        if (count < kMaxPieces) entry.ids[kMaxPieces - 1] = static_cast<uint32_t>(kMaxPieces - count) << 24;
     }
 
     bool bring_home(const Probe& probe) {
