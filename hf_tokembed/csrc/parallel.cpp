@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <cctype>
+#include <condition_variable>
 #include <cstdlib>
 #include <exception>
 #include <fstream>
-#include <future>
+#include <memory>
+#include <mutex>
 #include <string>
 #include <system_error>
 #include <thread>
@@ -48,6 +50,35 @@ struct Runner final : JobQueue {
     std::exception_ptr error;
 };
 
+// Lets a call wait for only those helpers that began work. Where the other CPUs are busy, a helper may not run until
+// long after the jobs are done, and joining it would make two threads slower than one.
+class Gate {
+public:
+    bool enter() {
+        const std::lock_guard<std::mutex> guard(lock_);
+        inside_ += !closed_;
+        return !closed_;
+    }
+
+    void leave() {
+        const std::lock_guard<std::mutex> guard(lock_);
+        if (--inside_ == 0) emptied_.notify_one();
+    }
+
+    // False if a helper is still at work after the poll interval.
+    bool close_and_wait() {
+        std::unique_lock<std::mutex> guard(lock_);
+        closed_ = true;
+        return emptied_.wait_for(guard, kPollInterval, [&] { return inside_ == 0; });
+    }
+
+private:
+    std::mutex lock_;
+    std::condition_variable emptied_;
+    size_t inside_ = 0;
+    bool closed_ = false;
+};
+
 // A container's share of the machine's CPUs, which affinity does not show.
 unsigned cgroup_limit() {
     uint64_t quota = 0, period = 0;
@@ -87,24 +118,23 @@ void run_jobs(size_t count, const Host& host, const std::function<void(JobQueue&
                            }
                        }};
     std::vector<Runner> runners(threads, Runner(shared));
-    std::vector<std::future<void>> helpers;
-    helpers.reserve(threads - 1);
+    const auto gate = std::make_shared<Gate>();
     try {
         for (size_t i = 1; i < threads; ++i) {
-            helpers.push_back(std::async(std::launch::async, [&, i] {
+            std::thread([&, gate, i] {
+                if (!gate->enter()) return;  // and the call's own variables may be gone
                 Pulse pulse(nullptr, shared.stopped);
                 runners[i].run(work, pulse);
-            }));
+                gate->leave();
+            }).detach();
         }
-    } catch (const std::system_error&) {
+    } catch (const std::exception&) {
         // The system has no more threads to give. Those that started do all the jobs.
     }
     Pulse pulse(&watched, shared.stopped);
     runners[0].run(work, pulse);
-    for (const auto& helper : helpers) {
-        while (helper.wait_for(kPollInterval) != std::future_status::ready) {
-            if (!interruption) watched.poll();
-        }
+    while (!gate->close_and_wait()) {
+        if (!interruption) watched.poll();
     }
 
     if (interruption) std::rethrow_exception(interruption);
