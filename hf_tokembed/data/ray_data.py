@@ -93,8 +93,8 @@ def tokenize_job(tokenizer: Any, column: str, removed: Sequence[str] = (), **opt
 def _tokenize(
     tokenizer: Any, column: str, removed: list[str], options: dict[str, Any], table: pa.Table, first_row: int
 ) -> pa.Table:
-    tokens = tokenize_table(table, tokenizer, column, first_row=first_row, **options)
-    return tokens.drop_columns(removed).replace_schema_metadata(table.schema.metadata)
+    tokens = tokenize_table(table, tokenizer, column, remove_columns=removed, first_row=first_row, **options)
+    return tokens.replace_schema_metadata(table.schema.metadata)
 
 
 def tokenize_ray(

@@ -1,5 +1,6 @@
 """Tokenizes a column of a dataset, Arrow to Arrow."""
 
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -17,7 +18,6 @@ _MAP_OPTIONS = (
     "keep_in_memory",
     "load_from_cache_file",
     "num_proc",
-    "remove_columns",
     "writer_batch_size",
 )
 
@@ -35,7 +35,8 @@ def tokenize_dataset(
 
     The other columns stay, repeated for each window, and so does the set's format. `options` are those of a call
     to the tokenizer, or these of `Dataset.map`: batch_size, cache_file_name, desc, keep_in_memory,
-    load_from_cache_file, num_proc, remove_columns and writer_batch_size.
+    load_from_cache_file, num_proc, remove_columns and writer_batch_size. Of those, a streaming set takes
+    batch_size and remove_columns.
     """
     from hf_tokembed.data import ray_data  # which builds on this module
 
@@ -43,6 +44,9 @@ def tokenize_dataset(
         kind = type(tokenizer).__name__
         raise TypeError(f"tokenize_dataset cannot use a {kind}. Load it with hf_tokembed.WordPieceTokenizer instead.")
     columns = {"pair_column": pair_column, "char_spans_column": char_spans_column}
+    for name, remedy in (("text_pair", "pair_column"), ("char_spans", "char_spans_column")):
+        if name in options:
+            raise TypeError(f"tokenize_dataset reads {name} from a column. Name that with {remedy}=.")
     if ray_data.is_ray_dataset(dataset):
         return ray_data.tokenize_ray(dataset, tokenizer, column, **columns, **options)
     if isinstance(dataset, DatasetDict | IterableDatasetDict):
@@ -54,15 +58,19 @@ def tokenize_dataset(
     if not isinstance(dataset, Dataset | IterableDataset):
         raise TypeError(f"Got a {type(dataset).__name__}. Give a Dataset, or for a list of texts use encode_arrow.")
 
+    removed = options.pop("remove_columns", None)
     map_options = {name: options.pop(name) for name in _MAP_OPTIONS if name in options}
-    removed = map_options.pop("remove_columns", None) or []
-    removed = [removed] if isinstance(removed, str) else list(removed)
-    tokenize = partial(_map_batch, tokenizer=tokenizer, column=column, removed=removed, options=columns | options)
+    if isinstance(dataset, IterableDataset):
+        for name in map_options.keys() - {"batch_size"}:
+            if map_options.pop(name) is not None:
+                raise TypeError(f"{name}= does not apply to a streaming set, which is tokenized as read. Remove it.")
+    whole_options = columns | options | {"remove_columns": removed}
+    tokenize = partial(_map_batch, tokenizer=tokenizer, column=column, options=whole_options)
     features = None
     if dataset.features is not None:
         # An empty batch checks the columns and the options before any work, and gives the new columns' types.
         empty = tokenize(dataset.features.arrow_schema.empty_table(), [])
-        new = Features.from_arrow_schema(tokenizer.encode_arrow([[]] if _words(options) else [], **options).schema)
+        new = Features.from_arrow_schema(_no_tokens(tokenizer, options).schema)
         features = Features({name: new[name] if name in new else dataset.features[name] for name in empty.column_names})
     if isinstance(dataset, Dataset) and len(dataset) == 0:  # `map` would skip the function, and add no columns
         mapped = Dataset.from_dict({name: [] for name in empty.column_names}, features, split=dataset.split)
@@ -80,6 +88,7 @@ def tokenize_table(
     *,
     pair_column: str | None = None,
     char_spans_column: str | None = None,
+    remove_columns: str | Iterable[str] | None = None,
     first_row: int = 0,
     **options: Any,
 ) -> pa.Table:
@@ -87,21 +96,36 @@ def tokenize_table(
     texts, pairs, spans = (
         None if name is None else _column(table, name) for name in (column, pair_column, char_spans_column)
     )
+    removed = [remove_columns] if isinstance(remove_columns, str) else list(remove_columns or ())
+    for name in removed:
+        _column(table, name)
+    # A call would read a column of strings as the words of one text.
+    if options.get("is_split_into_words") and table.num_rows and isinstance(table[column][0].as_py(), str):
+        raise TypeError(f"The column {column!r} holds strings, not lists of words. Remove is_split_into_words=True.")
     with rows_counted_from(first_row):
-        if _words(options) and table.num_rows == 0:  # an empty list would read as one text without words
-            tokens = tokenizer.encode_arrow([[]], **options).slice(0, 0)
-        else:
+        if table.num_rows:
             tokens = tokenizer.encode_arrow(texts, pairs, char_spans=spans, **options)
+        else:
+            tokens = _no_tokens(tokenizer, options)
+    columns = {name: table[name] for name in table.column_names if name not in removed}
     if tokens.num_rows != table.num_rows:
-        table = table.take(tokens[_SAMPLE])
-    columns = dict(zip(table.column_names + tokens.column_names, table.columns + tokens.columns, strict=True))
+        columns = {name: _repeated(values, tokens[_SAMPLE]) for name, values in columns.items()}
+    columns |= zip(tokens.column_names, tokens.columns, strict=True)
     if _SAMPLE in tokens.column_names:
         columns[_SAMPLE] = pc.add(tokens[_SAMPLE], first_row)
     return pa.table(columns)
 
 
-def _words(options: dict[str, Any]) -> bool:
-    return bool(options.get("is_split_into_words"))
+def _no_tokens(tokenizer: Any, options: dict[str, Any]) -> pa.Table:
+    # Among split words, an empty list is one text.
+    return tokenizer.encode_arrow([[]] if options.get("is_split_into_words") else [], **options).slice(0, 0)
+
+
+def _repeated(values: pa.ChunkedArray, rows: pa.ChunkedArray) -> Any:
+    try:
+        return values.take(rows)
+    except pa.ArrowNotImplementedError:  # view types, at any depth
+        return pa.concat_arrays([chunk for row in rows.to_pylist() for chunk in values.slice(row, 1).chunks])
 
 
 def _column(table: pa.Table, name: str) -> pa.ChunkedArray:
@@ -110,12 +134,8 @@ def _column(table: pa.Table, name: str) -> pa.ChunkedArray:
     return table[name]
 
 
-def _map_batch(
-    table: pa.Table, rows: list[int], *, tokenizer: Any, column: str, removed: list[str], options: dict[str, Any]
-) -> pa.Table:
-    for name in removed:
-        _column(table, name)
-    return tokenize_table(table, tokenizer, column, first_row=rows[0] if rows else 0, **options).drop_columns(removed)
+def _map_batch(table: pa.Table, rows: list[int], *, tokenizer: Any, column: str, options: dict[str, Any]) -> pa.Table:
+    return tokenize_table(table, tokenizer, column, first_row=rows[0] if rows else 0, **options)
 
 
 def _in_format_of(original: Dataset | IterableDataset, mapped: Any) -> Any:

@@ -174,3 +174,31 @@ def test_the_fingerprint_follows_every_change(tiny):
     ]
     fingerprints = {(change(), Hasher.hash(tiny))[1] for change in changes}
     assert len(fingerprints) == len(changes)
+
+
+def test_removing_old_token_columns_keeps_the_new_ones(bert, dataset):
+    old = te.tokenize_dataset(dataset, bert)
+    new = te.tokenize_dataset(old, bert, max_length=3, truncation=True, remove_columns=old.column_names)
+    assert new[:] == dict(bert(TEXTS, max_length=3, truncation=True))
+
+
+def test_windows_repeat_columns_of_view_types(tiny):
+    views = pa.array([[b"x"], None], pa.list_(pa.binary_view()))
+    dataset = Dataset(pa.table({"text": pa.array(["un un", "un"], pa.string_view()), "views": views}))
+    windows = te.tokenize_dataset(dataset, tiny, max_length=3, truncation=True, return_overflowing_tokens=True)
+    assert windows["text"][:] == ["un un", "un un", "un"]
+    assert windows["views"][:] == [[b"x"], [b"x"], None]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"is_split_into_words": True}, "holds strings, not lists of words"),
+        ({"text_pair": "text"}, "pair_column="),
+        ({"char_spans": []}, "char_spans_column="),
+        ({"num_proc": 2}, "num_proc= does not apply to a streaming set"),
+    ],
+)
+def test_an_option_that_does_not_fit_the_set_names_the_remedy(tiny, dataset, options, message):
+    with pytest.raises(TypeError, match=message):
+        list(te.tokenize_dataset(dataset.to_iterable_dataset(), tiny, **options))
