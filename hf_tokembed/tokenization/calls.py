@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from transformers import BatchEncoding
+from transformers import BatchEncoding, PreTrainedTokenizerBase
 
 from hf_tokembed import _core
 from hf_tokembed.tokenization.decoding import flat_ids
@@ -26,9 +26,19 @@ _ENCODE_ORDER = (
     "padding_side",
     "return_tensors",
 )
+# The private hook that transformers' own version of each method calls, and ours skips.
+_HOOKS = {"__call__": "_encode_plus", "encode": "_encode_plus", "pad": "_pad", "decode": "_decode"}
 
 
 class CallMethods(VocabularyMethods):
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        """A subclass that overrides a hook gets the slower method that calls it."""
+        super().__init_subclass__(**kwargs)
+        for method, hook in _HOOKS.items():
+            ours = getattr(cls, method) is getattr(CallMethods, method)
+            if ours and getattr(cls, hook) is not getattr(CallMethods, hook):
+                setattr(cls, method, getattr(PreTrainedTokenizerBase, method))
+
     def __call__(
         self,
         text: Any = None,
@@ -92,7 +102,8 @@ class CallMethods(VocabularyMethods):
     def encode(self, text: Any, text_pair: Any = None, *args: Any, **kwargs: Any) -> Any:
         """The `input_ids` of a call."""
         positional = dict(zip(_ENCODE_ORDER[: len(args)], args, strict=True)) if args else {}
-        return self(text, text_pair, **positional, **kwargs).data["input_ids"]
+        # As in stock, a subclass's `__call__` has no part in this, and so may call it.
+        return CallMethods.__call__(self, text, text_pair, **positional, **kwargs).data["input_ids"]
 
     def _encode_plus(  # type: ignore[override]
         self,
@@ -102,10 +113,11 @@ class CallMethods(VocabularyMethods):
         truncation_strategy: Any = False,
         **kwargs: Any,
     ) -> BatchEncoding:
-        return self(text, text_pair, **{"padding": padding_strategy, "truncation": truncation_strategy} | kwargs)
+        options = {"padding": padding_strategy, "truncation": truncation_strategy} | kwargs
+        return CallMethods.__call__(self, text, text_pair, **options)
 
     def tokenize(self, text: Any, pair: Any = None, add_special_tokens: bool = False, **kwargs: Any) -> list[str]:
-        return self._encode_plus(text, pair, add_special_tokens=add_special_tokens, **kwargs).tokens()
+        return self._encode_plus(text=text, text_pair=pair, add_special_tokens=add_special_tokens, **kwargs).tokens()
 
     def _spans(self, texts: list[str], char_spans: Any = None, on_bad_tags: str | None = None) -> list[list[Any]]:
         """Each text's tags as (start, end, name), in characters of the text as given, in the order that they open."""
@@ -184,7 +196,8 @@ class CallMethods(VocabularyMethods):
     ) -> list[str]:
         if not isinstance(sequences, int | np.integer) and len(sequences) == 0:
             return []
-        texts = self.decode(sequences, skip_special_tokens, clean_up_tokenization_spaces, **kwargs)
+        kwargs["clean_up_tokenization_spaces"] = clean_up_tokenization_spaces
+        texts = self.decode(token_ids=sequences, skip_special_tokens=skip_special_tokens, **kwargs)
         return [texts] if isinstance(texts, str) else texts
 
     def convert_tokens_to_string(self, tokens: list[str]) -> str:

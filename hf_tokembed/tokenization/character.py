@@ -1,7 +1,6 @@
 """One token per code point."""
 
 import json
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, Self
@@ -13,10 +12,9 @@ from hf_tokembed.saving import FORMAT_KEY
 from hf_tokembed.tokenization.folders import Folder, FolderMethods, prefixed
 from hf_tokembed.tokenization.options import check_choice, check_count
 from hf_tokembed.tokenization.spec import CharacterModel, Joining, Spec, Template
-from hf_tokembed.tokenization.training import iter_texts
+from hf_tokembed.tokenization.training import SURROGATE, iter_texts
 from hf_tokembed.vocab import Vocab
 
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _LEADING_TOKENS = {"pad_token": "<PAD>", "bos_token": "<BOS>", "eos_token": "<EOS>"}
 
 
@@ -49,10 +47,14 @@ class CharacterTokenizer(FolderMethods):
             raise ValueError("There is no vocabulary. Give vocab=, or use CharacterTokenizer.train.")
         kwargs |= {"pad_token": pad_token, "bos_token": bos_token, "eos_token": eos_token, "seed": seed}
         kwargs |= {"add_bos_token": add_bos_token, "add_eos_token": add_eos_token, "on_unknown": on_unknown}
+        as_saved = kwargs.pop("_as_saved", False)
         super().__init__(spec, on_bad_tags=on_bad_tags, **kwargs)
-        self._spec = replace(self._spec, template=self._frame(add_bos_token, add_eos_token))
         self.seed = seed
         self.on_unknown = on_unknown
+        if as_saved:  # a special token that was renamed later changed no row before the save, so it must not now
+            self._spec = replace(self._spec, model=replace(self._model, unknown=spec.model.unknown))
+        else:
+            self._spec = replace(self._spec, template=self._frame(add_bos_token, add_eos_token))
 
     @classmethod
     def train(cls, texts: Any, **kwargs: Any) -> Self:
@@ -60,13 +62,14 @@ class CharacterTokenizer(FolderMethods):
 
         Ids: pad, BOS and EOS (less any that is None), the characters in code-point order, then other special tokens.
         """
+        cls._check_settings(kwargs)
         seen: set[str] = set()
         for text in iter_texts(texts):
             seen.update(text)
         if not seen:
             raise ValueError("The training texts hold no characters. If they came from a generator, it may be used up.")
         leading = [str(token) for name, default in _LEADING_TOKENS.items() if (token := kwargs.get(name, default))]
-        characters = sorted(_SURROGATE.sub("\ufffd", "".join(seen)))
+        characters = sorted(SURROGATE.sub("\ufffd", "".join(seen)))
         return cls(list(dict.fromkeys([*leading, *characters])), **kwargs)
 
     @property
@@ -107,6 +110,8 @@ class CharacterTokenizer(FolderMethods):
         """
         if self.eos_token is None:
             raise ValueError("create_target ends with EOS, and this tokenizer has no eos_token. Set one first.")
+        if isinstance(ids, str | Mapping):
+            raise TypeError(f'create_target got a {type(ids).__name__}. Give ids, such as tok(text)["input_ids"].')
         if isinstance(ids, torch.Tensor):
             return ids.new_tensor(self.create_target(ids.tolist())).reshape(ids.shape)
         if isinstance(ids, np.ndarray):
@@ -124,7 +129,9 @@ class CharacterTokenizer(FolderMethods):
             raise OSError(f"{folder.name} holds no saved CharacterTokenizer. Give the folder that one was saved to.")
         spec = folder.own_spec(CharacterModel)
         single = spec.template.single
-        return {"add_bos_token": bool(single[0].token), "add_eos_token": bool(single[-1].token), "_spec": spec} | kwargs
+        ends = {"add_bos_token": bool(single[0].token), "add_eos_token": bool(single[-1].token)}
+        changed = any(name.endswith("_token") or name == "on_unknown" for name in folder.given)
+        return ends | kwargs | {"_spec": spec, "_as_saved": not changed}
 
     def save_vocabulary(self, save_directory: str, filename_prefix: str | None = None) -> tuple[str, ...]:
         """Write vocab.json, since a line cannot hold every character."""

@@ -85,7 +85,7 @@ def _read(document: Json, kind: type, vocabulary_only: bool) -> Spec:
     model = document["model"]
     expected = "WordPiece" if kind is WordPieceModel else "WordLevel"
     # Early files do not name their model.
-    found = model.get("type") or ("WordPiece" if "max_input_chars_per_word" in model else "not WordPiece")
+    found = model.get("type") or ("WordPiece" if "max_input_chars_per_word" in model else "of another kind")
     if found != expected:
         raise _refusal("model", found, expected)
     pieces = Vocab(model["vocab"])
@@ -179,7 +179,8 @@ def _read_slots(processor: Json, name: str, texts: list[bool]) -> tuple[Slot, ..
 
 def document_of(spec: Spec) -> Json:
     vocabulary = dict(spec.pieces.items())
-    if len(spec.pieces) < spec.pieces.size:  # stock numbers added tokens from the count of pieces, gaps left out
+    # Stock numbers added tokens from the count of pieces, gaps left out, and seeks its unknown token among the pieces.
+    if len(spec.pieces) < spec.pieces.size or (spec.model.unknown and spec.model.unknown not in spec.pieces):
         vocabulary |= spec.added_ids
     added = [{"id": token.id, "content": token.content, **flags_of(token)} for token in spec.added]
     common = {"version": "1.0", "truncation": None, "padding": None, "added_tokens": added}

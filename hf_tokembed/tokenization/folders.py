@@ -1,22 +1,34 @@
 """The last layer of both tokenizers: saving a folder and loading one."""
 
+import inspect
 import json
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from transformers.models.auto.tokenization_auto import tokenizer_class_from_name
 from transformers.utils import cached_file
 
 from hf_tokembed.saving import FORMAT_KEY, FORMAT_VERSION, SHIM_MODULE, check_format_version, staged_folder, write_shim
 from hf_tokembed.tokenization.calls import CallMethods
 from hf_tokembed.tokenization.document import Document, document_of
+from hf_tokembed.tokenization.options import ON_BAD_TAGS, check_choice
 from hf_tokembed.tokenization.spec import CharacterModel, Spec, WordPieceModel
 from hf_tokembed.vocab import Vocab
 
 _HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token")
 _NEUTRAL = {*_HUB_OPTIONS, "_commit_hash", "_from_auto", "_from_pipeline", "trust_remote_code"}  # change no setting
-_SAVED_ATTRIBUTES = ("model_input_names", "padding_side", "truncation_side", "clean_up_tokenization_spaces")
+_AUTO_OPTIONS = ("config", "use_fast", "code_revision")  # AutoTokenizer takes them, and passes none on
+_SAVED_ATTRIBUTES = (
+    "model_input_names",
+    "padding_side",
+    "truncation_side",
+    "clean_up_tokenization_spaces",
+    "split_special_tokens",
+)
+# Arguments of transformers' constructor that are also attributes, which users may set later.
+SETTINGS = (*_SAVED_ATTRIBUTES, "model_max_length", "chat_template")
 
 # What a folder names as its `tokenizer_class`. AutoTokenizer refuses a folder that has an `auto_map` and a class it
 # does not know, so our own names would shut out everyone without this package. It knows these two, by dropping each
@@ -34,6 +46,7 @@ class Folder:
     name: str
     hub_options: dict[str, Any]
     given: frozenset[str]  # the arguments that came from the caller, not from a file
+    model: Any = None  # the model's config, if the caller gave it
     config: Document | None = None
     document: Document | None = None
 
@@ -46,6 +59,8 @@ class Folder:
         return FORMAT_KEY in self.settings and self.given <= _NEUTRAL and ".json" not in str(error)
 
     def model_config(self) -> dict[str, Any]:
+        if self.model is not None:
+            return self.model.to_dict()
         if os.path.isfile(self.name):
             return {}
         path = cached_file(self.name, "config.json", _raise_exceptions_for_missing_entries=False, **self.hub_options)
@@ -57,6 +72,8 @@ class Folder:
             raise OSError(f"{self.name} has no tokenizer.json. Restore it, or save the tokenizer again.")
         spec = self.document.spec(kind)
         listed = self.settings.get("added_tokens_decoder")
+        # Stock saves our keys again but not that one, and may have added tokens.
+        by_stock = listed is None and self.settings.get("tokenizer_class") not in SAVED_CLASS_NAMES.values()
         size = self.settings.get("tokembed_vocab_size")
         if type(size) is int and size < spec.pieces.size:  # see document_of on vocabularies with gaps
             kept = {token: id for token, id in spec.pieces.items() if id < size or token not in spec.added_ids}
@@ -65,8 +82,7 @@ class Folder:
         if (
             size != spec.pieces.size
             or not all(f"</{name}>" in spec.added_ids for name in self.settings.get("tokembed_tags", ()))
-            or not isinstance(listed, dict)
-            or ids != {i: t.get("content") for i, t in listed.items()}
+            or not (by_stock or (isinstance(listed, dict) and ids == {i: t.get("content") for i, t in listed.items()}))
         ):
             raise ValueError(
                 f"{self.document.source} and {self.config.source} do not describe the same tokens. "
@@ -76,11 +92,14 @@ class Folder:
 
 
 class FolderMethods(CallMethods):
+    can_save_slow_tokenizer = True
+
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: Any, *init_inputs: Any, **kwargs: Any) -> Any:
         """Load from a hub name, a folder, or a single vocabulary file or tokenizer.json."""
         hub_options = {name: kwargs[name] for name in _HUB_OPTIONS if name in kwargs}
-        folder = Folder(os.fspath(pretrained_model_name_or_path), hub_options, frozenset(kwargs))
+        auto = {name: kwargs.pop(name, None) for name in _AUTO_OPTIONS}
+        folder = Folder(os.fspath(pretrained_model_name_or_path), hub_options, frozenset(kwargs), auto["config"])
         try:
             return super().from_pretrained(pretrained_model_name_or_path, *init_inputs, _folder=folder, **kwargs)
         except (json.JSONDecodeError, UnicodeDecodeError) as error:
@@ -104,6 +123,10 @@ class FolderMethods(CallMethods):
                 check_format_version(folder.settings[FORMAT_KEY], config_file)
         if tokenizer_file := kwargs.pop("tokenizer_file", None) or resolved_vocab_files.get("tokenizer_file"):
             folder.document = Document.from_file(tokenizer_file)
+        elif folder.name.endswith(".json") and os.path.isfile(folder.name):
+            # transformers takes a tokenizer.json under any other name for a bare vocabulary.
+            document = Document.from_file(folder.name)
+            folder.document = document if isinstance(document.json.get("model"), dict) else None
         # Without the file's name, transformers does not parse it a second time.
         return super()._from_pretrained(resolved_vocab_files | {"tokenizer_file": None}, *args, **kwargs)
 
@@ -121,6 +144,15 @@ class FolderMethods(CallMethods):
         raise NotImplementedError
 
     @classmethod
+    def _check_settings(cls, kwargs: dict[str, Any]) -> None:
+        """The constructor must take any key of a tokenizer_config.json, so it cannot catch a wrong name itself."""
+        own = (name for kind in cls.__mro__ for name in inspect.signature(kind.__init__).parameters)  # type: ignore[misc]
+        for name in sorted(kwargs.keys() - {*own, *SETTINGS, "additional_special_tokens", "extra_special_tokens"}):
+            if not name.endswith("_token"):
+                remedy = "Name them extra_special_tokens=." if name == "special_tokens" else "Remove or correct it."
+                raise TypeError(f"{name}={kwargs[name]!r:.60} is not an argument of {cls.__name__}.train. {remedy}")
+
+    @classmethod
     def register_for_auto_class(cls, auto_class: Any = "AutoTokenizer") -> None:
         """Does nothing: a saved folder points at the installed package, and never carries a copy of its source."""
 
@@ -133,6 +165,7 @@ class FolderMethods(CallMethods):
         **kwargs: Any,
     ) -> tuple[str, ...]:
         """Save the tokenizer. No file of an earlier save is replaced until all the new ones are on disk."""
+        check_choice("on_bad_tags", self.on_bad_tags, ON_BAD_TAGS)  # or the folder would not load
         jinja = {"save_jinja_files": kwargs.pop("save_jinja_files", True)}
         with staged_folder(save_directory) as stage:
             files = super().save_pretrained(stage, filename_prefix=filename_prefix, **jinja)
@@ -148,12 +181,15 @@ class FolderMethods(CallMethods):
         config = json.loads(config_file.read_bytes())
         for name in ("is_local", "local_files_only"):
             config.pop(name, None)
-        config |= {name: getattr(self, name) for name in (*_SAVED_ATTRIBUTES, "split_special_tokens")}
+        config |= {name: getattr(self, name) for name in _SAVED_ATTRIBUTES}
         name = next(cls.__name__ for cls in type(self).__mro__ if cls.__module__.startswith("hf_tokembed."))
+        # A subclass goes by its own name only if AutoTokenizer knows it.
+        subclass = type(self).__name__
+        registered = subclass != name and tokenizer_class_from_name(subclass) is type(self)
         config |= {
             FORMAT_KEY: FORMAT_VERSION,
             "auto_map": {"AutoTokenizer": [f"{SHIM_MODULE}.{name}", None]},
-            "tokenizer_class": SAVED_CLASS_NAMES.get(type(self).__name__, type(self).__name__),
+            "tokenizer_class": subclass if registered else SAVED_CLASS_NAMES[name],
             "tokembed_tags": [tag.name for tag in spec.tags],
             "tokembed_vocab_size": spec.pieces.size,
         }

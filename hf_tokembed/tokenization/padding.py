@@ -31,9 +31,11 @@ def pad(
 ) -> BatchEncoding:
     """`columns` holds one row or a batch, and is not empty."""
     main = tokenizer.model_input_names[0]
-    tensors = tensor_kind(return_tensors) or _tensors_in(columns[main])
-    columns = {name: _as_lists(values) for name, values in columns.items()}
-    batched = isinstance(columns[main][0], list | tuple)
+    given_as = _tensors_in(columns[main])
+    tensors = tensor_kind(return_tensors) or given_as
+    # As in stock, ids in arrays turn every column into lists, and otherwise one that is not padded keeps its type.
+    columns = {name: _as_lists(values) if given_as else values for name, values in columns.items()}
+    batched = _is_row(columns[main][0])
     if not batched:
         columns = {name: [values] for name, values in columns.items()}
     lengths = [len(row) for row in columns[main]]
@@ -59,11 +61,18 @@ def pad(
         if rows is None and name == "attention_mask":
             data[name] = padder.mask()
         elif name == "tag_spans":
-            data[name] = padder.spans(rows) if target or tensors else rows
-        elif name in fills and all(isinstance(row, list | tuple) for row in rows):
-            data[name] = padder.column(rows, fills[name])
+            data[name] = padder.spans(_as_lists(rows)) if target or tensors else rows
+        elif name in fills and all(map(_is_row, rows)):
+            data[name] = padder.column(_as_lists(rows), fills[name])
+        elif _is_per_token(name, rows, lengths):
+            listed = _as_lists(rows)
+            data[name] = padder.column(listed, _fill_for(name, listed))
+        elif (
+            tensors == "pt" and batched and all(isinstance(r, torch.Tensor) and r.shape == rows[0].shape for r in rows)
+        ):
+            data[name] = torch.stack(list(rows))  # which stock refuses
         else:
-            data[name] = padder.column(rows, _fill_for(name, rows)) if _is_per_token(name, rows, lengths) else rows
+            data[name] = list(rows)
     if not batched:
         data = {name: rows[0] for name, rows in data.items()}
     return batch_encoding(data, None, None).convert_to_tensors(tensors)
@@ -72,6 +81,10 @@ def pad(
 def _tensors_in(ids: Any) -> str | None:
     kinds = (("pt", torch.Tensor), ("np", np.ndarray))
     return next((name for name, kind in kinds if isinstance(ids, kind) or isinstance(ids[0], kind)), None)
+
+
+def _is_row(value: Any) -> bool:
+    return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
 
 
 def _as_lists(values: Any) -> Any:
@@ -87,10 +100,10 @@ def _first_item(rows: list[Any]) -> Any:
 
 
 def _is_per_token(name: str, rows: list[Any], lengths: list[int]) -> bool:
-    if not all(isinstance(row, list | tuple) and len(row) == length for row, length in zip(rows, lengths, strict=True)):
+    if not all(_is_row(row) and len(row) == length for row, length in zip(rows, lengths, strict=True)):
         return False
     # Labels that are floats are one per class, however many tokens there happen to be.
-    return not (name in _LABELS and isinstance(_first_item(rows), float))
+    return not (name in _LABELS and isinstance(_as_lists(_first_item(rows)), float))
 
 
 def _fill_for(name: str, rows: list[Any]) -> Any:

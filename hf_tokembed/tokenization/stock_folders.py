@@ -1,19 +1,20 @@
 """Reads a folder that stock transformers saved, to the same tokenizer that `AutoTokenizer` would make of it.
 
 Stock's BERT and MPNet classes take only the vocabulary from tokenizer.json and rebuild the rest from their arguments.
-Its generic class takes tokenizer.json whole.
+Its generic class, and any without a constructor of its own, takes tokenizer.json whole.
 """
 
 from typing import Any
 
 import transformers
 from transformers import AddedToken
-from transformers.models.auto.tokenization_auto import TOKENIZER_MAPPING_NAMES, tokenizer_class_from_name
+from transformers.models.auto import tokenization_auto as auto
 
 from hf_tokembed.tokenization import backend
 from hf_tokembed.tokenization.folders import Folder
 from hf_tokembed.tokenization.spec import WordPieceModel
 
+_GENERIC = ("TokenizersBackend", "PreTrainedTokenizerFast", "PythonBackend")
 _NORMALIZER_ARGUMENTS = ("do_lower_case", "strip_accents", "tokenize_chinese_chars")
 _MPNET_TOKENS = {"bos_token": "<s>", "eos_token": "</s>", "sep_token": "</s>", "cls_token": "<s>"}
 _MPNET_TOKENS |= {"unk_token": "[UNK]", "pad_token": "<pad>", "mask_token": "<mask>"}
@@ -21,13 +22,14 @@ _MPNET_TOKENS |= {"unk_token": "[UNK]", "pad_token": "<pad>", "mask_token": "<ma
 
 def stock_arguments(folder: Folder, kwargs: dict[str, Any]) -> dict[str, Any]:
     document = folder.document
-    if document is None and not kwargs.get("vocab_file") and kwargs.get("vocab") is None:
+    if document is None and kwargs.get("vocab") is None:
         raise OSError(f"{folder.name} has no tokenizer.json or vocab.txt. Give the folder that the tokenizer is in.")
     name = _class_name(folder)
-    stock: Any = tokenizer_class_from_name(name) if name else None
+    stock: Any = auto.tokenizer_class_from_name(name) if name else None
     rebuilt = isinstance(stock, type) and issubclass(stock, transformers.BertTokenizer | transformers.MPNetTokenizer)
     generic = stock in (None, transformers.TokenizersBackend, transformers.PreTrainedTokenizer)
-    spec = document and document.spec(WordPieceModel, vocabulary_only=not generic)
+    whole = generic or (rebuilt and "__init__" not in vars(stock))
+    spec = document and document.spec(WordPieceModel, vocabulary_only=not whole)
     if not rebuilt and not generic:
         raise ValueError(
             f"{folder.name} is saved for {name}, which has rules of its own. Load it with AutoTokenizer, "
@@ -35,12 +37,15 @@ def stock_arguments(folder: Folder, kwargs: dict[str, Any]) -> dict[str, Any]:
         )
 
     if document and spec:
-        kwargs.pop("vocab_file", None)
         _take_call_defaults(document.json, kwargs)
         if "added_tokens_decoder" not in folder.settings:
             listed = {token.id: backend.to_stock_token(token) for token in spec.added}
             kwargs["added_tokens_decoder"] = kwargs.get("added_tokens_decoder", {}) | listed
-        kwargs.setdefault(*(("vocab", spec.pieces) if rebuilt else ("_spec", spec)))
+        kwargs.setdefault(*(("_spec", spec) if whole else ("vocab", spec.pieces)))
+    if kwargs.get("never_split") and "never_split" not in folder.given:
+        # Any other word would get an id that the checkpoint's model has no row for.
+        known = spec.pieces if spec else kwargs["vocab"]
+        kwargs["never_split"] = [word for word in kwargs["never_split"] if word in known]
     if rebuilt:
         kwargs.setdefault("model_input_names", stock.model_input_names)
     if rebuilt and issubclass(stock, transformers.MPNetTokenizer):
@@ -48,9 +53,10 @@ def stock_arguments(folder: Folder, kwargs: dict[str, Any]) -> dict[str, Any]:
             token = kwargs.get(key, default)
             kwargs[key] = AddedToken(token, lstrip=key == "mask_token") if isinstance(token, str) else token
         kwargs["_roberta"] = True
-    if generic and name and document:
+    if whole and name and document:
         for key in set(_NORMALIZER_ARGUMENTS) - folder.given:
             kwargs.pop(key, None)
+    if generic and name and document:
         kwargs.setdefault("model_input_names", transformers.TokenizersBackend.model_input_names)
         for key in ("unk_token", "sep_token", "pad_token", "cls_token", "mask_token"):
             kwargs.setdefault(key, None)
@@ -58,10 +64,14 @@ def stock_arguments(folder: Folder, kwargs: dict[str, Any]) -> dict[str, Any]:
 
 
 def _class_name(folder: Folder) -> str | None:
-    name = folder.settings.get("tokenizer_class")
-    if not name:
-        config = folder.model_config()
-        name = config.get("tokenizer_class") or TOKENIZER_MAPPING_NAMES.get(config.get("model_type", ""))
+    config = folder.model_config()
+    model_type = config.get("model_type", "")
+    name = folder.settings.get("tokenizer_class") or config.get("tokenizer_class")
+    usual = auto.TOKENIZER_MAPPING_NAMES.get(model_type)
+    # For some models, such as ModernBERT, AutoTokenizer overrules the class that the folder names.
+    overruled = usual in _GENERIC or model_type in auto.MODELS_WITH_INCORRECT_HUB_TOKENIZER_CLASS
+    if not name or (usual and overruled and folder.document):
+        name = usual
     return name if name in (None, "PreTrainedTokenizerFast") else str(name).removesuffix("Fast")
 
 

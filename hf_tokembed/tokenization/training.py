@@ -18,7 +18,7 @@ import tokenizers
 from hf_tokembed.vocab import Vocab
 from hf_tokembed.vocab_files import ID_LIMIT
 
-_SURROGATE = re.compile("[\ud800-\udfff]")
+SURROGATE = re.compile("[\ud800-\udfff]")
 _PENDING_CHARS = 1 << 23  # Text counted in chunks before those are normalised; bounds memory on text without spaces.
 _WORDS_PER_CALL = 1000
 
@@ -77,7 +77,7 @@ def iter_texts(texts: Any) -> Iterator[str]:
     """Each text of a string, or of an iterable of strings or of batches. Anything else is an error naming its row."""
     if not isinstance(texts, str) and not _is_batch(texts):
         raise TypeError(
-            f"Cannot train on a {type(texts).__name__}. Give a string, or an iterable of strings such as "
+            f"Cannot read texts from a {type(texts).__name__}. Give a string, or an iterable of strings such as "
             'dataset["text"] or an open file.'
         )
     entries = [texts] if isinstance(texts, str) else _as_python(texts)
@@ -85,7 +85,7 @@ def iter_texts(texts: Any) -> Iterator[str]:
     for row, text in enumerate(flat):
         if not isinstance(text, str):
             remedy = 'Pass the text column, as in dataset["text"].' if isinstance(text, Mapping) else "Drop or mend it."
-            raise TypeError(f"Row {row} of the training texts is {text!r:.80}, not a string. {remedy}")
+            raise TypeError(f"Row {row} of the texts is {text!r:.80}, not a string. {remedy}")
         yield text
 
 
@@ -128,7 +128,7 @@ def _split_chunks(backend: tokenizers.Tokenizer, chunks: Counter[str], words: Co
         by_count[count].append(chunk)
     for count, group in by_count.items():
         for text in _joined(iter(group)):
-            text = _SURROGATE.sub("\ufffd", text)
+            text = SURROGATE.sub("\ufffd", text)
             if backend.normalizer is not None:
                 text = backend.normalizer.normalize_str(text)
             for word, _ in backend.pre_tokenizer.pre_tokenize_str(text):

@@ -9,7 +9,7 @@ from typing import Any, Self
 from hf_tokembed.saving import FORMAT_KEY
 from hf_tokembed.tokenization import backend
 from hf_tokembed.tokenization.document import Document
-from hf_tokembed.tokenization.folders import Folder, FolderMethods, prefixed
+from hf_tokembed.tokenization.folders import SETTINGS, Folder, FolderMethods, prefixed
 from hf_tokembed.tokenization.spec import Added, Joining, Slot, Spec, Template, WordPieceModel
 from hf_tokembed.tokenization.stock_folders import stock_arguments
 from hf_tokembed.tokenization.training import train_pieces
@@ -23,6 +23,7 @@ _BERT_TOKENS = {
     "sep_token": "[SEP]",
     "mask_token": "[MASK]",
 }
+_TRAINER_OPTIONS = ("limit_alphabet", "initial_alphabet", "show_progress")
 _SWITCHES = {"do_lower_case": "lower_case", "tokenize_chinese_chars": "pad_chinese", "strip_accents": "strip_accents"}
 
 
@@ -97,7 +98,8 @@ class WordPieceTokenizer(FolderMethods):
         words = [never_split] if isinstance(never_split, str) else sorted(never_split or ())
         frame = {name: kwargs.pop(name) for name in ("add_bos_token", "add_eos_token") if name in kwargs}
         kwargs |= tokens | {argument: getattr(model, field) for argument, field in _SWITCHES.items()}
-        super().__init__(replace(spec, model=model), never_split=words or None, on_bad_tags=on_bad_tags, **kwargs)
+        super().__init__(replace(spec, model=model), on_bad_tags=on_bad_tags, **kwargs)
+        self.init_kwargs["never_split"] = words or None
 
         # Kept for callers that read it back. WordPiece drops spaces, so it changes no token.
         self.add_prefix_space = kwargs.get("add_prefix_space", False)
@@ -118,6 +120,10 @@ class WordPieceTokenizer(FolderMethods):
             if bool(value) != getattr(self, name):
                 setattr(self, name, value)
 
+    @property
+    def never_split(self) -> list[str] | None:
+        return self.init_kwargs["never_split"]
+
     @classmethod
     def from_json(cls, contents: Mapping[str, Any] | str | bytes, **kwargs: Any) -> Self:
         """Load the contents of a tokenizer.json: parsed, as a string, or as bytes."""
@@ -127,10 +133,10 @@ class WordPieceTokenizer(FolderMethods):
     def _arguments_for(cls, folder: Folder, kwargs: dict[str, Any]) -> dict[str, Any]:
         if FORMAT_KEY in folder.settings:
             return kwargs | {"vocab_file": None, "_spec": folder.own_spec(WordPieceModel)}
-        kwargs = stock_arguments(folder, kwargs)
-        if kwargs.get("vocab_file") and kwargs.get("vocab") is None:  # here, where transformers hides no OSError
-            kwargs["vocab"] = _read_pieces(kwargs.pop("vocab_file"))
-        return kwargs
+        file = kwargs.pop("vocab_file", None)
+        if file and not folder.document and kwargs.get("vocab") is None:  # here, where transformers hides no OSError
+            kwargs["vocab"] = _read_pieces(file)
+        return stock_arguments(folder, kwargs)
 
     def save_vocabulary(self, save_directory: str, filename_prefix: str | None = None) -> tuple[str, ...]:
         """Write vocab.txt. An id whose token is missing, or cannot be a line, gets a stand-in that never matches."""
@@ -145,9 +151,10 @@ class WordPieceTokenizer(FolderMethods):
     def train(cls, texts: Any, *, vocab_size: int, min_frequency: int = 0, **kwargs: Any) -> Self:
         """Learn a vocabulary from a string, an iterable or a column, the same one every time.
 
-        Other arguments go to the constructor, but for the trainer's `limit_alphabet` and `initial_alphabet`.
+        Other arguments go to the constructor, but for `limit_alphabet`, `initial_alphabet` and `show_progress`.
         """
-        options = {name: kwargs.pop(name) for name in ("limit_alphabet", "initial_alphabet") if name in kwargs}
+        options = {name: kwargs.pop(name) for name in _TRAINER_OPTIONS if name in kwargs}
+        cls._check_settings(kwargs)
         specials = [str(token) for name, default in _BERT_TOKENS.items() if (token := kwargs.get(name, default))]
         start = cls(list(dict.fromkeys(specials)), **kwargs)
         return start.train_new_from_iterator(texts, vocab_size, min_frequency=min_frequency, **options)
@@ -168,7 +175,7 @@ class WordPieceTokenizer(FolderMethods):
             return (special_tokens_map or {}).get(token, token)
 
         extra = [*map(renamed, self.extra_special_tokens), *(new_special_tokens or ())]
-        kept = (t for t in old.added if t.special or t.content in (self.init_kwargs["never_split"] or ()))
+        kept = (t for t in old.added if t.special or t.content in (self.never_split or ()))
         added = [token._replace(content=renamed(token.content)) for token in kept]
         added += [backend.from_stock_token(token, True) for token in new_special_tokens or ()]
         needed = (renamed(model.unknown), *(renamed(slot.token) for slot in old.template.pair if slot.token))
@@ -187,7 +194,7 @@ class WordPieceTokenizer(FolderMethods):
         spec, _ = Spec(pieces, replace(model, unknown=needed[0]), old.joining, template).with_tokens(added)
         settings = {name: getattr(self, name, value) for name, value in self.init_kwargs.items()}
         settings |= {name: token and renamed(str(token)) for name, token in self._special_tokens_map.items()}
-        settings |= {"extra_special_tokens": extra, "model_input_names": self.model_input_names}
+        settings |= {name: getattr(self, name) for name in SETTINGS} | {"extra_special_tokens": extra}
         return type(self)(_spec=spec, tokembed_tags=list(self.tag_ids), **settings)
 
     @property
