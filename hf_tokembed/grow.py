@@ -6,7 +6,7 @@ which tensors grow, and along which axis.
 """
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate, chain
 from typing import Any
 
@@ -17,25 +17,41 @@ from transformers import PreTrainedModel
 _SAMPLE_ROWS = 4096  # Enough to estimate a covariance, at a cost that does not grow with the vocabulary.
 
 
-def grow_for_tags(model: Any, size: int) -> None:
-    """Grow `model` to at least `size` rows, each new one drawn on its own at the table's mean and spread."""
-    grow(model, size, {})
+def grow_for_tags(model: Any, size: int, new_tags: Iterable[Sequence[int]] = ()) -> None:
+    """Grow `model` to at least `size` rows, so that each of `new_tags` (opener, closer) has rows of its own.
+
+    A tag that is inside the table already keeps its rows, since the checkpoint may have been trained with it. The
+    exception is a tag whose opener and closer are all but equal, as the spare rows of a padded table are. The
+    bar is low, since rows that stock's resizing put at the mean have moved little after a short fine-tune.
+    """
+    rows = table_size(model)
+    inside = [pair for pair in new_tags if max(pair) < rows]
+    spare = []
+    if inside:
+        weight = unwrapped(model).get_input_embeddings().weight.detach()
+        spread = weight.var(0).sum().sqrt()
+        spare = [pair for pair in inside if (weight[pair[0]] - weight[pair[1]]).norm() < 0.01 * spread]
+    grow(model, size, {id_: [] for pair in spare for id_ in pair})
 
 
 def grow(model: Any, size: int, sources: Mapping[int, Sequence[int]]) -> None:
-    """Grow `model` to at least `size` rows, or on any failure leave it as it was.
+    """`resize`, but never to fewer rows than the model has."""
+    resize(model, max(size, table_size(model)), sources)
+
+
+def resize(model: Any, size: int, sources: Mapping[int, Sequence[int]]) -> None:
+    """Give `model` exactly `size` rows, or on any failure leave it as it was.
 
     Row `i` becomes the mean of the rows `sources[i]`, also where a padded table had that row already. Other new
     rows, and those whose source list is empty, are drawn.
     """
     old_size = table_size(model)
-    size = max(size, old_size)
     averaged = {row: pieces for row, pieces in sources.items() if pieces}
     drawn = sorted({*range(old_size, size), *sources} - averaged.keys())
-    if not drawn and not averaged:
+    if size == old_size and not sources:
         return
 
-    model = _unwrapped(model)
+    model = unwrapped(model)
     probe_size = old_size + 1
     probe = _weightless_copy(model, probe_size)
     grown = [
@@ -61,7 +77,7 @@ def grow(model: Any, size: int, sources: Mapping[int, Sequence[int]]) -> None:
 def table_size(model: Any) -> int:
     """The rows of the model's input table. Refuses a model that has none."""
     try:
-        table = _unwrapped(model).get_input_embeddings()
+        table = unwrapped(model).get_input_embeddings()
     except NotImplementedError:
         table = None
     if not isinstance(table, nn.Embedding):
@@ -69,7 +85,7 @@ def table_size(model: Any) -> int:
     return len(table.weight)
 
 
-def _unwrapped(model: Any) -> Any:
+def unwrapped(model: Any) -> Any:
     """The model itself, or the one inside a wrapper such as PEFT's, SentenceTransformer or `torch.compile`."""
     for module in model.modules() if isinstance(model, nn.Module) else ():
         if isinstance(module, PreTrainedModel):
@@ -126,7 +142,7 @@ def _tensors(model: nn.Module) -> dict[str, Tensor]:
 def _grown(table: Tensor, size: int, averaged: Mapping[int, Sequence[int]], drawn: list[int]) -> Tensor:
     exact = table.reshape(len(table), -1).to(torch.promote_types(table.dtype, torch.float32))  # [tokens, width]
     grown = table.new_empty(size, exact.shape[1])
-    grown[: len(table)] = exact
+    grown[: len(table)] = exact[:size]
     if averaged:
         pieces = torch.tensor(list(chain.from_iterable(averaged.values())), device=table.device)
         starts = torch.tensor([0, *accumulate(map(len, averaged.values()))][:-1], device=table.device)

@@ -21,6 +21,7 @@ from hf_tokembed.data.embed_encoder import Encoder
 from hf_tokembed.data.embed_units import UNITS
 from hf_tokembed.data.embed_windows import cut_windows
 from hf_tokembed.data.ray_data import embed_ray, is_ray_dataset
+from hf_tokembed.tokenization.options import check_choice
 
 POOLINGS = ("mean", "max", "first")
 
@@ -95,14 +96,14 @@ def embed_tables(
     on_progress: Callable[[int], object] | None = None,
 ) -> Iterator[pa.Table]:
     """`embed`'s rows as one table or more, reading `texts` lazily. `on_progress` gets each count of texts finished."""
-    _check_choice("by", by, tuple(UNITS))
-    _check_choice("pooling", pooling, POOLINGS)
+    check_choice("by", by, tuple(UNITS))
+    check_choice("pooling", pooling, POOLINGS)
     _check_count("batch_size", batch_size, 1)
     _check_iterable("texts", texts, "strings, or one split of a dataset")
     if char_spans is not None:
         _check_iterable("char_spans", char_spans, "lists of (start, end, label). A column's name needs a dataset")
     encoder = Encoder(model)
-    reader = DocumentReader(tokenizer, encoder.tags, encoder.rows, tag_tokens=tag_tokens, on_bad_tags=on_bad_tags)
+    reader = DocumentReader(tokenizer, encoder.our_config, encoder.rows, tag_tokens=tag_tokens, on_bad_tags=on_bad_tags)
     if by == "tag" and char_spans is None and not reader.tag_ids:
         raise ValueError("by='tag' needs tags. Declare them with tokenizer.add_tags(names), or give char_spans=.")
     limit = encoder.positions()
@@ -132,14 +133,13 @@ class _Job:
             row += len(texts)
 
     def _table(self, documents: list[Document]) -> pa.Table:
-        sep_id = self.reader.tokenizer.sep_token_id
         windows, positions, window_rows = [], [], []
         ranges = [np.empty((0, 2), dtype=np.int64)]
         rows, chars, labels = [], [], []
         pooled_so_far = 0
         for document in documents:
-            units = UNITS[self.by](document, sep_id)
-            for window in cut_windows(document, self.reader, self.max_length, sep_id):
+            units = UNITS[self.by](document, self.reader.sep_id)
+            for window in cut_windows(document, self.reader, self.max_length):
                 first, last = units.pooled.searchsorted([window.owned.start, window.owned.stop])
                 if first < last:
                     windows.append(window)
@@ -229,11 +229,6 @@ def _column(table: Any, name: str) -> Iterable[Any]:
         batches = table.select_columns(name).with_format(None).iter(256)
         return (value for batch in batches for value in batch[name])
     return table[name]
-
-
-def _check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
-    if value not in choices:
-        raise ValueError(f"{name} is {value!r}. Use one of {', '.join(map(repr, choices))}.")
 
 
 def _check_count(name: str, value: Any, lowest: int) -> None:

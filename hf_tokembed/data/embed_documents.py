@@ -2,15 +2,17 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from transformers import PreTrainedTokenizerBase
 
+from hf_tokembed.models.config import TokEmbedConfig
+from hf_tokembed.models.tags import tags_of
 from hf_tokembed.tokenization.errors import row_error, rows_counted_from
 from hf_tokembed.tokenization.inputs import Labels, span_fields
+from hf_tokembed.tokenization.options import ON_BAD_TAGS, check_choice
 
 Tag = tuple[int, int, str]  # character start, character end, name
 
@@ -43,12 +45,12 @@ class Document:
 
 
 class DocumentReader:
-    """Tokenizes texts for a model whose tags are `model_tags` (None for a stock model) and whose table has `rows`."""
+    """Tokenizes texts for a model with this `config` (None for a stock model) and a table of `rows`."""
 
     def __init__(
         self,
         tokenizer: Any,
-        model_tags: Mapping[str, Sequence[int]] | None,
+        config: TokEmbedConfig | None,
         rows: int,
         *,
         tag_tokens: bool | None,
@@ -58,12 +60,17 @@ class DocumentReader:
             raise TypeError(
                 f"embed needs a tokenizer that gives offsets, ours or a fast stock one; got {type(tokenizer).__name__}."
             )
-        if on_bad_tags not in (None, "error", "repair", "keep"):
-            raise ValueError(f"on_bad_tags is {on_bad_tags!r}. Use 'error', 'repair' or 'keep'.")
+        if on_bad_tags is not None:
+            check_choice("on_bad_tags", on_bad_tags, ON_BAD_TAGS)
+        if config is not None:
+            config._check_same_tags(tokenizer)
         self.tokenizer: Any = tokenizer
         self.rows = rows
         self.on_bad_tags = on_bad_tags
-        self.tag_ids = _agreed_tags(tokenizer, model_tags)
+        self.tag_ids = tags_of(tokenizer, () if config is None else config.tag_ids)
+        # The model's own, where it has one: the windows must count segments as the model does.
+        own_separator = None if config is None else config.sep_token_id
+        self.sep_id: int | None = tokenizer.sep_token_id if own_separator is None else own_separator
         self.parses_tags = bool(getattr(tokenizer, "tag_ids", None))
         self._names = {id_: name for name, pair in self.tag_ids.items() for id_ in pair}
         has_rows = all(id_ < rows for id_ in self._names)
@@ -178,16 +185,3 @@ def _checked_text(text: object, row: int) -> str:
         raise row_error(TypeError, row, f"the text is {text!r:.80}, not a string. Drop it, or use an empty string.")
     # Neither stock tokenizers nor Arrow take a lone surrogate. Its replacement keeps the offsets.
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
-
-
-def _agreed_tags(tokenizer: Any, model_tags: Mapping[str, Sequence[int]] | None) -> dict[str, list[int]]:
-    if hasattr(tokenizer, "tag_ids"):
-        found = {name: list(pair) for name, pair in tokenizer.tag_ids.items()}
-    else:
-        found = {name: tokenizer.convert_tokens_to_ids([f"<{name}>", f"</{name}>"]) for name in model_tags or ()}
-    if model_tags is not None and found != (expected := {name: list(pair) for name, pair in model_tags.items()}):
-        raise ValueError(
-            f"The model's tags are {expected}, but the tokenizer's are {found}. Use the tokenizer that was saved "
-            "with the model, or give the model new tags with tokenizer.add_tags(names, model=model)."
-        )
-    return found

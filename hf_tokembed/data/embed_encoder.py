@@ -12,6 +12,7 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import PreTrainedModel
 
 from hf_tokembed.data.embed_windows import Window, overlaps
+from hf_tokembed.layers.marks import count_separators
 from hf_tokembed.layers.pooling import SpanPooler
 from hf_tokembed.layers.softmax import widen
 from hf_tokembed.models.config import TokEmbedConfig
@@ -26,6 +27,7 @@ class Encoder:
     """The part of a model, ours or stock, that gives a vector per token."""
 
     def __init__(self, model: Any) -> None:
+        model = getattr(model, "_orig_mod", model)  # torch.compile's wrapper
         if hasattr(model, "get_base_model"):  # peft's adapters live inside the model that it wraps
             model = model.get_base_model()
         if not isinstance(model, PreTrainedModel):
@@ -33,10 +35,11 @@ class Encoder:
         if model.config.is_encoder_decoder:
             raise ValueError(f"{type(model).__name__} is an encoder-decoder model. Pass model.get_encoder().")
         self.model: Any = model.base_model
-        self.rows: int = self.model.get_input_embeddings().weight.shape[0]
-        self.is_ours = isinstance(model.config, TokEmbedConfig)
-        self.tags = model.config.tag_ids if self.is_ours else None
-        self._pad_id = getattr(model.config, "pad_token_id", None) or 0
+        table: Any = model.get_input_embeddings()
+        self.rows: int = table.weight.shape[0]
+        self.our_config = model.config if isinstance(model.config, TokEmbedConfig) else None
+        pad_id = getattr(model.config, "pad_token_id", None) or 0
+        self._pad_id = pad_id if 0 <= pad_id < self.rows else 0  # Some configs write -1 for none.
 
     def positions(self) -> int | None:
         """How many tokens the model can take, if it has a limit."""
@@ -96,14 +99,14 @@ class Encoder:
         mask = torch.arange(ids.shape[1]) < torch.tensor([len(window.ids) for window in windows])[:, None]
         inputs = {"input_ids": ids, "attention_mask": mask.long()}
         spans = [torch.from_numpy(window.tag_spans) for window in windows if window.tag_spans is not None]
-        if self.is_ours and spans:
+        ours = self.our_config
+        if ours is not None and spans:
             inputs["tag_spans"] = pad_sequence(spans, batch_first=True, padding_value=-1)
-        if self.is_ours and self.model.config.sep_token_id is not None and any(w.first_segment for w in windows):
-            is_sep = (ids == self.model.config.sep_token_id).long()
+        if ours is not None and ours.sep_token_id is not None and any(w.first_segment for w in windows):
             first = torch.tensor([window.first_segment for window in windows])[:, None]
-            inputs["segment_ids"] = (first + is_sep.cumsum(1) - is_sep) * mask
+            inputs["segment_ids"] = first + count_separators(ids, mask, ours.sep_token_id)
         options: dict[str, Any] = {name: tensor.to(self.model.device) for name, tensor in inputs.items()}
-        if self.is_ours or "use_cache" in inspect.signature(self.model.forward).parameters:
+        if ours is not None or "use_cache" in inspect.signature(self.model.forward).parameters:
             options["use_cache"] = False
         return self.model(**options, output_hidden_states=False, return_dict=True).last_hidden_state
 

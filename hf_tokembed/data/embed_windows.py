@@ -34,7 +34,7 @@ def overlaps(ranges: np.ndarray, windows: np.ndarray) -> tuple[np.ndarray, np.nd
     return range_index[order], window_index[order]
 
 
-def cut_windows(document: Document, reader: DocumentReader, max_length: int, sep_id: int | None) -> list[Window]:
+def cut_windows(document: Document, reader: DocumentReader, max_length: int) -> list[Window]:
     """Windows whose `owned` ranges tile the document. Each token goes to the one where it is farthest from an edge."""
     ids, body = document.ids, document.body
     spans = _tag_spans(document, reader)
@@ -48,7 +48,7 @@ def cut_windows(document: Document, reader: DocumentReader, max_length: int, sep
     cuts = _cuts(document, depth.cumsum(), max_length)
     middles = [(start + end + 1) // 2 for (_, end), (start, _) in pairwise(cuts.tolist())]
     owned = [range(*edges) for edges in pairwise([0, *middles, len(ids)])]
-    segments = (body.start + np.flatnonzero(ids[body.start : body.stop] == sep_id)).searchsorted(cuts[:, 0])
+    segments = (body.start + np.flatnonzero(ids[body.start : body.stop] == reader.sep_id)).searchsorted(cuts[:, 0])
 
     closer_of = {pair[0]: pair[1] for pair in reader.tag_ids.values()}
     reopened = _per_window(ids[pairs[:, 0]], split, cuts[:, :1] + [0, 1])

@@ -128,8 +128,8 @@ class SegmentTagEmbedding(nn.Module):
             row, position = outside.nonzero()[0].tolist()
             raise ValueError(
                 f"Row {row} has the id {int(ids[row, position])} at position {position}, but the token table has "
-                f"{size} rows. Use the model's own tokenizer; after adding to it, grow the model with "
-                "tokenizer.add_tags(names, model=model) or model.resize_token_embeddings(len(tokenizer))."
+                f"{size} rows. Use the model's own tokenizer. Give the model new tags with "
+                "tokenizer.add_tags(names, model=model), and other new tokens with model.resize_token_embeddings."
             )
 
 

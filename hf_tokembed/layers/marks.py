@@ -93,7 +93,9 @@ def check_tag_spans(tag_spans: Tensor, input_ids: Tensor, tags: Tensor) -> None:
         return
     starts, ends, names = tag_spans.unbind(-1)
     inside = (starts >= 0) & (starts <= ends) & (ends <= length)
-    valid = (tag_spans == -1).all(-1) | (inside & torch.isin(names, tags[:, 0]))
+    # Pipelines, and collators that know nothing of the column, pad it with zeros.
+    padding = (tag_spans == -1).all(-1) | (tag_spans == 0).all(-1)
+    valid = padding | (inside & torch.isin(names, tags[:, 0]))
     if valid.all():
         return
     row, index = (~valid).nonzero()[0].tolist()

@@ -2,7 +2,6 @@
 
 import os
 import re
-import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -12,12 +11,21 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoModel, PreTrainedModel, PreTrainedTokenizerBase, initialization
 
+from hf_tokembed.grow import grow_for_tags, resize, table_size
 from hf_tokembed.layers import marks
 from hf_tokembed.layers.embedding import SegmentTagEmbedding
 from hf_tokembed.layers.pooling import SpanPooler
 from hf_tokembed.models import backbones
 from hf_tokembed.models.config import TokEmbedConfig
-from hf_tokembed.models.tags import check_tokenizer, declare_tags, make_room
+from hf_tokembed.models.tags import (
+    check_tokenizer,
+    declare_tags,
+    rows_needed,
+    tags_disagree,
+    tags_of,
+    warn_of_another_vocabulary,
+    warn_of_other_tags,
+)
 from hf_tokembed.saving import staged_folder
 
 _OUR_SETTINGS = ("scale", "max_segments", "use_tags", "pool_tags", "pool_mode", "sep_token_id")
@@ -95,17 +103,11 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
         stock = auto_class.from_pretrained(name, **kwargs)
         cls._check_backbone(stock.config, auto_class)
         backbones.check_same_from_vectors(stock.base_model)
-        if tokenizer.vocab_size > stock.config.vocab_size:
-            warnings.warn(
-                f"The tokenizer has {tokenizer.vocab_size} pieces, but {name} was trained with "
-                f"{stock.config.vocab_size}. Is it this checkpoint's tokenizer? The extra rows start at random; "
-                "merge_vocab(tokenizer, other, model=model) gives new pieces a better start.",
-                stacklevel=2,
-            )
+        warn_of_another_vocabulary(tokenizer, stock.config.vocab_size, name)
 
         settings.setdefault("sep_token_id", tokenizer.sep_token_id)
         tag_ids = declare_tags(tokenizer, tags)
-        make_room(stock, tokenizer, tag_ids.values())
+        grow_for_tags(stock, rows_needed(tokenizer), tag_ids.values())
         config = TokEmbedConfig(text_config=stock.config, tag_ids=tag_ids, dtype=stock.dtype, **settings)
         config.text_config = stock.config
         if tokenizer.pad_token_id is not None:
@@ -122,15 +124,18 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
 
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
+        folder = Path(pretrained_model_name_or_path or os.devnull, kwargs.get("subfolder") or "")
         try:
-            return super().from_pretrained(pretrained_model_name_or_path, *args, **kwargs)
+            loaded = super().from_pretrained(pretrained_model_name_or_path, *args, **kwargs)
         except SafetensorError as error:
-            folder = Path(pretrained_model_name_or_path, kwargs.get("subfolder", ""))
             file = next(filter(_is_damaged, sorted(folder.glob("*.safetensors"))), folder)
             raise OSError(f"Cannot read the weights in {str(file)!r}: {error}. Restore the file.") from error
+        warn_of_other_tags(folder, (loaded[0] if isinstance(loaded, tuple) else loaded).config.tag_ids)
+        return loaded
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> None:
         """Save as transformers does, but replace the folder's files only once all the new ones are on disk."""
+        self._follow_config()
         if kwargs.get("distributed_checkpoint"):  # Every rank writes into the one folder.
             return super().save_pretrained(save_directory, *args, **kwargs)
         folder = Path(save_directory)
@@ -169,30 +174,51 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
     def resize_token_embeddings(
         self, new_num_tokens: int | None = None, pad_to_multiple_of: int | None = None, mean_resizing: bool = True
     ) -> nn.Embedding:
-        for name, pair in self.config.tag_ids.items():
-            if new_num_tokens is not None and max(pair) >= new_num_tokens:
-                raise ValueError(f"{new_num_tokens} rows would drop the tag {name!r}. Keep at least {max(pair) + 1}.")
-        owner: Any = super() if self.backbone is None else self._stock
-        table = owner.resize_token_embeddings(new_num_tokens, pad_to_multiple_of, mean_resizing)
-        self.config.vocab_size = self.config.get_text_config().vocab_size
-        return table
+        """Resize every tensor that has an entry per token. New rows are drawn as those of tags are.
+
+        With `mean_resizing=False` they are initialised as a fresh model's.
+        """
+        old_size = table_size(self)
+        size = old_size if new_num_tokens is None else new_num_tokens
+        if pad_to_multiple_of:
+            size += -size % pad_to_multiple_of
+        needed = {f"the tag {name!r}": max(pair) for name, pair in self.config.tag_ids.items()}
+        needed |= {"the separator": self.config.sep_token_id or 0, "the pad token": self.config.pad_token_id or 0}
+        role = max(needed, key=needed.__getitem__)
+        if size <= needed[role]:
+            raise ValueError(f"{size} rows would drop {role}. Keep at least {needed[role] + 1}.")
+        resize(self, size, {})
+        if not mean_resizing:
+            spread = getattr(self.config.get_text_config(), "initializer_range", 0.02)
+            for table in filter(None, (self.get_input_embeddings(), self.get_output_embeddings())):
+                table.weight.data[old_size:].normal_(std=spread)
+        return self.get_input_embeddings()
 
     def _adopt_tags(self, tokenizer: Any) -> None:
-        """Take on the tokenizer's tags and separator, with rows for its new ids. `add_tags(model=)` calls this."""
-        tag_ids = declare_tags(tokenizer, None)
-        for name, pair in self.config.tag_ids.items():
-            if tag_ids.get(name) != list(pair):
-                found = f"gives it {tag_ids[name]}" if name in tag_ids else "lacks it"
-                raise ValueError(
-                    f"The model has the tag {name!r} at ids {list(pair)}, but the tokenizer {found}. "
-                    "Use the tokenizer that was saved with the model."
-                )
-        make_room(self, tokenizer, [pair for name, pair in tag_ids.items() if name not in self.config.tag_ids])
+        """Take on the tokenizer's tags and a new separator, with rows for their ids. `add_tags(model=)` calls this."""
+        tag_ids = tags_of(tokenizer, ())
+        if any(tag_ids.get(name) != list(pair) for name, pair in self.config.tag_ids.items()):
+            raise ValueError(tags_disagree(self.config.tag_ids, tag_ids))
+        # A separator that the model has a row for was left out on purpose.
+        has_new_separator = self.config.sep_token_id is None and (tokenizer.sep_token_id or 0) >= table_size(self)
+        grow_for_tags(self, len(tokenizer), [pair for name, pair in tag_ids.items() if name not in self.config.tag_ids])
         self.config.tag_ids = tag_ids
-        if self.config.sep_token_id is None:
+        if has_new_separator:
             self.config.sep_token_id = tokenizer.sep_token_id
-        self.embedding.tag_ids = self.config._layer_settings()["tag_ids"]
-        self.embedding.sep_token_id = self.config.sep_token_id
+        self._follow_config()
+
+    def _follow_config(self) -> None:
+        """Give the layer the settings changed on the config, or the model would change when saved and loaded."""
+        for name, value in self.config._layer_settings().items():
+            if getattr(self.embedding, name) == value:
+                continue
+            if name in ("embedding_dim", "max_segments"):
+                raise ValueError(
+                    f"config.{name} became {value} after the weights were built for {getattr(self.embedding, name)}. "
+                    "Set it back, or give it when you build the model."
+                )
+            self.config._check()
+            setattr(self.embedding, name, value)
 
     @classmethod
     def _auto_class_for(cls, pool_tags: list[str] | None) -> Any:
@@ -261,6 +287,7 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
         """The arguments for the stock model, with the layer's output as `inputs_embeds`."""
         if (input_ids is None) == (inputs_embeds is None):
             raise ValueError("Give exactly one of input_ids and inputs_embeds.")
+        self._follow_config()
         if input_ids is not None:
             cache = others.get("cache", others.get("past_key_values"))
             cached = 0 if cache is None else cache.get_seq_length()

@@ -14,7 +14,7 @@ from transformers.configuration_utils import SubConfigSpec
 
 from hf_tokembed.layers.embedding import SegmentTagEmbedding
 from hf_tokembed.models.backbones import check_text_config
-from hf_tokembed.models.tags import declare_tags, rows_needed, tag_names
+from hf_tokembed.models.tags import declare_tags, rows_needed, tag_names, tags_disagree, tags_of
 from hf_tokembed.saving import FORMAT_KEY, FORMAT_VERSION, SHIM_MODULE, check_format_version, staged_folder, write_shim
 
 AUTO_CLASSES = {
@@ -187,6 +187,11 @@ class TokEmbedConfig(PreTrainedConfig):
             "scale": self.scale,
             "max_segments": self.max_segments,
         }
+
+    def _check_same_tags(self, tokenizer: Any) -> None:
+        found = tags_of(tokenizer, self.tag_ids)
+        if found != (expected := {name: list(pair) for name, pair in self.tag_ids.items()}):
+            raise ValueError(tags_disagree(expected, found))
 
     def _check(self) -> None:
         if not isinstance(self.tag_ids, dict):

@@ -68,6 +68,7 @@ class TokEmbedForCausalLM(TokEmbedWithHead, GenerationMixin):
         **kwargs: Any,
     ) -> dict[str, Any]:
         """Run the layer here, where all the ids so far are known. With a cache, `forward` gets only the new ones."""
+        self._follow_config()
         inputs = self.backbone.prepare_inputs_for_generation(
             input_ids, attention_mask=attention_mask, inputs_embeds=inputs_embeds, **kwargs
         )

@@ -109,6 +109,15 @@ class TokEmbedForSequenceClassification(TokEmbedWithHead):
         self.dropout = nn.Dropout(next((rate for rate in rates if rate is not None), 0.1))
         self.classifier = nn.Linear(width * (1 + len(self._pool_tags)), self.config.text_config.num_labels)
 
+    def _follow_config(self) -> None:
+        super()._follow_config()
+        tags, mode = list(self.config.pool_tags or ()), self.config.pool_mode
+        if tags != self._pool_tags or (tags and mode != self.span_pooler.mode):
+            raise ValueError(
+                f"config.pool_tags and pool_mode became {tags} and {mode!r} after the head was built. "
+                "Pass them to from_backbone, for_tokenizer or from_pretrained."
+            )
+
     @can_return_tuple
     def forward(
         self,
@@ -122,11 +131,6 @@ class TokEmbedForSequenceClassification(TokEmbedWithHead):
         labels: Tensor | None = None,
         **kwargs: Any,
     ) -> Any:
-        if list(self.config.pool_tags or ()) != self._pool_tags:
-            raise ValueError(
-                f"config.pool_tags became {self.config.pool_tags} after the head was built. "
-                "Pass pool_tags= to from_backbone, for_tokenizer or from_pretrained."
-            )
         inputs = self._backbone_inputs(
             input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds, segment_ids, tag_spans, **kwargs
         )

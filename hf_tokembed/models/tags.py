@@ -1,11 +1,14 @@
-"""Declaring tags on any Hugging Face tokenizer, ours or stock, and giving them rows in a model."""
+"""Declaring tags on any Hugging Face tokenizer, ours or stock, and telling whether it fits a model."""
 
-from collections.abc import Iterable
+import json
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-from transformers import AddedToken, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import AddedToken, PreTrainedTokenizerBase
 
-from hf_tokembed.grow import grow, table_size
+_MOST_SPARE_ROWS = 1024  # Tables are padded to a round size for speed, but seldom by more.
 
 
 def check_tokenizer(tokenizer: object) -> None:
@@ -31,11 +34,14 @@ def declare_tags(tokenizer: Any, names: Iterable[str] | None) -> dict[str, list[
     if hasattr(tokenizer, "add_tags"):
         if names:
             tokenizer.add_tags(names)
-        return {name: list(pair) for name, pair in tokenizer.tag_ids.items()}
-    pairs = {name: [f"<{name}>", f"</{name}>"] for name in names}
+        return tags_of(tokenizer, names)
+    tokens = [token for name in names for token in (f"<{name}>", f"</{name}>")]
+    for token in tokens:
+        if token in tokenizer.special_tokens_map.values():
+            raise ValueError(f"{token} is one of the tokenizer's special tokens. Rename the tag.")
     # Not special, so that decoding in a pipeline keeps them; not normalised, so that <PER> stays upper case.
-    tokenizer.add_tokens([AddedToken(token, normalized=False) for pair in pairs.values() for token in pair])
-    return {name: tokenizer.convert_tokens_to_ids(pair) for name, pair in pairs.items()}
+    tokenizer.add_tokens([AddedToken(token, normalized=False) for token in tokens])
+    return tags_of(tokenizer, names)
 
 
 def rows_needed(tokenizer: Any) -> int:
@@ -43,16 +49,45 @@ def rows_needed(tokenizer: Any) -> int:
     return len(tokenizer) if hasattr(tokenizer, "add_tags") else max(tokenizer.get_vocab().values()) + 1
 
 
-def make_room(model: PreTrainedModel, tokenizer: Any, new_tags: Iterable[list[int]]) -> None:
-    """Grow `model` for all the tokenizer's ids, so that each of `new_tags` has rows of its own.
+def tags_of(tokenizer: Any, names: Iterable[str]) -> dict[str, list[int]]:
+    """All the tags of one of our tokenizers. A stock one declares none, so it is asked for the tokens of `names`."""
+    if hasattr(tokenizer, "tag_ids"):
+        return {name: list(pair) for name, pair in tokenizer.tag_ids.items()}
+    return {name: tokenizer.convert_tokens_to_ids([f"<{name}>", f"</{name}>"]) for name in names}
 
-    A tag that is inside the table already keeps its rows, since the checkpoint may have been trained with it. The
-    exception is a tag whose opener and closer are all but equal, as the spare rows of a padded table are.
+
+def warn_of_another_vocabulary(tokenizer: Any, rows: int, checkpoint: object) -> None:
+    """The sizes are all that a checkpoint's weights tell of its tokenizer."""
+    if tokenizer.vocab_size > rows:
+        outcome = "The extra rows start at random; merge_vocab(tokenizer, other, model=model) starts new pieces better."
+    elif rows - rows_needed(tokenizer) > _MOST_SPARE_ROWS:
+        outcome = "If not, its ids and its tags' ids stand for other tokens there."
+    else:
+        return
+    warnings.warn(
+        f"The tokenizer has {tokenizer.vocab_size} pieces, but {checkpoint} was trained with {rows}. "
+        f"Is it this checkpoint's tokenizer? {outcome}",
+        stacklevel=3,
+    )
+
+
+def warn_of_other_tags(folder: Path, tag_ids: Mapping[str, Sequence[int]]) -> None:
+    """A pipeline pairs the model with the tokenizer in its folder, and no later call sees both.
+
+    Not an error, because the remedy needs the model loaded.
     """
-    inside = [pair for pair in new_tags if max(pair) < table_size(model)]
-    spare = []
-    if inside:
-        weight = model.get_input_embeddings().get_parameter("weight").detach()
-        spread = weight.var(0).sum().sqrt()
-        spare = [pair for pair in inside if (weight[pair[0]] - weight[pair[1]]).norm() < 0.1 * spread]
-    grow(model, rows_needed(tokenizer), {id_: [] for pair in spare for id_ in pair})
+    try:
+        settings = json.loads((folder / "tokenizer_config.json").read_bytes())
+        ids = {token["content"]: int(id_) for id_, token in settings["added_tokens_decoder"].items()}
+        found = {name: [ids[f"<{name}>"], ids[f"</{name}>"]] for name in settings["tokembed_tags"]}
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        return  # No tokenizer of ours, or a damaged one, which says so when it is loaded.
+    if found != (expected := {name: list(pair) for name, pair in tag_ids.items()}):
+        warnings.warn(f"In {str(folder)!r}: {tags_disagree(expected, found)}", stacklevel=3)
+
+
+def tags_disagree(model_tags: object, tokenizer_tags: object) -> str:
+    return (
+        f"The model's tags are {model_tags}, but the tokenizer's are {tokenizer_tags}. Use the tokenizer that the "
+        "model was built with, or give the model new tags with tokenizer.add_tags(names, model=model)."
+    )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hf_tokembed.grow import grow, table_size
+from hf_tokembed.grow import grow, table_size, unwrapped
 from hf_tokembed.vocab import Vocab
 
 
@@ -43,6 +43,9 @@ def merge_vocab(tokenizer: Any, other: Any, model: Any = None) -> MergeReport:
             f"The model has {table_size(model)} token rows, but the tokenizer's pieces already need {pieces.size}. "
             "Give the model that goes with this tokenizer, and pass model= to every merge."
         )
+    # Growing would give rows to tags that the model does not know, and it would then read them as plain tokens.
+    if model is not None and hasattr(config := unwrapped(model).config, "_check_same_tags"):
+        config._check_same_tags(tokenizer)
     report = _plan(tokenizer, _read(other))
     merged = Vocab({**dict(pieces.items()), **report.added})
     # Taken before the new pieces exist, or each would split into itself.

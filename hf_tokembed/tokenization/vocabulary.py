@@ -7,7 +7,7 @@ from typing import Any
 
 from transformers import PreTrainedTokenizer, PreTrainedTokenizerBase
 
-from hf_tokembed.grow import grow_for_tags
+from hf_tokembed.grow import grow_for_tags, unwrapped
 from hf_tokembed.tokenization import backend
 from hf_tokembed.tokenization.compiled import Compiled
 from hf_tokembed.tokenization.options import ON_BAD_TAGS, check_choice
@@ -116,6 +116,8 @@ class VocabularyMethods(PreTrainedTokenizer):
     def _convert_token_to_id(self, token: str) -> int | None:
         spec = self._spec
         found = spec.id_of(token)
+        if found is None and not isinstance(token, str | None):
+            raise TypeError(f"{token!r:.60} is not a token. Give strings, or for ids use convert_ids_to_tokens.")
         return spec.id_of(self.unk_token) if found is None else found
 
     _convert_token_to_id_with_added_voc = _convert_token_to_id
@@ -131,7 +133,9 @@ class VocabularyMethods(PreTrainedTokenizer):
         return [token(id) for id in map(int, ids) if id not in skipped]
 
     def _add_tokens(self, new_tokens: Sequence[Any], special_tokens: bool = False) -> int:
-        self._spec, count = self._spec.with_tokens(backend.from_stock_token(t, special_tokens) for t in new_tokens)
+        spec, tokens = self._spec, [backend.from_stock_token(token, special_tokens) for token in new_tokens]
+        # Adding a tag's token again must not change its flags.
+        self._spec, count = spec.with_tokens(t for t in tokens if spec.id_of(t.content) not in spec.tag_token_ids)
         return count
 
     @property
@@ -159,10 +163,11 @@ class VocabularyMethods(PreTrainedTokenizer):
             raise ValueError(f"{self._current.token(id)} is one of the tokenizer's special tokens. Rename the tag.")
         self._spec = spec
         try:
+            model = None if model is None else unwrapped(model)
             if hasattr(model, "_adopt_tags"):
                 model._adopt_tags(self)
             elif model is not None:
-                grow_for_tags(model, len(self))
+                grow_for_tags(model, len(self), [(tag.opener, tag.closer) for tag in spec.tags])
         except BaseException:
             self._spec = before
             raise

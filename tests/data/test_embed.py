@@ -176,6 +176,10 @@ def test_a_head_in_training_mode_embeds_as_its_body_and_keeps_its_modes(tok):
     assert [module.training for module in model.modules()] == modes
 
 
+def test_a_compiled_model_embeds_as_the_plain_one(bert, tok):
+    assert te.embed(torch.compile(bert, backend="eager"), tok, ["a b"])[:] == te.embed(bert, tok, ["a b"])[:]
+
+
 def test_bfloat16_gives_float32_unit_vectors(bert, tok):
     result = te.embed(bert.bfloat16(), tok, ["a b"], normalize=True)
     assert result.features["embedding"] == datasets.List(datasets.Value("float32"), length=8)
@@ -249,6 +253,13 @@ def test_bad_arguments_name_the_remedy(bert, options, error, message):
         te.embed(**{"model": bert, "tokenizer": BertTokenizer(vocab=VOCAB), "texts": ["a"], **options})
 
 
+def test_a_config_that_writes_no_pad_id_as_minus_one_is_padded_too(bert, tok):
+    texts = ["a " * 20, "b " * 19]
+    expected = vectors(te.embed(bert, tok, texts))
+    bert.config.pad_token_id = -1
+    torch.testing.assert_close(vectors(te.embed(bert, tok, texts)), expected)
+
+
 def test_a_tokenizer_without_the_models_tags_is_refused(tok):
-    with pytest.raises(ValueError, match="saved with the model"):
+    with pytest.raises(ValueError, match="the model was built with"):
         te.embed(tagged_model(BertTokenizer(vocab=VOCAB)), tok, ["a"])

@@ -67,6 +67,14 @@ def test_every_token_keeps_its_tags_and_segment_and_counts_once(tok, by, pooling
             assert_same(te.embed(model, tok, by=by, pooling=pooling, max_length=max_length, **way), whole)
 
 
+def test_a_separator_of_the_models_own_ends_the_segments(tok):
+    model = te.TokEmbedModel(te.TokEmbedConfig.for_tokenizer(tok, embedding_dim=4, sep_token_id=VOCAB["w0"]))
+    text = "w1 w2 w0 w3 w4 w5 w6 w0 w7 w8 w9"
+    windowed, whole = (te.embed(model, tok, text, by="segment", max_length=n) for n in (6, 99))
+    assert_same(windowed, whole)
+    assert [text[unit["start"] : unit["end"]] for unit in whole] == text.split(" w0 ")
+
+
 def test_kept_bad_tags_act_across_windows_as_in_one(tok):
     model, text = layer_alone(tok), "w1 </Y> w2 <X>" + "w3 " * 20
     windowed, whole = (te.embed(model, tok, text, by="tag", on_bad_tags="keep", max_length=n) for n in (8, 99))

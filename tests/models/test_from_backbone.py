@@ -123,6 +123,26 @@ def test_settings_changed_later_reach_the_backbone(build, tok):
     assert len(model(**encode(tok, "a b")).hidden_states) == 3
 
 
+@pytest.mark.parametrize("change", [{"scale": 2.0}, {"use_tags": False}, {"sep_token_id": 6}, {"pad_token_id": 6}])
+def test_settings_changed_later_reach_the_layer_as_they_do_on_loading(build, tok, tmp_path, change):
+    model, input_ids = build("gpt2"), encode(tok, TAGGED).input_ids
+    before = model(input_ids)[0]
+    model.config.update(change)
+    after = model(input_ids)[0]
+    model.save_pretrained(tmp_path)
+    assert not torch.equal(after, before)
+    assert torch.equal(after, AutoModel.from_pretrained(tmp_path)(input_ids)[0])
+
+
+@pytest.mark.parametrize("change", [{"max_segments": 2}, {"pool_mode": "max"}, {"pool_tags": ["B"]}])
+def test_a_late_change_that_needs_other_weights_is_refused(build, tok, tmp_path, change):
+    model = build("bert", "SequenceClassification", pool_tags=["A"])
+    model.config.update(change)
+    for call in (lambda: model(**encode(tok, "a")), lambda: model.save_pretrained(tmp_path)):
+        with pytest.raises(ValueError, match=r"became .* after the"):
+            call()
+
+
 def test_the_backbone_is_fed_the_layers_output(build, tok):
     model, inputs = build("bert"), encode(tok, TAGGED)
     vectors = model.embedding(inputs.input_ids, token_embeddings=model.get_input_embeddings())
@@ -209,9 +229,16 @@ def test_mixing_up_from_backbone_and_from_pretrained_is_refused(checkpoint, buil
         te.TokEmbedModel.from_pretrained(checkpoint("bert"))
 
 
-def test_a_tokenizer_larger_than_the_checkpoint_draws_a_warning(checkpoint, tok):
-    with pytest.warns(UserWarning, match="31 pieces, but .* was trained with 20"):
-        te.TokEmbedModel.from_backbone(checkpoint("bert", vocab_size=20), tok)
+@pytest.mark.parametrize("rows", [20, 2000])
+def test_a_tokenizer_of_another_size_than_the_checkpoint_draws_a_warning(checkpoint, tok, rows):
+    with pytest.warns(UserWarning, match=rf"31 pieces, but .* was trained with {rows}\."):
+        te.TokEmbedModel.from_backbone(checkpoint("bert", vocab_size=rows), tok)
+
+
+def test_a_stock_tokenizers_special_token_cannot_be_a_tag(checkpoint, tok):
+    tok.add_special_tokens({"bos_token": "<s>", "eos_token": "</s>"})
+    with pytest.raises(ValueError, match="<s> is one of the tokenizer's special tokens"):
+        te.TokEmbedModel.from_backbone(checkpoint("llama"), tok, tags=["s"])
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """Growing a model: for tags added later, for new word pieces, and by `resize_token_embeddings`."""
 
+import warnings
+
 import pytest
 import torch
 from tiny_models import HEADS, PLAIN, encode, stock_config, word_pieces
@@ -27,6 +29,32 @@ def test_resizing_keeps_the_old_logits_and_the_ties(build, tok, tmp_path, family
     torch.testing.assert_close(out.logits[..., : len(tok)], before)
     assert len(list(model.parameters())) == count
     assert_survives_a_save(model, head, inputs, tmp_path)
+
+
+@pytest.mark.parametrize("family", ["bert", "roberta", "mpnet"])
+@pytest.mark.parametrize("mean_resizing", [True, False])
+def test_an_untied_output_bias_follows_a_resize_up_and_down(checkpoint, tok, tmp_path, family, mean_resizing):
+    model = te.TokEmbedForMaskedLM.from_backbone(checkpoint(family, "MaskedLM", tie_word_embeddings=False), tok)
+    inputs = encode(tok, PLAIN)
+    before = model(**inputs).logits
+    for size in (40, 35, 20):
+        model.resize_token_embeddings(size, mean_resizing=mean_resizing)
+        logits = model(**inputs, labels=inputs.input_ids).logits
+        assert logits.shape[-1] == size
+        torch.testing.assert_close(logits[..., : len(tok)], before[..., :size])
+        assert_survives_a_save(model, "MaskedLM", inputs, tmp_path)
+
+
+def test_new_rows_follow_the_table_or_else_the_initializer_range(build):
+    model = build("llama", "CausalLM")
+    tables = model.get_input_embeddings(), model.get_output_embeddings()
+    for table in tables:
+        table.weight.data += 5
+    model.resize_token_embeddings(200)
+    model.resize_token_embeddings(400, mean_resizing=False)
+    for table in tables:
+        assert table.weight[100:200].mean().item() == pytest.approx(5, abs=0.1)
+        assert table.weight[200:].square().mean().sqrt().item() == pytest.approx(0.2, abs=0.02)
 
 
 def test_the_layer_alone_resizes_but_keeps_its_tags(tok, tmp_path):
@@ -75,12 +103,59 @@ def test_tags_added_without_the_model_are_refused_with_the_remedy(checkpoint):
     assert model(**encode(tok, "<B> a </B>"))[0].shape == (1, 5, 16)
 
 
-@pytest.mark.parametrize(("tags", "message"), [(["B", "A"], r"gives it \[33, 34\]"), (["B"], "lacks it")])
+@pytest.mark.parametrize(("tags", "message"), [(["B", "A"], r"'A': \[33, 34\]"), (["B"], r"'B': \[31, 32\]")])
 def test_a_tokenizer_whose_tags_disagree_is_refused(checkpoint, tags, message):
     model = te.TokEmbedModel.from_backbone(checkpoint("bert"), word_pieces("A"))
-    with pytest.raises(ValueError, match=rf"'A' at ids \[31, 32\], but the tokenizer {message}"):
+    with pytest.raises(ValueError, match=rf"'A': \[31, 32\]}}, but the tokenizer's .*{message}"):
         word_pieces(*tags).add_tags(["C"], model=model)
     assert (model.config.vocab_size, list(model.config.tag_ids)) == (33, ["A"])
+
+
+def test_a_merge_is_refused_while_the_model_lacks_a_tag(checkpoint):
+    tok = word_pieces("A")
+    model = te.TokEmbedModel.from_backbone(checkpoint("bert"), tok)
+    tok.add_tags(["B"])
+    with pytest.raises(ValueError, match=r"add_tags\(names, model=model\)"):
+        te.merge_vocab(tok, ["ab"], model=model)
+    assert (len(tok), model.config.vocab_size) == (35, 33)
+
+
+def test_a_folder_whose_tokenizer_has_other_tags_draws_a_warning(checkpoint, tmp_path):
+    tok = word_pieces("A")
+    model = te.TokEmbedModel.from_backbone(checkpoint("bert"), tok)
+    tok.add_tags(["B"])
+    model.resize_token_embeddings(len(tok))
+    tok.save_pretrained(tmp_path)
+    model.save_pretrained(tmp_path)
+    with pytest.warns(UserWarning, match=r"'B': \[33, 34\].*add_tags"):
+        model = AutoModel.from_pretrained(tmp_path)
+    tok.add_tags(["B"], model=model)
+    model.save_pretrained(tmp_path)
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        AutoModel.from_pretrained(tmp_path)
+
+
+def test_the_model_inside_a_wrapper_takes_on_new_tags(checkpoint):
+    tok = word_pieces()
+    model = te.TokEmbedModel.from_backbone(checkpoint("bert"), tok)
+    tok.add_tags(["A"], model=torch.nn.Sequential(model))
+    assert model.embedding.tag_ids == ((31, 32),)
+
+
+def test_a_stock_models_spare_rows_are_drawn_anew_for_tags(checkpoint):
+    model = AutoModel.from_pretrained(checkpoint("bert"))
+    table = model.resize_token_embeddings(40).weight
+    table.data[31:33] += 0.01 * torch.randn(2, 16)  # As after a short fine-tune.
+    before = table.clone()
+    word_pieces().add_tags(["A", "B"], model=model)
+    assert (table != before).any(-1).nonzero().flatten().tolist() == [33, 34]
+
+
+def test_a_separator_that_was_left_out_stays_out(checkpoint):
+    tok = word_pieces()
+    model = te.TokEmbedModel.from_backbone(checkpoint("bert"), tok, sep_token_id=None)
+    tok.add_tags(["A"], model=model)
+    assert model.config.sep_token_id is model.embedding.sep_token_id is None
 
 
 def test_a_separator_added_later_starts_segments(tmp_path):

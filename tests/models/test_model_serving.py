@@ -3,7 +3,7 @@
 import pytest
 import torch
 from sentence_transformers import SentenceTransformer
-from tiny_models import FAMILY_HEADS, HEADS, TAGGED, encode, stock_config
+from tiny_models import FAMILY_HEADS, HEADS, TAGGED, encode, stock_config, word_pieces
 from transformers import pipeline
 
 import hf_tokembed as te
@@ -38,6 +38,15 @@ def test_text_classification(served, tok, family, pool_tags):
         {"label": labels["id2label"][label], "score": pytest.approx(score, abs=1e-5)}
         for label, score in zip(best.tolist(), scores.tolist(), strict=True)
     ]
+
+
+def test_a_pipeline_batches_tags_without_tokens(checkpoint):
+    tok = word_pieces("A", "B")
+    model = te.TokEmbedForSequenceClassification.from_backbone(checkpoint("bert"), tok, pool_tags=["B"])
+    run = pipeline("text-classification", model, tokenizer=tok, device="cpu")
+    expected = model(**encode(tok, TAGGED, tag_tokens=False)).logits.softmax(-1).amax(-1).tolist()
+    found = [answer["score"] for answer in run(TAGGED, tag_tokens=False, batch_size=2)]
+    assert found == pytest.approx(expected, abs=1e-5)
 
 
 def test_token_classification(served, tok):
