@@ -27,7 +27,8 @@ def stock_arguments(folder: Folder, kwargs: dict[str, Any]) -> dict[str, Any]:
     name = _class_name(folder)
     stock: Any = auto.tokenizer_class_from_name(name) if name else None
     rebuilt = isinstance(stock, type) and issubclass(stock, transformers.BertTokenizer | transformers.MPNetTokenizer)
-    generic = stock in (None, transformers.TokenizersBackend, transformers.PreTrainedTokenizer)
+    own_code = stock is None and bool(folder.settings.get("auto_map"))
+    generic = not own_code and stock in (None, transformers.TokenizersBackend, transformers.PreTrainedTokenizer)
     whole = generic or (rebuilt and "__init__" not in vars(stock))
     spec = document and document.spec(WordPieceModel, vocabulary_only=not whole)
     if not rebuilt and not generic:

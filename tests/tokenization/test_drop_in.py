@@ -63,6 +63,14 @@ def test_where_the_files_disagree_the_same_one_wins_as_in_stock(tmp_path, model_
     assert behaviour(ours) == behaviour(AutoTokenizer.from_pretrained(tmp_path))
 
 
+def test_a_folder_whose_tokenizer_is_its_own_code_is_refused(tmp_path):
+    write(
+        tmp_path, tokenizer_config={"tokenizer_class": "Custom", "auto_map": {"AutoTokenizer": ["code.Custom", None]}}
+    )
+    with pytest.raises(ValueError, match="Custom, which has rules of its own"):
+        te.WordPieceTokenizer.from_pretrained(tmp_path)
+
+
 def test_a_tokenizer_json_keeps_its_settings_under_any_name(tmp_path):
     stock_tokenizer(do_lower_case=False).backend_tokenizer.save(str(tmp_path / "cased.json"))
     (tmp_path / "vocab.json").write_text(json.dumps({token: id for id, token in enumerate([*TOKENS, "model"])}))
