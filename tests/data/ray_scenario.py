@@ -51,7 +51,7 @@ class Watched:
         deadline = time.monotonic() + 200
         while len(texts) and len(self.loads()) < 2 and time.monotonic() < deadline:
             time.sleep(0.1)
-        if self.fatal_text in texts.to_pylist() and not (self.folder / "victim").exists():
+        if self.fatal_text in map(str, texts) and not (self.folder / "victim").exists():
             (self.folder / "victim").write_text(str(os.getpid()))
             os.kill(os.getpid(), signal.SIGKILL)
         return self.tokenizer.encode_arrow(texts, *args, **options)
