@@ -1,7 +1,6 @@
 """Run a job over a corpus and write what it gives, in this process or on the user's Ray cluster."""
 
 import logging
-import os
 import time
 from array import array
 from bisect import bisect_right
@@ -56,7 +55,6 @@ def _run_here(job: Job, batches: Iterator[Batch], write: Write) -> int:
 
 @contextmanager
 def _joined(address: str) -> Iterator[None]:
-    os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")  # Ray's core prints advice for its own developers
     try:
         import ray.data
     except ImportError:

@@ -74,6 +74,7 @@ def test_the_encode_command_writes_the_same_rows(seen):
 
 def test_a_workers_error_names_the_file_and_line(seen):
     assert seen["fault"]["status"] == 2
-    [message] = seen["fault"]["stderr"].splitlines()
+    assert "Traceback" not in seen["fault"]["stderr"]
+    *_, message = seen["fault"]["stderr"].splitlines()  # Ray's core prints a line of its own
     assert message.startswith("error: bad.txt, line 2: ")
     assert not seen["fault"]["wrote"]
