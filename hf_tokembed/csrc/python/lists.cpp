@@ -114,7 +114,11 @@ nb::object column_list(const Batch& batch, Column column, nb::handle list_type) 
         // Lists of integers hold no cycles, yet every few hundred of them would make the collector walk them all.
         const PausedCollector paused;
         for (size_t items = 0; i < batch.rows.size() && items < kItemsPerSignalCheck; ++i) {
-            if (PyList_Append(rows.ptr(), row_list(batch, batch.rows[i], column).ptr()) < 0) throw nb::python_error();
+            const nb::object row = row_list(batch, batch.rows[i], column);
+            // Walking these rows, and the full collections that they set off, took a third of `datasets.map`.
+            // The price is that a cycle which a user later builds through a row is never freed.
+            if (!is_scalar(column)) PyObject_GC_UnTrack(row.ptr());
+            if (PyList_Append(rows.ptr(), row.ptr()) < 0) throw nb::python_error();
             items += batch.length(batch.rows[i]) + 8;
         }
     }
