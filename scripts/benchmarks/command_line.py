@@ -49,8 +49,8 @@ def measure(command: list[str]) -> tuple[float, float, str]:
     return time.perf_counter() - started, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3), errors
 
 
-def run(corpus: str | Path | None = None, copies: int = 10, repeats: int = 3) -> list[dict]:
-    """Without a corpus, only `--help` is timed."""
+def run(corpus: str | Path | None = None, copies: int = 10, repeats: int = 3, quick: bool = False) -> list[dict]:
+    """Without a corpus, only `--help` is timed. With `quick`, stock encodes one copy only."""
     results: dict[tuple[str, str], dict] = {}
 
     def record(workload: str, contestant: str, seconds: float, peak: float) -> None:
@@ -66,15 +66,16 @@ def run(corpus: str | Path | None = None, copies: int = 10, repeats: int = 3) ->
             source, ours, stock = (f"{folder}/{name}" for name in (Path(corpus).name, "ours.parquet", "stock.parquet"))
             with open(source, "wb") as file:  # gzip files joined end to end are one gzip file
                 file.writelines([Path(corpus).read_bytes()] * count)
-            for contestant, command in (
-                ("hf_tokembed", [PROGRAM, "encode", MODEL, source, "-o", ours]),
-                ("stock", [sys.executable, "-c", STOCK, MODEL, source, stock, f"{folder}/cache"]),
-            ):
+            commands = {"hf_tokembed": [PROGRAM, "encode", MODEL, source, "-o", ours]}
+            if count == 1 or not quick:
+                commands["stock"] = [sys.executable, "-c", STOCK, MODEL, source, stock, f"{folder}/cache"]
+            for contestant, command in commands.items():
                 total, peak, errors = measure(command)
                 work = float(re.findall(r"in ([\d.]+) s\.", errors)[-1])
                 record(f"command: encode, corpus x{count}", contestant, work, peak)
                 record("command: start-up and exit", contestant, total - work, 0)
-            measure([sys.executable, "-c", SAME, ours, stock])
+            if "stock" in commands:
+                measure([sys.executable, "-c", SAME, ours, stock])
     return list(results.values())
 
 
@@ -83,6 +84,7 @@ if __name__ == "__main__":
     parser.add_argument("corpus", nargs="?")
     parser.add_argument("--copies", type=int, default=10)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--quick", action="store_true", help="time stock on one copy only")
     for row in run(**vars(parser.parse_args())):
         seconds = row["seconds"]
         peak = f"peak {max(row['peak_mb']):,.0f} MB" if any(row["peak_mb"]) else ""
