@@ -41,7 +41,9 @@ def test_forked_workers_agree_after_a_threaded_call(bert, stock_bert, dataset):
     bert(["many words " * 40] * 2000)
     large = dataset.map(lambda row: {"text": row["text"] * 400})
     expected = large.map(lambda b: stock_bert(b["text"], verbose=False), batched=True)
-    assert_same_table(large.map(lambda b: bert(b["text"], verbose=False), batched=True, num_proc=2), expected)
+    # No lambda: on Python 3.15, dill 0.4.1 cannot send one to a worker.
+    ours = large.map(bert, input_columns="text", fn_kwargs={"verbose": False}, batched=True, num_proc=2)
+    assert_same_table(ours, expected)
     assert_same_table(te.tokenize_dataset(large, bert, num_proc=2, verbose=False), expected)
 
 
