@@ -12,7 +12,15 @@ PUBLIC = """
     TokEmbedForTokenClassification TokEmbedForQuestionAnswering tokenize_dataset embed
 """
 # A part may import only from the rows below its own.
-ROWS = [{"cli"}, {"data"}, {"models", "tokenization"}, {"layers", "vocab"}, {"vocab_files", "grow", "saving", "_core"}]
+ROWS = [
+    {"cli"},
+    {"data"},
+    {"models"},
+    {"tokenization"},
+    {"layers", "vocab"},
+    {"vocab_files", "grow", "saving", "_core"},
+    {"errors", "_compat"},
+]
 
 
 def test_the_public_names_are_exactly_these():

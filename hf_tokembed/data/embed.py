@@ -21,7 +21,7 @@ from hf_tokembed.data.embed_encoder import Encoder
 from hf_tokembed.data.embed_units import UNITS
 from hf_tokembed.data.embed_windows import cut_windows
 from hf_tokembed.data.ray_data import embed_ray, is_ray_dataset
-from hf_tokembed.tokenization.options import check_choice
+from hf_tokembed.errors import check_choice
 
 POOLINGS = ("mean", "max", "first")
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from transformers import PreTrainedTokenizerBase
 
+from hf_tokembed.errors import RowTypeError, RowValueError, check_choice, rows_counted_from
 from hf_tokembed.models.config import TokEmbedConfig
 from hf_tokembed.models.tags import tags_of
-from hf_tokembed.tokenization.errors import row_error, rows_counted_from
 from hf_tokembed.tokenization.inputs import Labels, span_fields
-from hf_tokembed.tokenization.options import ON_BAD_TAGS, check_choice
+from hf_tokembed.tokenization.options import ON_BAD_TAGS
 
 Tag = tuple[int, int, str]  # character start, character end, name
 
@@ -139,7 +139,7 @@ class DocumentReader:
         if ids.max(initial=0) >= self.rows:
             token = self.tokenizer.convert_ids_to_tokens(int(ids.max()))
             problem = f"{token!r} has id {ids.max()}, but the model has {self.rows} token rows."
-            raise row_error(ValueError, row, f"{problem} Use the model's own tokenizer, or grow the model.")
+            raise RowValueError(row, f"{problem} Use the model's own tokenizer, or grow the model.")
         is_tag = np.isin(ids, list(self._names)) if tag_tokens else np.zeros(len(ids), dtype=bool)
         from_text = np.flatnonzero(is_tag | np.equal(batch["special_tokens_mask"][index], 0))
         return Document(
@@ -162,7 +162,7 @@ class DocumentReader:
         if bad and self.on_bad_tags != "keep":
             start, end = offsets[min(bad)]
             problem = f"{document.text[start:end]} at position {start} lacks its partner."
-            raise row_error(ValueError, document.row, f"{problem} Mend the text, or pass on_bad_tags='keep'.")
+            raise RowValueError(document.row, f"{problem} Mend the text, or pass on_bad_tags='keep'.")
         return [
             (offsets[a][1], offsets[b][0] if b in paired else len(document.text), self._names[document.ids[a]])
             for a, b in pairs
@@ -175,13 +175,13 @@ class DocumentReader:
         for start, end, label in span_fields(spans, row):
             if not 0 <= start <= end <= length:
                 problem = f"the span ({start}, {end}) does not fit a text of {length} characters."
-                raise row_error(ValueError, row, f"{problem} Give 0 <= start <= end <= {length}.")
+                raise RowValueError(row, f"{problem} Give 0 <= start <= end <= {length}.")
             tags.append((start, end, names[labels.index(label, row)] if names else str(label)))
         return tags
 
 
 def _checked_text(text: object, row: int) -> str:
     if not isinstance(text, str):
-        raise row_error(TypeError, row, f"the text is {text!r:.80}, not a string. Drop it, or use an empty string.")
+        raise RowTypeError(row, f"the text is {text!r:.80}, not a string. Drop it, or use an empty string.")
     # Neither stock tokenizers nor Arrow take a lone surrogate. Its replacement keeps the offsets.
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)

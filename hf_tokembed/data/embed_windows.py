@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hf_tokembed.data.embed_documents import Document, DocumentReader
-from hf_tokembed.tokenization.errors import row_error
+from hf_tokembed.errors import RowValueError
 
 # Neighbours share a quarter of a window, so a token has an eighth of one on each side, for a third more work.
 _OVERLAP_DIVISOR = 4
@@ -87,7 +87,7 @@ def _cuts(document: Document, depth: np.ndarray, max_length: int) -> np.ndarray:
                 f"there is no room for text at character {document.offsets[done, 0]}, since special tokens and open "
                 f"tags fill a window of {max_length} tokens. Raise max_length, or pass tag_tokens=False."
             )
-            raise row_error(ValueError, document.row, problem)
+            raise RowValueError(document.row, problem)
         cuts.append((start, end))
         start, done = end - (end - start) // _OVERLAP_DIVISOR, end
     return np.array(cuts)

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from datasets import Dataset, DatasetDict, Features, IterableDataset, IterableDatasetDict
 
-from hf_tokembed.tokenization.errors import rows_counted_from
+from hf_tokembed.errors import rows_counted_from
 
 _SAMPLE = "overflow_to_sample_mapping"
 _MAP_OPTIONS = (

@@ -8,9 +8,10 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from hf_tokembed.errors import check_choice
 from hf_tokembed.saving import FORMAT_KEY
 from hf_tokembed.tokenization.folders import Folder, FolderMethods, prefixed
-from hf_tokembed.tokenization.options import check_choice, check_count
+from hf_tokembed.tokenization.options import check_count
 from hf_tokembed.tokenization.spec import CharacterModel, Joining, Spec, Template
 from hf_tokembed.tokenization.training import SURROGATE, iter_texts
 from hf_tokembed.vocab import Vocab

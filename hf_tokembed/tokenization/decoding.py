@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from hf_tokembed import _core
-from hf_tokembed.tokenization.errors import row_error
+from hf_tokembed.errors import RowTypeError, RowValueError
 
 
 def flat_ids(ids: Any) -> tuple[Any, Any, bool]:
@@ -47,7 +47,7 @@ def _as_list(values: Any) -> list[Any] | tuple[Any, ...]:
 def _whole(id: Any, row: int) -> int:
     value = id.item() if getattr(id, "ndim", None) == 0 else id
     if not isinstance(value, Real):
-        raise row_error(TypeError, row, f"{value!r:.60} is not an id. Give integers, or a list of them for each text.")
+        raise RowTypeError(row, f"{value!r:.60} is not an id. Give integers, or a list of them for each text.")
     if not abs(float(value)) < 2**63 or value % 1:
-        raise row_error(ValueError, row, f"{value!r:.60} is not an id. Give whole numbers from the vocabulary.")
+        raise RowValueError(row, f"{value!r:.60} is not an id. Give whole numbers from the vocabulary.")
     return int(value)  # type: ignore[call-overload]

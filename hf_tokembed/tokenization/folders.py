@@ -10,10 +10,11 @@ from typing import Any
 from transformers.models.auto.tokenization_auto import tokenizer_class_from_name
 from transformers.utils import cached_file
 
+from hf_tokembed.errors import check_choice
 from hf_tokembed.saving import FORMAT_KEY, FORMAT_VERSION, SHIM_MODULE, check_format_version, staged_folder, write_shim
 from hf_tokembed.tokenization.calls import CallMethods
 from hf_tokembed.tokenization.document import Document, document_of
-from hf_tokembed.tokenization.options import ON_BAD_TAGS, check_choice
+from hf_tokembed.tokenization.options import ON_BAD_TAGS
 from hf_tokembed.tokenization.spec import CharacterModel, Spec, WordPieceModel
 from hf_tokembed.vocab import Vocab
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from datasets import Column
 
-from hf_tokembed.tokenization.errors import row_error
+from hf_tokembed.errors import RowTypeError, RowValueError
 from hf_tokembed.tokenization.spec import Tag
 
 
@@ -19,9 +19,7 @@ class ArrowStrings:
     def __init__(self, column: pa.Array | pa.ChunkedArray) -> None:
         if column.null_count:
             row = pc.index(column.is_null(), True).as_py()
-            raise row_error(
-                TypeError, row, 'expected a string, got None. Replace missing values with "", or drop them.'
-            )
+            raise RowTypeError(row, 'expected a string, got None. Replace missing values with "", or drop them.')
         arrays = column.chunks if isinstance(column, pa.ChunkedArray) else [column]
         wide = pa.types.is_large_string(column.type)
         self.chunks = [(a.buffers()[1], a.buffers()[2] or b"", a.offset, len(a), wide) for a in arrays if len(a)]
@@ -102,9 +100,7 @@ class Labels:
             similar = self._by_lower_case.get(label.lower(), [])
             if len(similar) == 1:
                 return similar[0]
-        raise row_error(
-            ValueError, row, f"the span label {label!r:.60} is not a declared tag. Declare it with add_tags."
-        )
+        raise RowValueError(row, f"the span label {label!r:.60} is not a declared tag. Declare it with add_tags.")
 
 
 def span_fields(spans: Any, row: int) -> list[tuple[int, int, Any]]:
@@ -118,7 +114,7 @@ def span_fields(spans: Any, row: int) -> list[tuple[int, int, Any]]:
         problem = (
             f"char_spans holds {spans!r:.80}. Give each text a list of (start, end, label), with integer positions."
         )
-        raise row_error(TypeError, row, problem) from None
+        raise RowTypeError(row, problem) from None
 
 
 def _or_empty(spans: Any) -> Any:

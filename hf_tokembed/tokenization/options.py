@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from hf_tokembed import _core
+from hf_tokembed.errors import check_choice
 
 ON_BAD_TAGS = ("error", "repair", "keep")
 _LARGEST = 2**62  # any larger length acts the same
@@ -71,12 +72,6 @@ class Plan(NamedTuple):
     words: bool
     unwraps: bool  # a lone text gives flat lists
     warn_above: float  # a longer row gets stock's warning
-
-
-def check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> Any:
-    if value not in choices:
-        raise ValueError(f"{name}={value!r:.60} is not valid. Use one of {', '.join(map(repr, choices))}.")
-    return value
 
 
 def check_count(name: str, value: Any) -> int:

@@ -7,10 +7,11 @@ from typing import Any
 
 from transformers import PreTrainedTokenizer, PreTrainedTokenizerBase
 
+from hf_tokembed.errors import check_choice
 from hf_tokembed.grow import grow_for_tags, unwrapped
 from hf_tokembed.tokenization import backend
 from hf_tokembed.tokenization.compiled import Compiled
-from hf_tokembed.tokenization.options import ON_BAD_TAGS, check_choice
+from hf_tokembed.tokenization.options import ON_BAD_TAGS
 from hf_tokembed.tokenization.spec import Slot, Spec, Template
 from hf_tokembed.tokenization.tags import with_tags
 from hf_tokembed.vocab import Vocab

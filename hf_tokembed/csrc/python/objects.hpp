@@ -65,12 +65,12 @@ struct PausedCollector {
     }
 };
 
-// Sets the error that hf_tokembed.tokenization.errors.row_error would make.
+// Sets a ValueError or a TypeError, which for one row's fault is the subclass from hf_tokembed.errors.
 inline void set_error(PyObject* type, const std::string& problem, int64_t row) {
-    const std::string message = row == kNoRow ? problem : "Row " + std::to_string(row) + ": " + problem;
-    const nb::object error = nb::handle(type)(message.c_str());
-    if (row != kNoRow) error.attr("row") = row;
-    PyErr_SetObject(type, error.ptr());
+    if (row == kNoRow) return PyErr_SetString(type, problem.c_str());
+    const nb::object kind =
+        nb::module_::import_("hf_tokembed.errors").attr(type == PyExc_TypeError ? "RowTypeError" : "RowValueError");
+    PyErr_SetObject(kind.ptr(), kind(row, problem.c_str()).ptr());
 }
 
 // The bytes of any contiguous buffer, locked for as long as this lives.
