@@ -31,7 +31,8 @@ def find_tags(strings: Any) -> list[str]:
     return sorted(name for name in opened if name.lower() in closed)
 
 
-def with_tags(spec: Spec, names: str | Iterable[str]) -> Spec:
+def tag_names(names: str | Iterable[str]) -> list[str]:
+    """Checked names without repeats, in the order in which they get their ids."""
     # A set has no order of its own, and the ids must not change from run to run.
     listed = [names] if isinstance(names, str) else sorted(names) if isinstance(names, set | frozenset) else list(names)
     for name in listed:
@@ -41,8 +42,12 @@ def with_tags(spec: Spec, names: str | Iterable[str]) -> Spec:
             raise ValueError(
                 f"{name!r:.60} cannot name a tag. Give a bare name such as 'PER', without spaces or <>/\"'=."
             )
+    return [str(name) for name in dict.fromkeys(listed)]
+
+
+def with_tags(spec: Spec, names: str | Iterable[str]) -> Spec:
     declared = {tag.name for tag in spec.tags}
-    new = [str(name) for name in dict.fromkeys(listed) if name not in declared]
+    new = [name for name in tag_names(names) if name not in declared]
     tokens = [token for name in new for token in (f"<{name}>", f"</{name}>")]
     in_template = {slot.token for slot in spec.template.pair}
     for token in tokens:

@@ -20,6 +20,8 @@ from hf_tokembed.vocab import Vocab
 class VocabularyMethods(PreTrainedTokenizer):
     """All that decides the output is one immutable `Spec`, so a change is one assignment and calls need no lock."""
 
+    tag_tokens: bool = True
+
     def __init__(self, spec: Spec, *, on_bad_tags: str, **kwargs: Any) -> None:
         self._compiled = Compiled(spec)
         self.on_bad_tags = check_choice("on_bad_tags", on_bad_tags, ON_BAD_TAGS)
