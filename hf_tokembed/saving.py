@@ -7,9 +7,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 FORMAT_KEY = "tokembed_format"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # The highest that can be read.
+FIRST_FORMAT = 1
 
 SHIM_MODULE = "tokembed_shim"
+
+
+def format_entry(version: int = FIRST_FORMAT) -> dict[str, int]:
+    """The entry for a folder's config. Give a later format only where a release that reads the first would go wrong."""
+    return {FORMAT_KEY: version}
 
 
 def check_format_version(version: object, source: object) -> None:

@@ -1,12 +1,12 @@
 """Token vectors plus a vector for the segment and one for each open tag."""
 
 import math
-import operator
 from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
 
+from hf_tokembed.errors import check_whole
 from hf_tokembed.layers import marks
 
 # With more tag names than this, finding those that a batch uses costs less than counting them all.
@@ -21,6 +21,8 @@ class SegmentTagEmbedding(nn.Module):
     (opener, closer) pairs. Tag tokens get no tag term, and padding gets segment 0 and no tags.
     """
 
+    _calls = 0  # Those off the CPU. On the class, so that a pickled layer without it has it too.
+
     def __init__(
         self,
         *,
@@ -33,12 +35,12 @@ class SegmentTagEmbedding(nn.Module):
         max_segments: int = 16,
     ) -> None:
         super().__init__()
-        self.embedding_dim = _whole("embedding_dim", embedding_dim, 1)
-        self.max_segments = _whole("max_segments", max_segments, 0)
+        self.embedding_dim = check_whole("embedding_dim", embedding_dim, 1)
+        self.max_segments = check_whole("max_segments", max_segments)
         if vocab_size is not None:
-            vocab_size = _whole("vocab_size", vocab_size, 1)
-        self.sep_token_id = None if sep_token_id is None else _whole("sep_token_id", sep_token_id, 0, vocab_size)
-        self.pad_token_id = None if pad_token_id is None else _whole("pad_token_id", pad_token_id, 0, vocab_size)
+            vocab_size = check_whole("vocab_size", vocab_size, 1)
+        self.sep_token_id = None if sep_token_id is None else _token_id("sep_token_id", sep_token_id, vocab_size)
+        self.pad_token_id = None if pad_token_id is None else _token_id("pad_token_id", pad_token_id, vocab_size)
         # Not a buffer: transformers leaves a non-persistent buffer uninitialised when it loads a model around it.
         self.tag_ids = _tag_pairs(tag_ids, vocab_size, reserved=(sep_token_id, pad_token_id))
         if not isinstance(scale, int | float) or not math.isfinite(scale):
@@ -68,10 +70,13 @@ class SegmentTagEmbedding(nn.Module):
         table = self.token_embeddings if token_embeddings is None else token_embeddings
         if table is None:
             raise ValueError("This layer has no token table. Pass token_embeddings=, or build it with vocab_size=.")
+        marks.check_integers("input_ids", input_ids, ("batch", "length"))
+        if not input_ids.is_cpu and marks.can_read(input_ids):
+            self._calls += 1
         self._check_ids(input_ids, table)
         input_ids = input_ids.long()
         real = marks.real_tokens(input_ids, attention_mask, self.pad_token_id)
-        tags = self._tags_to_count(input_ids, tag_spans)  # [T, 2]
+        tags = self._tags_to_count(input_ids, real, tag_spans)  # [T, 2]
         batch, length = input_ids.shape
 
         # The first `_skip` positions are in a generation cache: they are counted, but need no vectors.
@@ -93,10 +98,18 @@ class SegmentTagEmbedding(nn.Module):
         # In place, which also keeps autocast from rounding the token vectors: a plain lookup is not rounded either.
         return out.baddbmm_(uses[..., _skip:].mT.to(out), rows)
 
-    def _tags_to_count(self, input_ids: Tensor, tag_spans: Tensor | None) -> Tensor:
-        tags = input_ids.new_tensor(self.tag_ids).view(len(self.tag_ids), 2)
+    def _may_read(self, input_ids: Tensor) -> bool:
+        """Whether this call's values are read, to name a fault.
+
+        Reading makes the host wait for an accelerator, so there it happens on calls 1, 2, 4, 8 and so on. A wrong
+        set-up shows in those, and in the others the device stops at a fault by itself.
+        """
+        return marks.can_read(input_ids) and (input_ids.is_cpu or self._calls.bit_count() == 1)
+
+    def _tags_to_count(self, input_ids: Tensor, real: Tensor, tag_spans: Tensor | None) -> Tensor:
+        tags = marks.constant(self.tag_ids, input_ids).view(len(self.tag_ids), 2)
         if tag_spans is not None:
-            marks.check_tag_spans(tag_spans, input_ids, tags)
+            marks.check_tag_spans(tag_spans, real, tags, self._may_read(input_ids))
         if len(self.tag_ids) > _FEW_TAGS and marks.can_read(input_ids):
             present = input_ids if tag_spans is None else torch.cat([input_ids, tag_spans[..., 2].long()], 1)
             tags = tags[torch.isin(tags, present).any(-1)]
@@ -107,8 +120,8 @@ class SegmentTagEmbedding(nn.Module):
             return (marks.count_separators(input_ids, real, self.sep_token_id) * real).clamp(max=self.max_segments - 1)
         marks.check_integers("segment_ids", segment_ids, tuple(input_ids.shape))
         segments = segment_ids.long() * real
-        if marks.can_read(segments) and (segments < 0).any():
-            row, position = (segments < 0).nonzero()[0].tolist()
+        if fault := marks.first_fault(segments < 0, self._may_read(input_ids), "A segment id is negative."):
+            row, position = fault
             raise ValueError(
                 f"Row {row} has the segment id {int(segments[row, position])} at position {position}. "
                 "Number the segments from 0."
@@ -116,7 +129,6 @@ class SegmentTagEmbedding(nn.Module):
         return segments.clamp(max=self.max_segments - 1)
 
     def _check_ids(self, input_ids: Tensor, table: nn.Module) -> None:
-        marks.check_integers("input_ids", input_ids, ("batch", "length"))
         size = getattr(table, "num_embeddings", None)
         if size is None or not marks.can_read(input_ids):
             return
@@ -124,8 +136,8 @@ class SegmentTagEmbedding(nn.Module):
             raise ValueError(f"The tag id {highest} is outside the token table of {size} rows. Grow the table.")
         ids = input_ids.long()
         outside = (ids < 0) | (ids >= size)
-        if outside.any():
-            row, position = outside.nonzero()[0].tolist()
+        if fault := marks.first_fault(outside, self._may_read(ids), "An id lies outside the token table."):
+            row, position = fault
             raise ValueError(
                 f"Row {row} has the id {int(ids[row, position])} at position {position}, but the token table has "
                 f"{size} rows. Use the model's own tokenizer. Give the model new tags with "
@@ -133,16 +145,8 @@ class SegmentTagEmbedding(nn.Module):
             )
 
 
-def _whole(name: str, value: int, least: int, vocab_size: int | None = None) -> int:
-    try:
-        number = operator.index(value)
-    except TypeError:
-        raise TypeError(f"{name} must be an integer, got {value!r}.") from None
-    if number < least:
-        raise ValueError(f"{name} must be at least {least}, got {number}.")
-    if vocab_size is not None and number >= vocab_size:
-        raise ValueError(f"{name} is {number}, outside a table of {vocab_size} rows. Use vocab_size=len(tokenizer).")
-    return number
+def _token_id(name: str, value: int, vocab_size: int | None) -> int:
+    return check_whole(name, value, most=None if vocab_size is None else vocab_size - 1)
 
 
 def _tag_pairs(
@@ -153,7 +157,7 @@ def _tag_pairs(
     for pair in tag_ids:
         if isinstance(pair, str) or not hasattr(pair, "__len__") or len(pair) != 2:
             raise TypeError(f"tag_ids must hold (opener, closer) pairs, as tokenizer.tag_ids.values() does: {pair!r}.")
-        opener, closer = (_whole("A tag id", value, 0, vocab_size) for value in pair)
+        opener, closer = (_token_id("tag_ids", value, vocab_size) for value in pair)
         for value in (opener, closer):
             if value in taken:
                 raise ValueError(f"The id {value} has two roles among the tags, separator and padding. Give it one.")

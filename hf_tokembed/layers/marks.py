@@ -1,14 +1,37 @@
 """What the ids say about each position: whether it is padding, its segment, and the tags open there."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import torch
 from torch import Tensor
 
+from hf_tokembed.errors import RowValueError
 from hf_tokembed.layers.softmax import holds_integers
+
+OVER_PADDING = (
+    "lies over padding: the row was padded on the left, and its spans were not moved. Pad with tokenizer.pad, set "
+    'tokenizer.padding_side = "right", or give a pipeline batch_size=1.'
+)
 
 
 def can_read(tensor: Tensor) -> bool:
     """Whether Python may branch on the tensor's values: not while a graph is traced, and not on the meta device."""
     return not (torch.compiler.is_compiling() or torch.jit.is_tracing() or tensor.is_meta)
+
+
+def constant(values: Sequence[Any], like: Tensor) -> Tensor:
+    """Integers on the device of `like`. `new_tensor` would make the host wait for all that the device has queued."""
+    return torch.tensor(values, dtype=torch.long, device="cpu").to(like.device, non_blocking=True)
+
+
+def first_fault(faults: Tensor, read: bool, summary: str) -> list[int] | None:
+    """The index of the first true value, if `read`. Otherwise the device itself stops at one, with `summary`."""
+    if read:
+        return faults.nonzero()[0].tolist() if faults.any() else None
+    if can_read(faults):
+        torch._assert_async(~faults.any(), summary)
+    return None
 
 
 def check_integers(name: str, value: object, shape: tuple[int | str, ...]) -> None:
@@ -85,27 +108,38 @@ def text_tokens(input_ids: Tensor, real: Tensor, tags: Tensor) -> Tensor:
     return real & ~(input_ids[..., None] == tags.flatten()).any(-1)
 
 
-def check_tag_spans(tag_spans: Tensor, input_ids: Tensor, tags: Tensor) -> None:
-    """Refuse a span that lies outside its row or whose opener is not among `tags`."""
-    batch, length = input_ids.shape
+def is_padding(tag_spans: Tensor) -> Tensor:
+    """[B, S]. Pipelines, and collators that know nothing of the column, pad it with zeros."""
+    return (tag_spans == -1).all(-1) | (tag_spans == 0).all(-1)
+
+
+def starts_in_padding(starts: Tensor, ends: Tensor, real: Tensor) -> Tensor:
+    """[B, S], true where a span holds some of the padding at the left of its row."""
+    return (starts < (real.cumsum(-1) == 0).sum(-1, keepdim=True)) & (starts < ends)
+
+
+def check_tag_spans(tag_spans: Tensor, real: Tensor, tags: Tensor, read: bool) -> None:
+    """Refuse a span that lies outside its row, that starts in left padding, or whose opener is not among `tags`."""
+    batch, length = real.shape
     check_integers("tag_spans", tag_spans, (batch, "spans", 3))
     if not can_read(tag_spans):
         return
-    starts, ends, names = tag_spans.unbind(-1)
+    starts, ends, names = tag_spans.long().unbind(-1)
     inside = (starts >= 0) & (starts <= ends) & (ends <= length)
-    # Pipelines, and collators that know nothing of the column, pad it with zeros.
-    padding = (tag_spans == -1).all(-1) | (tag_spans == 0).all(-1)
-    valid = padding | (inside & torch.isin(names, tags[:, 0]))
-    if valid.all():
+    known = (names[..., None] == tags[:, 0]).any(-1)  # Not `isin`, which may wait for the device.
+    faults = ~(is_padding(tag_spans) | (inside & known & ~starts_in_padding(starts, ends, real)))
+    if not (fault := first_fault(faults, read, "A tag span lies outside its row's text, or has an unknown opener.")):
         return
-    row, index = (~valid).nonzero()[0].tolist()
+    row, index = fault
     span = tag_spans[row, index].tolist()
     if not inside[row, index]:
         raise ValueError(
             f"Row {row} has the tag span {span}, but {length} tokens. Give [start, end, opener id] with "
             f"0 <= start <= end <= {length}, or [-1, -1, -1] for padding."
         )
-    raise ValueError(
-        f"Row {row} has the tag span {span}, but {span[2]} is not the id of an opener that this model knows. "
-        "Declare the tag with tokenizer.add_tags(names, model=model), or in the layer's tag_ids."
-    )
+    if not known[row, index]:
+        raise ValueError(
+            f"Row {row} has the tag span {span}, but {span[2]} is not the id of an opener that this model knows. "
+            "Declare the tag with tokenizer.add_tags(names, model=model), or in the layer's tag_ids."
+        )
+    raise RowValueError(row, f"the tag span {span} {OVER_PADDING}")

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from hf_tokembed.errors import check_choice, check_whole
 from hf_tokembed.layers.softmax import holds_integers, softmax_by_pool, widen
 
 MODES = ("attention", "mean", "max", "first")
@@ -19,12 +20,8 @@ class SpanPooler(nn.Module):
 
     def __init__(self, hidden_size: int, mode: str = "attention") -> None:
         super().__init__()
-        if mode not in MODES:
-            raise ValueError(f"Unknown pooling mode {mode!r}. Use one of {', '.join(map(repr, MODES))}.")
-        if hidden_size < 1:
-            raise ValueError(f"hidden_size must be at least 1, got {hidden_size}.")
-        self.hidden_size = hidden_size
-        self.mode = mode
+        self.mode = check_choice("mode", mode, MODES)
+        self.hidden_size = check_whole("hidden_size", hidden_size, 1)
         self.query = nn.Parameter(torch.zeros(hidden_size)) if mode == "attention" else None
 
     def extra_repr(self) -> str:

@@ -11,6 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from hf_tokembed.errors import check_whole
+
 Indices = Tensor | Sequence[Sequence[int]]
 
 _MAX_OFFSET = 2**63 - 1
@@ -178,9 +180,7 @@ def _check_product(sizes: Sequence[int]) -> None:
 
 
 def _checked_coordinates(indices: Indices, sizes: Sequence[int]) -> tuple[Tensor, list[int]]:
-    sizes = [operator.index(size) for size in sizes]
-    if any(size < 0 for size in sizes):
-        raise ValueError(f"sizes cannot be negative, got {tuple(sizes)}.")
+    sizes = [check_whole(f"sizes[{dim}]", size) for dim, size in enumerate(sizes)]
     _check_product(sizes)
     indices = torch.as_tensor(indices)
     if indices.dim() != 2 or len(indices) != len(sizes):

@@ -1,8 +1,8 @@
 """The layer in front of stock transformers models. Importing this registers them with the Auto classes."""
 
 import transformers
-from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
+from hf_tokembed import _compat
 from hf_tokembed.models.config import AUTO_CLASSES, TokEmbedConfig
 from hf_tokembed.models.generation import TokEmbedForCausalLM
 from hf_tokembed.models.heads import (
@@ -26,5 +26,4 @@ __all__ = [
 transformers.AutoConfig.register(TokEmbedConfig.model_type, TokEmbedConfig, exist_ok=True)
 for _auto, _name in AUTO_CLASSES.items():
     getattr(transformers, _auto).register(TokEmbedConfig, globals()[_name], exist_ok=True)
-# Trainer's label smoothing shifts the labels only for classes named here. Otherwise a model learns to copy its input.
-MODEL_FOR_CAUSAL_LM_MAPPING_NAMES[TokEmbedConfig.model_type] = TokEmbedForCausalLM.__name__
+_compat.name_causal_class(TokEmbedConfig.model_type, TokEmbedForCausalLM.__name__)

@@ -5,7 +5,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import MODEL_MAPPING, PreTrainedConfig, PreTrainedModel
+from transformers import AutoModel, PreTrainedConfig, PreTrainedModel
+
+from hf_tokembed import _compat
 
 _REMEDY = "Use an encoder-only or decoder-only text model from transformers, such as BERT, RoBERTa, GPT-2 or Llama."
 
@@ -18,11 +20,11 @@ def check_text_config(config: PreTrainedConfig) -> None:
         fault = "it is an encoder-decoder model"
     elif config.get_text_config() is not config or not hasattr(config, "vocab_size"):
         fault = "it is not a plain text model"
-    elif type(config) not in MODEL_MAPPING:
+    elif (base_class := _compat.class_for(AutoModel, config)) is None:
         fault = "AutoModel cannot build it"
-    elif _base_class(config).main_input_name != "input_ids":
+    elif base_class.main_input_name != "input_ids":
         fault = "it is not a plain text model"
-    elif "inputs_embeds" not in inspect.signature(_base_class(config).forward).parameters:
+    elif "inputs_embeds" not in inspect.signature(base_class.forward).parameters:
         fault = "it does not take inputs_embeds"
     else:
         return
@@ -30,15 +32,10 @@ def check_text_config(config: PreTrainedConfig) -> None:
 
 
 def check_task(config: PreTrainedConfig, auto_class: Any) -> None:
-    if type(config) not in auto_class._model_mapping:
+    if _compat.class_for(auto_class, config) is None:
         raise ValueError(
             f"transformers has no {auto_class.__name__} for {config.model_type!r}. Choose another head or backbone."
         )
-
-
-def _base_class(config: PreTrainedConfig) -> Any:
-    found = MODEL_MAPPING[type(config)]
-    return found[0] if isinstance(found, tuple | list) else found
 
 
 class Headless(nn.Module):
@@ -48,14 +45,7 @@ class Headless(nn.Module):
         super().__init__()
         self.base_model_prefix = base.base_model_prefix
         self.add_module(self.base_model_prefix, base)
-        # `PreTrainedModel.post_init` gathers these from its direct children only.
-        self.all_tied_weights_keys = {
-            f"{self.base_model_prefix}.{target}": f"{self.base_model_prefix}.{source}"
-            for target, source in base.all_tied_weights_keys.items()
-        }
-        for name, value in vars(base).items():
-            if name.startswith(("_keep_in_fp32", "_keys_to_ignore_on_load", "_no_split", "_skip_keys")):
-                setattr(self, name, value)
+        _compat.pass_on_declarations(self, base, self.base_model_prefix)
 
     @property
     def base_model(self) -> PreTrainedModel:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -11,6 +12,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoModel, PreTrainedModel, PreTrainedTokenizerBase, initialization
 
+from hf_tokembed import _compat
 from hf_tokembed.grow import grow_for_tags, resize, table_size
 from hf_tokembed.layers import marks
 from hf_tokembed.layers.embedding import SegmentTagEmbedding
@@ -18,15 +20,14 @@ from hf_tokembed.layers.pooling import SpanPooler
 from hf_tokembed.models import backbones
 from hf_tokembed.models.config import TokEmbedConfig
 from hf_tokembed.models.tags import (
-    check_tokenizer,
-    declare_tags,
-    rows_needed,
+    declaring_tags,
     tags_disagree,
     tags_of,
     warn_of_another_vocabulary,
     warn_of_other_tags,
 )
 from hf_tokembed.saving import staged_folder
+from hf_tokembed.tokenization.tokenizer import Tokenizer
 
 _OUR_SETTINGS = ("scale", "max_segments", "use_tags", "pool_tags", "pool_mode", "sep_token_id")
 _HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token")
@@ -41,6 +42,7 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
     config: TokEmbedConfig
     backbone: Any
     _stock_class: ClassVar[Any] = AutoModel
+    _warned: frozenset[str] = frozenset()
 
     # The backbone makes its own checks, and refuses what it lacks.
     supports_gradient_checkpointing = True
@@ -93,28 +95,26 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
         """
         if not isinstance(name, str | os.PathLike):
             raise TypeError(f"from_backbone takes a hub name or a folder, got a {type(name).__name__}.")
-        check_tokenizer(tokenizer)
         settings = {key: kwargs.pop(key) for key in _OUR_SETTINGS if key in kwargs}
         auto_class = cls._auto_class_for(settings.get("pool_tags"))
         hub_options = {key: kwargs[key] for key in _HUB_OPTIONS if key in kwargs}
         text_config = kwargs.get("config") or AutoConfig.from_pretrained(name, trust_remote_code=False, **hub_options)
         backbones.check_text_config(text_config)
         backbones.check_task(text_config, auto_class)
-        stock = auto_class.from_pretrained(name, **kwargs)
-        cls._check_backbone(stock.config, auto_class)
-        backbones.check_same_from_vectors(stock.base_model)
-        warn_of_another_vocabulary(tokenizer, stock.config.vocab_size, name)
+        with declaring_tags(tokenizer, tags) as needs:
+            stock = auto_class.from_pretrained(name, **kwargs)
+            cls._check_backbone(stock.config, auto_class)
+            backbones.check_same_from_vectors(stock.base_model)
+            warn_of_another_vocabulary(tokenizer.vocab_size, needs, stock.config.vocab_size, name)
 
-        settings.setdefault("sep_token_id", tokenizer.sep_token_id)
-        tag_ids = declare_tags(tokenizer, tags)
-        grow_for_tags(stock, rows_needed(tokenizer), tag_ids.values())
-        config = TokEmbedConfig(text_config=stock.config, tag_ids=tag_ids, dtype=stock.dtype, **settings)
-        config.text_config = stock.config
-        if tokenizer.pad_token_id is not None:
-            config.pad_token_id = tokenizer.pad_token_id
-        for module in stock.modules():
-            module._is_hf_initialized = True
-        model = cls(config, _stock=stock)
+            settings = {"sep_token_id": tokenizer.sep_token_id, "tag_tokens": needs.tag_tokens} | settings
+            grow_for_tags(stock, needs.rows, needs.tag_ids.values())
+            config = TokEmbedConfig(text_config=stock.config, tag_ids=needs.tag_ids, dtype=stock.dtype, **settings)
+            config.text_config = stock.config
+            if tokenizer.pad_token_id is not None:
+                config.pad_token_id = tokenizer.pad_token_id
+            _compat.mark_initialized(stock)
+            model = cls(config, _stock=stock)
         for module in model.children():
             if module is not model.backbone:
                 module.to(stock.get_input_embeddings().weight.device, stock.dtype)
@@ -194,7 +194,7 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
                 table.weight.data[old_size:].normal_(std=spread)
         return self.get_input_embeddings()
 
-    def _adopt_tags(self, tokenizer: Any) -> None:
+    def _adopt_tags(self, tokenizer: Tokenizer) -> None:
         """Take on the tokenizer's tags and a new separator, with rows for their ids. `add_tags(model=)` calls this."""
         tag_ids = tags_of(tokenizer, ())
         if any(tag_ids.get(name) != list(pair) for name, pair in self.config.tag_ids.items()):
@@ -202,6 +202,8 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
         # A separator that the model has a row for was left out on purpose.
         has_new_separator = self.config.sep_token_id is None and (tokenizer.sep_token_id or 0) >= table_size(self)
         grow_for_tags(self, len(tokenizer), [pair for name, pair in tag_ids.items() if name not in self.config.tag_ids])
+        if self.config.tag_tokens is None or not self.config.tag_ids:
+            self.config.tag_tokens = tokenizer.tag_tokens
         self.config.tag_ids = tag_ids
         if has_new_separator:
             self.config.sep_token_id = tokenizer.sep_token_id
@@ -235,8 +237,7 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
         else:
             backbones.use_family_prefix(stock)
             self.backbone = stock
-        self.config._attn_implementation_internal = stock.config._attn_implementation
-        self._can_compile_fullgraph = stock._can_compile_fullgraph
+        _compat.follow_implementation(self, stock)
         self._reads_token_types = backbones.reads_token_types(base)
 
     def _build_head(self) -> None:
@@ -302,6 +303,8 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
                 separators = marks.count_separators(input_ids, real, self.embedding.sep_token_id)
                 segment_ids = marks.restart_counts(separators, position_ids)
             inputs_embeds = self._embed(input_ids, mask, segment_ids, tag_spans)
+            if not cached:  # After a cache, tag_spans carry the open tags in either mode.
+                self._warn_of_other_mode(input_ids, tag_spans)
             if position_ids is None and self.backbone is not None:
                 position_ids = backbones.position_ids(self.backbone.base_model, input_ids, cached)
                 if position_ids is not None and attention_mask is None:
@@ -313,6 +316,31 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
         if self.backbone is not None and self._reads_token_types:
             inputs["token_type_ids"] = token_type_ids
         return {name: value for name, value in {**inputs, **others, "return_dict": True}.items() if value is not None}
+
+    def _may_warn(self, kind: str, input_ids: Tensor) -> bool:
+        """Whether to look for a fault that draws one warning: not again, and only when the layer too reads values."""
+        return self.embedding._may_read(input_ids) and kind not in self._warned
+
+    def _warn_once(self, kind: str, message: str) -> None:
+        self._warned |= {kind}
+        warnings.warn(message, stacklevel=2)
+
+    def _warn_of_other_mode(self, input_ids: Tensor, tag_spans: Tensor | None) -> None:
+        """Input in the model's own mode shows that by its columns alone, so its values are not read."""
+        mode, tag_ids = self.config.tag_tokens, self.config.tag_ids
+        if mode is None or mode == (tag_spans is None) or not tag_ids or not self._may_warn("mode", input_ids):
+            return
+        if tag_spans is None:
+            found = torch.isin(input_ids.long(), marks.constant(list(tag_ids.values()), input_ids))
+        else:
+            found = ~marks.is_padding(tag_spans)
+        if found.any():
+            other = "tag_spans" if mode else "tag tokens"
+            self._warn_once(
+                "mode",
+                f"This model was built for tag_tokens={mode}, but its input has {other}. "
+                f"Set tokenizer.tag_tokens = {mode}, or model.config.tag_tokens = {not mode} if you train it this way.",
+            )
 
     def _check_history_given(self, segment_ids: Tensor | None, tag_spans: Tensor | None) -> None:
         """With a cache, the ids of the new tokens do not tell which tags are open or which segment this is."""

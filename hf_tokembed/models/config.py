@@ -9,13 +9,15 @@ from typing import Any, ClassVar, Self
 
 import torch
 from huggingface_hub.errors import StrictDataclassError
-from transformers import CONFIG_MAPPING, AutoConfig, PreTrainedConfig, PreTrainedTokenizerBase
-from transformers.configuration_utils import SubConfigSpec
+from transformers import CONFIG_MAPPING, PreTrainedConfig, PreTrainedTokenizerBase
 
+from hf_tokembed import _compat
+from hf_tokembed.errors import check_choice
 from hf_tokembed.layers.embedding import SegmentTagEmbedding
 from hf_tokembed.models.backbones import check_text_config
-from hf_tokembed.models.tags import declare_tags, rows_needed, tag_names, tags_disagree, tags_of
-from hf_tokembed.saving import FORMAT_KEY, FORMAT_VERSION, SHIM_MODULE, check_format_version, staged_folder, write_shim
+from hf_tokembed.models.tags import declaring_tags, tags_disagree, tags_of
+from hf_tokembed.saving import FIRST_FORMAT, FORMAT_KEY, SHIM_MODULE, check_format_version, staged_folder, write_shim
+from hf_tokembed.tokenization.tags import tag_names
 
 AUTO_CLASSES = {
     "AutoModel": "TokEmbedModel",
@@ -30,7 +32,7 @@ AUTO_CLASSES = {
 _SHARED = (
     *("id2label", "label2id", "problem_type"),
     *("vocab_size", "pad_token_id", "bos_token_id", "eos_token_id"),
-    *("tie_word_embeddings", "use_cache", "output_hidden_states", "_output_attentions"),
+    *("tie_word_embeddings", "use_cache", "output_hidden_states", _compat.OUTPUT_ATTENTIONS),
 )
 # Pipelines, peft and sentence-transformers look for these on `model.config`.
 _READ_THROUGH = (
@@ -43,11 +45,12 @@ class TokEmbedConfig(PreTrainedConfig):
     """The layer's settings and, in `text_config`, the backbone's. Build one with `for_tokenizer`.
 
     `tag_ids` maps each tag's name to its opener and closer ids, and `use_tags=False` switches the tag term off.
+    `tag_tokens` is the mode of the tokenizer that the model was built with, or None where that is not known.
     `pool_tags` names the tags whose spans the sequence classifier pools, in `SpanPooler`'s `pool_mode`.
     """
 
     model_type = "tokembed"
-    sub_configs_defaults: ClassVar = {"text_config": SubConfigSpec(AutoConfig, model_type="bert", optional=True)}
+    sub_configs_defaults: ClassVar = {"text_config": _compat.optional_sub_config()}
 
     text_config: Any = None
     vocab_size: int | None = None
@@ -61,37 +64,38 @@ class TokEmbedConfig(PreTrainedConfig):
     scale: float = 1.0
     max_segments: int = 16
     use_tags: bool = True
+    tag_tokens: bool | None = None
     pool_tags: list[str] | None = None
     pool_mode: str = "mean"
     # Whether the weights include a BERT-style pooler. Most heads have none, and TokEmbedModel must not invent one.
     add_pooling_layer: bool = True
 
     def __post_init__(self, **kwargs: Any) -> None:
-        check_format_version(kwargs.pop(FORMAT_KEY, FORMAT_VERSION), "config.json")
+        check_format_version(kwargs.pop(FORMAT_KEY, FIRST_FORMAT), "config.json")
         kwargs.pop("auto_map", None)
         inner, self.text_config = _own_copy(self.text_config), None
         if inner is not None:
-            kwargs.setdefault("attn_implementation", inner._attn_implementation)
-            kwargs.setdefault("experts_implementation", inner._experts_implementation)
+            kwargs = _compat.implementations(inner) | kwargs
             if self.id2label is None and "num_labels" not in kwargs:
                 self.id2label, self.label2id = inner.id2label, inner.label2id
         super().__post_init__(**kwargs)
         if inner is not None:
             self.text_config = inner
-            self._attn_implementation = kwargs["attn_implementation"]
-            self._experts_implementation = kwargs["experts_implementation"]
+            _compat.set_implementations(self, kwargs)
             self._share_settings()
             if self.embedding_dim is None:
                 self.embedding_dim = _table_width(inner)
-        setattr(self, FORMAT_KEY, FORMAT_VERSION)
+        setattr(self, FORMAT_KEY, FIRST_FORMAT)
         classes = {"AutoConfig": "TokEmbedConfig", **AUTO_CLASSES}
         self.auto_map = {auto: f"{SHIM_MODULE}.{name}" for auto, name in classes.items()}
         self._check()
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if name == "pool_tags" and isinstance(value, str | set | frozenset):
+            value = tag_names(value)
         super().__setattr__(name, value)
         # Until `__post_init__` has run, `text_config` is still the caller's object.
-        if name in _SHARED and vars(self).get("_post_init_done") and self.text_config is not None:
+        if name in _SHARED and _compat.is_initialized(self) and self.text_config is not None:
             setattr(self.text_config, name, value)
 
     def __getattr__(self, name: str) -> Any:
@@ -127,19 +131,24 @@ class TokEmbedConfig(PreTrainedConfig):
         text_config = _own_copy(text_config)
         if text_config is None and embedding_dim is None:
             raise ValueError("Give embedding_dim= for the layer alone, or text_config= for a model with a backbone.")
-        tag_ids = declare_tags(tokenizer, tags)
-        special_ids = {f"{role}_token_id": getattr(tokenizer, f"{role}_token_id") for role in ("pad", "bos", "eos")}
-        if text_config is not None:
-            text_config.update(special_ids)
-        return cls(
-            text_config=text_config,
-            embedding_dim=embedding_dim,
-            tag_ids=tag_ids,
-            scale=scale,
-            max_segments=max_segments,
-            use_tags=use_tags,
-            **{"vocab_size": rows_needed(tokenizer), "sep_token_id": tokenizer.sep_token_id, **special_ids, **kwargs},
-        )
+        with declaring_tags(tokenizer, tags) as needs:
+            special_ids = {f"{role}_token_id": getattr(tokenizer, f"{role}_token_id") for role in ("pad", "bos", "eos")}
+            if text_config is not None:
+                text_config.update(special_ids)
+            defaults = {
+                "vocab_size": needs.rows,
+                "tag_tokens": needs.tag_tokens,
+                "sep_token_id": tokenizer.sep_token_id,
+            }
+            return cls(
+                text_config=text_config,
+                embedding_dim=embedding_dim,
+                tag_ids=needs.tag_ids,
+                scale=scale,
+                max_segments=max_segments,
+                use_tags=use_tags,
+                **defaults | special_ids | kwargs,
+            )
 
     @classmethod
     def from_dict(cls, config_dict: dict[str, Any], **kwargs: Any) -> Any:
@@ -147,7 +156,7 @@ class TokEmbedConfig(PreTrainedConfig):
         file = f"{source}/config.json" if source else "config.json"
         if (found := config_dict.get("model_type", cls.model_type)) != cls.model_type:
             raise ValueError(f"{file} describes a {found!r} model. Start from it with from_backbone(name, tokenizer).")
-        check_format_version(config_dict.get(FORMAT_KEY, FORMAT_VERSION), file)
+        check_format_version(config_dict.get(FORMAT_KEY, FIRST_FORMAT), file)
         try:
             return super().from_dict(config_dict, **kwargs)
         except (TypeError, ValueError, StrictDataclassError) as error:
@@ -188,7 +197,7 @@ class TokEmbedConfig(PreTrainedConfig):
             "max_segments": self.max_segments,
         }
 
-    def _check_same_tags(self, tokenizer: Any) -> None:
+    def _check_same_tags(self, tokenizer: PreTrainedTokenizerBase) -> None:
         found = tags_of(tokenizer, self.tag_ids)
         if found != (expected := {name: list(pair) for name, pair in self.tag_ids.items()}):
             raise ValueError(tags_disagree(expected, found))
@@ -196,7 +205,8 @@ class TokEmbedConfig(PreTrainedConfig):
     def _check(self) -> None:
         if not isinstance(self.tag_ids, dict):
             raise TypeError(f"tag_ids must map each name to its (opener, closer) ids, got {self.tag_ids!r}.")
-        for name in tag_names("pool_tags", self.pool_tags):
+        check_choice("tag_tokens", self.tag_tokens, (True, False, None))
+        for name in self.pool_tags or ():
             if name not in self.tag_ids:
                 raise ValueError(
                     f"pool_tags names {name!r}, but the tags are {sorted(self.tag_ids)}. Declare it first, with "

@@ -8,6 +8,7 @@ from torch import Tensor
 from transformers import MODEL_FOR_MASKED_LM_MAPPING, AutoModelForCausalLM, Cache, GenerationMixin
 from transformers.utils import can_return_tuple
 
+from hf_tokembed import _compat
 from hf_tokembed.layers import marks
 from hf_tokembed.models.model import TokEmbedWithHead
 
@@ -26,9 +27,9 @@ class TokEmbedForCausalLM(TokEmbedWithHead, GenerationMixin):
                 f"{kind!r} attends in both directions, so it would see the token it has to predict. "
                 "Pass is_decoder=True, or use a decoder such as GPT-2 or Llama."
             )
-        stock_class = auto_class._model_mapping[type(text_config)]
+        stock_class = _compat.class_for(auto_class, text_config)
         takes_cache = "cache" in inspect.signature(stock_class.forward).parameters
-        if not (takes_cache and stock_class._supports_default_dynamic_cache()):
+        if not (takes_cache and _compat.uses_standard_cache(stock_class)):
             raise ValueError(f"{kind!r} generates with a cache of its own kind. Use a decoder such as GPT-2 or Llama.")
 
     def _build_head(self) -> None:
@@ -89,6 +90,8 @@ class TokEmbedForCausalLM(TokEmbedWithHead, GenerationMixin):
         columns = (input_ids, attention_mask, segment_ids, tag_spans)
         moved: list[Any] = [None if column is None else column.to(new_ids.device) for column in columns]
         input_ids, attention_mask, segment_ids, tag_spans = moved
+        if not skip:  # The prompt. What the model writes itself is not the tokenizer's doing.
+            self._warn_of_other_mode(input_ids, tag_spans)
         inputs["inputs_embeds"] = self._embed(input_ids, attention_mask, segment_ids, tag_spans, skip)
         return inputs
 

@@ -158,12 +158,20 @@ class TokEmbedForSequenceClassification(TokEmbedWithHead):
         batch, length, width = hidden_states.shape
         input_ids = input_ids.long()
         real = marks.real_tokens(input_ids, attention_mask, self.config.pad_token_id)
-        all_tags = input_ids.new_tensor(list(self.config.tag_ids.values()))
-        pooled_tags = input_ids.new_tensor([self.config.tag_ids[name] for name in self._pool_tags])
+        all_tags = marks.constant(list(self.config.tag_ids.values()), input_ids)
+        pooled_tags = marks.constant([self.config.tag_ids[name] for name in self._pool_tags], input_ids)
         if tag_spans is not None:
-            marks.check_tag_spans(tag_spans, input_ids, all_tags)
+            marks.check_tag_spans(tag_spans, real, all_tags, self.embedding._may_read(input_ids))
         inside = marks.count_open_tags(input_ids, real, pooled_tags, tag_spans) > 0  # [B, T, L]
         inside = (inside & marks.text_tokens(input_ids, real, all_tags)[:, None]).to(hidden_states.device)
+        if self._may_warn("pool_tags", input_ids) and len(lacking := (~inside.any(-1)).nonzero()):
+            row, tag = lacking[0].tolist()
+            self._warn_once(
+                "pool_tags",
+                f"Row {row} of a batch has no text inside <{self._pool_tags[tag]}>, so that tag is pooled as zeros. If "
+                "it should have, check that truncation did not cut it, and tokenize with hf_tokembed.load_tokenizer: "
+                "a stock tokenizer drops char_spans. This warning is given once.",
+            )
 
         # Sorting a tag's tokens to the front makes them one span, however many times the tag occurs.
         every_row = torch.arange(batch, device=hidden_states.device)

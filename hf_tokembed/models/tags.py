@@ -1,71 +1,75 @@
-"""Declaring tags on any Hugging Face tokenizer, ours or stock, and telling whether it fits a model."""
+"""What a model takes from a tokenizer, ours or stock, and telling whether the two fit."""
 
+import copy
 import json
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple, cast
 
 from transformers import AddedToken, PreTrainedTokenizerBase
+
+from hf_tokembed.tokenization.tags import tag_names
+from hf_tokembed.tokenization.tokenizer import Tokenizer
 
 _MOST_SPARE_ROWS = 1024  # Tables are padded to a round size for speed, but seldom by more.
 
 
-def check_tokenizer(tokenizer: object) -> None:
+class Needs(NamedTuple):
+    """What a model must have to read a tokenizer's output."""
+
+    rows: int
+    tag_ids: dict[str, list[int]]
+    tag_tokens: bool
+
+
+@contextmanager
+def declaring_tags(tokenizer: PreTrainedTokenizerBase, names: str | Iterable[str] | None) -> Iterator[Needs]:
+    """Yield what the tokenizer needs once it has the tags `names`. It gets them only if the block succeeds."""
     if not isinstance(tokenizer, PreTrainedTokenizerBase):
         raise TypeError(f"Expected a Hugging Face tokenizer, got {tokenizer!r:.80}. Load one with from_pretrained().")
+    declare: Callable[..., Needs] = _declare_on_ours if isinstance(tokenizer, Tokenizer) else _declare_on_stock
+    listed = tag_names(() if names is None else names)
+    yield declare(copy.deepcopy(tokenizer) if listed else tokenizer, listed)
+    if listed:
+        declare(tokenizer, listed)
 
 
-def tag_names(argument: str, names: Iterable[str] | None) -> list[str]:
-    """`names` as a list, refusing what is usually a slip: a bare string, or a name with its brackets."""
-    if isinstance(names, str):
-        raise TypeError(f"{argument} must be a list of names: write {argument}=[{names!r}].")
-    listed = list(() if names is None else names)
-    for name in listed:
-        if not isinstance(name, str) or not name or any(c in "<>/" or c.isspace() for c in name):
-            raise ValueError(f'{argument} holds {name!r}, which is not a tag name. Write "PER" for <PER> and </PER>.')
-    return listed
+def _declare_on_ours(tokenizer: Tokenizer, names: list[str]) -> Needs:
+    if names:
+        tokenizer.add_tags(names)
+    return Needs(len(tokenizer), tags_of(tokenizer, names), tokenizer.tag_tokens)
 
 
-def declare_tags(tokenizer: Any, names: Iterable[str] | None) -> dict[str, list[int]]:
-    """Add `names` to the tokenizer, and return the opener and closer ids of all the tags it is known to have."""
-    check_tokenizer(tokenizer)
-    names = tag_names("tags", names)
-    if hasattr(tokenizer, "add_tags"):
-        if names:
-            tokenizer.add_tags(names)
-        return tags_of(tokenizer, names)
+def _declare_on_stock(tokenizer: PreTrainedTokenizerBase, names: list[str]) -> Needs:
     tokens = [token for name in names for token in (f"<{name}>", f"</{name}>")]
     for token in tokens:
         if token in tokenizer.special_tokens_map.values():
             raise ValueError(f"{token} is one of the tokenizer's special tokens. Rename the tag.")
     # Not special, so that decoding in a pipeline keeps them; not normalised, so that <PER> stays upper case.
     tokenizer.add_tokens([AddedToken(token, normalized=False) for token in tokens])
-    return tags_of(tokenizer, names)
+    # `len` falls short where the ids have gaps.
+    return Needs(max(tokenizer.get_vocab().values()) + 1, tags_of(tokenizer, names), tag_tokens=True)
 
 
-def rows_needed(tokenizer: Any) -> int:
-    """The rows a table needs for every id. A stock tokenizer's `len` falls short where its ids have gaps."""
-    return len(tokenizer) if hasattr(tokenizer, "add_tags") else max(tokenizer.get_vocab().values()) + 1
-
-
-def tags_of(tokenizer: Any, names: Iterable[str]) -> dict[str, list[int]]:
+def tags_of(tokenizer: PreTrainedTokenizerBase, names: Iterable[str]) -> dict[str, list[int]]:
     """All the tags of one of our tokenizers. A stock one declares none, so it is asked for the tokens of `names`."""
-    if hasattr(tokenizer, "tag_ids"):
+    if isinstance(tokenizer, Tokenizer):
         return {name: list(pair) for name, pair in tokenizer.tag_ids.items()}
-    return {name: tokenizer.convert_tokens_to_ids([f"<{name}>", f"</{name}>"]) for name in names}
+    return {name: cast(list[int], tokenizer.convert_tokens_to_ids([f"<{name}>", f"</{name}>"])) for name in names}
 
 
-def warn_of_another_vocabulary(tokenizer: Any, rows: int, checkpoint: object) -> None:
+def warn_of_another_vocabulary(pieces: int, needs: Needs, rows: int, checkpoint: object) -> None:
     """The sizes are all that a checkpoint's weights tell of its tokenizer."""
-    if tokenizer.vocab_size > rows:
+    if pieces > rows:
         outcome = "The extra rows start at random; merge_vocab(tokenizer, other, model=model) starts new pieces better."
-    elif rows - rows_needed(tokenizer) > _MOST_SPARE_ROWS:
+    elif rows - needs.rows > _MOST_SPARE_ROWS:
         outcome = "If not, its ids and its tags' ids stand for other tokens there."
     else:
         return
     warnings.warn(
-        f"The tokenizer has {tokenizer.vocab_size} pieces, but {checkpoint} was trained with {rows}. "
+        f"The tokenizer has {pieces} pieces, but {checkpoint} was trained with {rows}. "
         f"Is it this checkpoint's tokenizer? {outcome}",
         stacklevel=3,
     )

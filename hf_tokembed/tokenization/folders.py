@@ -11,7 +11,7 @@ from transformers.models.auto.tokenization_auto import tokenizer_class_from_name
 from transformers.utils import cached_file
 
 from hf_tokembed.errors import check_choice
-from hf_tokembed.saving import FORMAT_KEY, FORMAT_VERSION, SHIM_MODULE, check_format_version, staged_folder, write_shim
+from hf_tokembed.saving import FORMAT_KEY, SHIM_MODULE, check_format_version, format_entry, staged_folder, write_shim
 from hf_tokembed.tokenization.calls import CallMethods
 from hf_tokembed.tokenization.document import Document, document_of
 from hf_tokembed.tokenization.options import ON_BAD_TAGS
@@ -188,7 +188,7 @@ class FolderMethods(CallMethods):
         subclass = type(self).__name__
         registered = subclass != name and tokenizer_class_from_name(subclass) is type(self)
         config |= {
-            FORMAT_KEY: FORMAT_VERSION,
+            **format_entry(),
             "auto_map": {"AutoTokenizer": [f"{SHIM_MODULE}.{name}", None]},
             "tokenizer_class": subclass if registered else SAVED_CLASS_NAMES[name],
             "tokembed_tags": [tag.name for tag in spec.tags],

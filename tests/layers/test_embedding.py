@@ -123,6 +123,8 @@ def test_random_ids_equal_the_loop(seed, shape, tag_count, max_segments, scale, 
     spans = None
     if with_spans and tags:
         bounds = torch.randint(shape[1] + 1, (shape[0], 4, 2)).sort().values
+        left_padding = ((input_ids != 0 if mask is None else mask).cumsum(-1) == 0).sum(-1)
+        bounds = bounds.maximum(left_padding[:, None, None])
         spans = torch.cat([bounds, 5 + 2 * torch.randint(tag_count, (shape[0], 4, 1))], -1)
         spans[torch.rand(shape[0], 4) < 0.3] = -1
     expected = by_loop(layer, input_ids, mask, None if spans is None else spans.tolist())
@@ -214,6 +216,7 @@ def test_a_pickled_copy_gives_the_same_output():
         ({"tag_spans": torch.tensor([[[0, 3, 5]]])}, ValueError, r"Row 0 has the tag span \[0, 3, 5\], but 2 tokens"),
         ({"tag_spans": torch.tensor([[[2, 1, 5]]])}, ValueError, "start <= end"),
         ({"tag_spans": torch.tensor([[[0, 1, 6]]])}, ValueError, "6 is not the id of an opener"),
+        ({"input_ids": ids("pad x"), "tag_spans": torch.tensor([[[0, 1, 5]]])}, ValueError, "Row 0.*over padding"),
         ({"token_embeddings": nn.Embedding(SIZE, 3)}, ValueError, "3 wide, but embedding_dim is 4"),
         ({"token_embeddings": nn.Embedding(8, 4)}, ValueError, "tag id 8 is outside"),
     ],
@@ -226,14 +229,14 @@ def test_bad_input_is_named(inputs, error, message):
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
-        ({"embedding_dim": 0}, ValueError, "embedding_dim must be at least 1"),
-        ({"max_segments": -1}, ValueError, "max_segments must be at least 0"),
-        ({"vocab_size": 1.5}, TypeError, "vocab_size must be an integer"),
+        ({"embedding_dim": 0}, ValueError, "embedding_dim=0 .* at least 1"),
+        ({"max_segments": -1}, ValueError, "max_segments=-1 .* at least 0"),
+        ({"vocab_size": 1.5}, TypeError, "vocab_size=1.5 is not an integer"),
         ({"scale": float("nan")}, ValueError, "scale must be a finite number"),
-        ({"sep_token_id": 11}, ValueError, "sep_token_id is 11, outside"),
+        ({"sep_token_id": 11}, ValueError, "sep_token_id=11 .* from 0 to 10"),
         ({"tag_ids": [5, 6]}, TypeError, r"\(opener, closer\) pairs"),
         ({"tag_ids": {"AB": (5, 6)}}, TypeError, r"tag_ids\.values\(\)"),
-        ({"tag_ids": [(5, 11)]}, ValueError, "A tag id is 11, outside"),
+        ({"tag_ids": [(5, 11)]}, ValueError, "tag_ids=11 .* from 0 to 10"),
         ({"tag_ids": [(5, 6), (7, 6)]}, ValueError, "id 6 has two roles"),
         ({"tag_ids": [(3, 6)]}, ValueError, "id 3 has two roles"),
     ],

@@ -167,7 +167,7 @@ def test_empty_tensors_work(sizes):
         (lambda: flat_offsets([[], [], []], (0, 2**40, 2**40)), ValueError, "overflows 64 bits"),
         (lambda: flat_offsets(SQUARE, (3, 2)), ValueError, r"Entry 1, at \(0, 2\)"),
         (lambda: flat_offsets([[-1]], (3,)), ValueError, r"Entry 0, at \(-1,\)"),
-        (lambda: flat_offsets(SQUARE, (3, -3)), ValueError, "negative"),
+        (lambda: flat_offsets(SQUARE, (3, -3)), ValueError, "-3 is out of range"),
         (lambda: flat_offsets(SQUARE, (3, 3, 3)), ValueError, r"shape \[3, entries\]"),
         (lambda: flat_offsets([[0.5]], (3,)), TypeError, "integers"),
     ],

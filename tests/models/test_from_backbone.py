@@ -244,8 +244,7 @@ def test_a_stock_tokenizers_special_token_cannot_be_a_tag(checkpoint, tok):
 @pytest.mark.parametrize(
     ("arguments", "error", "message"),
     [
-        ({"tags": "PER"}, TypeError, r"tags=\['PER'\]"),
-        ({"tags": ["<PER>"]}, ValueError, "not a tag name"),
+        ({"tags": ["<PER>"]}, ValueError, "cannot name a tag"),
         ({"tokenizer": "bert-base-uncased"}, TypeError, "Expected a Hugging Face tokenizer"),
         ({"name": torch.nn.Identity()}, TypeError, "a hub name or a folder"),
     ],

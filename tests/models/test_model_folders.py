@@ -142,11 +142,12 @@ def test_a_truncated_file_is_named(build, tmp_path, name):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"tokembed_format": 2}, "format 2.*Upgrade hf_tokembed"),
+        ({"tokembed_format": 3}, "format 3.*Upgrade hf_tokembed"),
         ({"tokembed_format": "1"}, "not a format version"),
         ({"tag_ids": {"A": [31]}}, "tag_ids"),
         ({"tag_ids": {"A": [31, 99]}}, "99"),
         ({"tag_ids": [[31, 32]]}, "tag_ids"),
+        ({"tag_tokens": "no"}, "tag_tokens"),
         ({"pool_tags": ["C"]}, "pool_tags"),
         ({"max_segments": "many"}, "max_segments"),
         ({"embedding_dim": 7}, "embedding_dim"),

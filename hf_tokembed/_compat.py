@@ -1,0 +1,80 @@
+"""Every use of transformers' private API, so that a new release of it is checked in one place.
+
+Tokenizers import this module, so nothing at its top may load torch.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from torch import nn
+    from transformers import PreTrainedConfig, PreTrainedModel
+
+# Configs
+
+OUTPUT_ATTENTIONS = "_output_attentions"  # The attribute behind a config's `output_attentions`.
+IMPLEMENTATIONS = ("attn_implementation", "experts_implementation")
+
+
+def optional_sub_config() -> Any:
+    """The entry in `sub_configs_defaults` for a config of any class, or None."""
+    from transformers import AutoConfig
+    from transformers.configuration_utils import SubConfigSpec
+
+    return SubConfigSpec(AutoConfig, model_type="bert", optional=True)
+
+
+def is_initialized(config: PreTrainedConfig) -> bool:
+    return bool(vars(config).get("_post_init_done"))
+
+
+def implementations(config: PreTrainedConfig) -> dict[str, Any]:
+    """The attention and experts code that a config asks for, as arguments of a config's constructor."""
+    return {name: getattr(config, f"_{name}") for name in IMPLEMENTATIONS}
+
+
+def set_implementations(config: PreTrainedConfig, arguments: dict[str, Any]) -> None:
+    for name in IMPLEMENTATIONS:
+        setattr(config, f"_{name}", arguments[name])
+
+
+# Models
+
+
+def class_for(auto_class: Any, config: PreTrainedConfig) -> Any:
+    """The model class that `auto_class` builds from `config`, or None."""
+    found = auto_class._model_mapping.get(type(config), None)
+    return found[0] if isinstance(found, tuple | list) else found
+
+
+def name_causal_class(model_type: str, name: str) -> None:
+    """Trainer's label smoothing shifts the labels only for classes named so. Others learn to copy their input."""
+    from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+
+    MODEL_FOR_CAUSAL_LM_MAPPING_NAMES[model_type] = name
+
+
+def uses_standard_cache(model_class: Any) -> bool:
+    return model_class._supports_default_dynamic_cache()
+
+
+def mark_initialized(model: nn.Module) -> None:
+    """Keep `post_init` of a model around this one from drawing its weights again."""
+    for module in model.modules():
+        vars(module)["_is_hf_initialized"] = True
+
+
+def follow_implementation(outer: PreTrainedModel, inner: PreTrainedModel) -> None:
+    """Have `outer` report how `inner` runs. The public setters would write the choice back into `inner`."""
+    outer.config._attn_implementation_internal = inner.config._attn_implementation
+    outer._can_compile_fullgraph = inner._can_compile_fullgraph
+
+
+def pass_on_declarations(holder: nn.Module, model: PreTrainedModel, prefix: str) -> None:
+    """Repeat on `holder` what its child `prefix` declares, since `post_init` asks only a model's direct children."""
+    tied = {f"{prefix}.{target}": f"{prefix}.{source}" for target, source in model.all_tied_weights_keys.items()}
+    vars(holder)["all_tied_weights_keys"] = tied
+    for name, value in vars(model).items():
+        if name.startswith(("_keep_in_fp32", "_keys_to_ignore_on_load", "_no_split", "_skip_keys")):
+            setattr(holder, name, value)

@@ -1,0 +1,100 @@
+"""Declaring tags with a model, and the warnings about input that does not fit it."""
+
+import json
+import warnings
+
+import pytest
+import torch
+from tiny_models import encode, stock_config, stock_tokenizer, word_pieces
+from transformers import AutoModel, pipeline
+
+import hf_tokembed as te
+
+TEXT = "a <A> b </A>"
+
+
+def no_warning():
+    return warnings.catch_warnings(action="error", category=UserWarning)
+
+
+@pytest.fixture(params=["from_backbone", "for_tokenizer"])
+def configure(request, checkpoint):
+    if request.param == "for_tokenizer":
+        return lambda tok, **options: te.TokEmbedConfig.for_tokenizer(tok, text_config=stock_config("bert"), **options)
+    return lambda tok, **options: te.TokEmbedModel.from_backbone(checkpoint("bert"), tok, **options).config
+
+
+@pytest.mark.parametrize("make", [stock_tokenizer, word_pieces])
+@pytest.mark.parametrize(("tags", "order"), [(set("EBDCA"), "ABCDE"), (["B", "A", "B"], "BA"), ("PER", ["PER"])])
+def test_tags_get_ids_in_their_order_and_a_set_is_sorted(configure, make, tags, order):
+    tok = make()
+    assert configure(tok, tags=tags).tag_ids == {name: [31 + 2 * i, 32 + 2 * i] for i, name in enumerate(order)}
+    assert tok.convert_tokens_to_ids([f"<{name}>" for name in order]) == list(range(31, 31 + 2 * len(order), 2))
+
+
+@pytest.mark.parametrize("make", [stock_tokenizer, word_pieces])
+@pytest.mark.parametrize("fault", [{"pool_tags": ["B"]}, {"max_segments": -1}, {"tags": ["A", "b c"]}])
+def test_a_failure_leaves_the_tokenizer_unchanged(configure, make, fault):
+    tok = make()
+    with pytest.raises(ValueError, match=r"pool_tags|max_segments|b c"):
+        configure(tok, **{"tags": ["A"]} | fault)
+    assert tok.get_vocab() == make().get_vocab()
+
+
+@pytest.mark.parametrize("mode", [True, False])
+def test_a_model_records_its_mode_and_warns_once_of_the_other(configure, tmp_path, mode):
+    tok = word_pieces("A")
+    tok.tag_tokens = mode
+    te.TokEmbedModel(configure(tok)).save_pretrained(tmp_path)
+    assert json.loads((tmp_path / "config.json").read_text())["tokembed_format"] == 1
+    model = AutoModel.from_pretrained(tmp_path)
+    with no_warning():
+        model(**encode(tok, TEXT, tag_tokens=mode))
+        model(**encode(tok, "a b", tag_tokens=not mode))
+    with pytest.warns(UserWarning, match=f"built for tag_tokens={mode}"):
+        model(**encode(tok, TEXT, tag_tokens=not mode))
+    with no_warning():
+        model(**encode(tok, TEXT, tag_tokens=not mode))
+
+
+def test_a_model_of_unknown_mode_takes_both_until_it_adopts_tags(configure):
+    tok = word_pieces("A")
+    model = te.TokEmbedModel(configure(tok))
+    model.config.tag_tokens = None
+    with no_warning():
+        for mode in (True, False):
+            model(**encode(tok, TEXT, tag_tokens=mode))
+    tok.tag_tokens = False
+    tok.add_tags(["B"], model=model)
+    assert model.config.tag_tokens is False
+
+
+def test_generate_warns_of_a_prompt_in_the_other_mode(checkpoint):
+    tok = word_pieces("A")
+    model = te.TokEmbedForCausalLM.from_backbone(checkpoint("gpt2", "CausalLM"), tok)
+    with pytest.warns(UserWarning, match="built for tag_tokens=True"):
+        model.generate(**encode(tok, TEXT, tag_tokens=False), max_new_tokens=2)
+
+
+def test_the_first_row_that_lacks_a_pooled_tag_draws_a_warning(build, tok):
+    model = build("bert", "SequenceClassification", pool_tags=["A", "B"])
+    whole = "<A> a </A> <B> b </B>"
+    with no_warning():
+        model(**encode(tok, whole))
+    with pytest.warns(UserWarning, match="Row 1 .* inside <B>"):
+        model(**encode(tok, [whole, TEXT]))
+    with no_warning():
+        model(**encode(tok, "a"))
+
+
+@pytest.mark.parametrize("use_tags", [True, False])
+def test_spans_that_a_pipeline_leaves_over_left_padding_are_refused(checkpoint, use_tags):
+    tok, texts = word_pieces("A"), ["c d e f <A> g </A>", TEXT]
+    tok.padding_side, tok.tag_tokens = "left", False
+    kind = te.TokEmbedForSequenceClassification
+    model = kind.from_backbone(checkpoint("llama"), tok, pool_tags=["A"], use_tags=use_tags)
+    run = pipeline("text-classification", model, tokenizer=tok, device="cpu")
+    with pytest.raises(ValueError, match=r"Row 1: the tag span \[2, 3, 31\] lies over padding.*batch_size=1"):
+        run(texts, tag_tokens=False, batch_size=2)
+    scores = model(**encode(tok, texts, tag_tokens=False)).logits.softmax(-1).amax(-1)
+    torch.testing.assert_close(torch.tensor([answer["score"] for answer in run(texts, tag_tokens=False)]), scores)
