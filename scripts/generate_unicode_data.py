@@ -1,4 +1,4 @@
-"""Write hf_tokembed/csrc/unicode_data.inc by asking the reference `tokenizers` wheel about every code point.
+"""Write hf_tokembed/csrc/text/unicode_data.inc by asking the reference `tokenizers` wheel about every code point.
 
 The reference mixes Unicode versions (categories from about 8, NFD from 9, lower-casing from 17), so no single
 edition of the standard, and no `unicodedata`, gives its behaviour.
@@ -15,7 +15,7 @@ import tokenizers
 from tokenizers import AddedToken, Tokenizer, models, normalizers, pre_tokenizers
 
 REFERENCE = "0.23.3"
-TARGET = Path(__file__).parents[1] / "hf_tokembed" / "csrc" / "unicode_data.inc"
+TARGET = Path(__file__).parents[1] / "hf_tokembed" / "csrc" / "text" / "unicode_data.inc"
 CHARACTERS = [chr(code) for code in range(0x110000) if not 0xD800 <= code < 0xE000]
 HANGUL = range(0xAC00, 0xD7A4)  # decomposed by arithmetic in the core
 

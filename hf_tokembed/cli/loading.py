@@ -12,7 +12,7 @@ from transformers.models.auto.tokenization_auto import get_tokenizer_config
 import hf_tokembed
 from hf_tokembed.cli.terminal import counted, note
 from hf_tokembed.tokenization.character import CharacterTokenizer
-from hf_tokembed.tokenization.folders import SAVED_CLASS_NAMES
+from hf_tokembed.tokenization.files import SAVED_CLASS_NAMES
 from hf_tokembed.tokenization.wordpiece import WordPieceTokenizer
 
 Tokenizer = WordPieceTokenizer | CharacterTokenizer

@@ -5,11 +5,11 @@
 #include <unordered_map>
 #include <vector>
 
-#include "added_tokens.hpp"
-#include "kernels.hpp"
+#include "pieces/splitter.hpp"
 #include "spec.hpp"
-#include "splitter.hpp"
-#include "tag_syntax.hpp"
+#include "text/added_tokens.hpp"
+#include "text/kernels.hpp"
+#include "text/tag_syntax.hpp"
 
 namespace tokembed {
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "errors.hpp"
-#include "text.hpp"
+#include "text/text.hpp"
 
 namespace tokembed {
 

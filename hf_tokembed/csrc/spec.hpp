@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "normalizer.hpp"
+#include "text/normalizer.hpp"
 
 namespace tokembed {
 

@@ -3,7 +3,7 @@
 from transformers import AutoTokenizer, PreTrainedConfig
 
 from hf_tokembed.tokenization.character import CharacterTokenizer
-from hf_tokembed.tokenization.folders import SAVED_CLASS_NAMES
+from hf_tokembed.tokenization.files import SAVED_CLASS_NAMES
 from hf_tokembed.tokenization.wordpiece import WordPieceTokenizer
 
 # AutoTokenizer finds a saved class by its name, but only registers one beside a config. These belong to no model.

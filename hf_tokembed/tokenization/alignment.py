@@ -1,11 +1,14 @@
 """The rows behind `word_ids()`, `char_to_token()` and the rest, worked out only when someone asks."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hf_tokembed import _core
 from hf_tokembed.tokenization.compiled import Compiled
 from hf_tokembed.tokenization.picture import Picture, page
+
+if TYPE_CHECKING:
+    from hf_tokembed.tokenization.tokenizer import Tokenizer
 
 _ALIGNED = ("offset_mapping", "word_ids")
 _COLUMNS = ("input_ids", "token_type_ids", "attention_mask", "special_tokens_mask", "sequence_ids", *_ALIGNED)
@@ -16,7 +19,7 @@ class Rows(Sequence["Row"]):
 
     __slots__ = ("_latest", "_windows", "compiled", "encoded", "tokenizer")
 
-    def __init__(self, tokenizer: Any, compiled: Compiled, encoded: _core.Encoded) -> None:
+    def __init__(self, tokenizer: "Tokenizer", compiled: Compiled, encoded: _core.Encoded) -> None:
         self.tokenizer = tokenizer
         self.compiled = compiled
         self.encoded = encoded

@@ -10,7 +10,8 @@ import torch
 
 from hf_tokembed.errors import check_choice
 from hf_tokembed.saving import FORMAT_KEY
-from hf_tokembed.tokenization.folders import Folder, FolderMethods, prefixed
+from hf_tokembed.tokenization.files import Folder, prefixed
+from hf_tokembed.tokenization.tokenizer import Tokenizer
 from hf_tokembed.tokenization.options import check_count
 from hf_tokembed.tokenization.spec import CharacterModel, Joining, Spec, Template
 from hf_tokembed.tokenization.training import SURROGATE, iter_texts
@@ -19,7 +20,7 @@ from hf_tokembed.vocab import Vocab
 _LEADING_TOKENS = {"pad_token": "<PAD>", "bos_token": "<BOS>", "eos_token": "<EOS>"}
 
 
-class CharacterTokenizer(FolderMethods):
+class CharacterTokenizer(Tokenizer):
     """A tokenizer with no normalisation, whose known text decodes back exactly. `train` is the usual way to make one.
 
     `on_unknown` decides on a character outside the vocabulary: "error" names it, "unk" gives `unk_token`, and

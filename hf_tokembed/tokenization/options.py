@@ -2,10 +2,13 @@
 
 import operator
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hf_tokembed import _core
 from hf_tokembed.errors import check_choice
+
+if TYPE_CHECKING:
+    from hf_tokembed.tokenization.tokenizer import Tokenizer
 
 ON_BAD_TAGS = ("error", "repair", "keep")
 _LARGEST = 2**62  # any larger length acts the same
@@ -85,7 +88,7 @@ def check_count(name: str, value: Any) -> int:
     return min(count, _LARGEST)
 
 
-def pads_left(tokenizer: Any, side: str | None) -> bool:
+def pads_left(tokenizer: "Tokenizer", side: str | None) -> bool:
     return check_choice("padding_side", tokenizer.padding_side if side is None else side, ("right", "left")) == "left"
 
 
@@ -93,7 +96,7 @@ def tensor_kind(return_tensors: Any) -> str | None:
     return check_choice("return_tensors", getattr(return_tensors, "value", return_tensors), (None, "pt", "np", "mlx"))
 
 
-def make_plan(tokenizer: Any, request: Request) -> Plan:
+def make_plan(tokenizer: "Tokenizer", request: Request) -> Plan:
     check_count("max_length", request.max_length)
     multiple = check_count("pad_to_multiple_of", request.pad_to_multiple_of)
     padding, truncation, max_length, _ = tokenizer._get_padding_truncation_strategies(

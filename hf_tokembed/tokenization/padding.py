@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from numbers import Number
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -12,13 +12,16 @@ from hf_tokembed import _core
 from hf_tokembed.tokenization.options import check_count, pads_left, tensor_kind
 from hf_tokembed.tokenization.outputs import RowList, batch_encoding, from_numpy
 
+if TYPE_CHECKING:
+    from hf_tokembed.tokenization.tokenizer import Tokenizer
+
 _NO_SPAN = [-1, -1, -1]
 _LABELS = ("labels", "label", "label_ids")
 _MAX_TOKENS = 2**31 - 1  # the core's limit on a call's output
 
 
 def pad(
-    tokenizer: Any,
+    tokenizer: "Tokenizer",
     columns: Mapping[str, Any],
     *,
     padding: Any,

@@ -11,7 +11,7 @@ from transformers import AddedToken
 from transformers.models.auto import tokenization_auto as auto
 
 from hf_tokembed.tokenization import backend
-from hf_tokembed.tokenization.folders import Folder
+from hf_tokembed.tokenization.files import Folder
 from hf_tokembed.tokenization.spec import WordPieceModel
 
 _GENERIC = ("TokenizersBackend", "PreTrainedTokenizerFast", "PythonBackend")

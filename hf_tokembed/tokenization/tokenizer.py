@@ -1,5 +1,490 @@
-"""The base class of our tokenizers."""
+"""The base class of our tokenizers: transformers' interface over one `Spec`."""
 
-from hf_tokembed.tokenization.folders import FolderMethods as Tokenizer
+import inspect
+import operator
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
 
-__all__ = ["Tokenizer"]
+import numpy as np
+import pyarrow as pa
+from transformers import BatchEncoding, PreTrainedTokenizer, PreTrainedTokenizerBase
+
+from hf_tokembed import _core
+from hf_tokembed.errors import check_choice
+from hf_tokembed.grow import grow_for_tags, unwrapped
+from hf_tokembed.saving import FORMAT_KEY, staged_folder
+from hf_tokembed.tokenization import backend, files
+from hf_tokembed.tokenization.call import call, call_in_full, run
+from hf_tokembed.tokenization.compiled import Compiled
+from hf_tokembed.tokenization.decoding import flat_ids
+from hf_tokembed.tokenization.files import SETTINGS, Folder
+from hf_tokembed.tokenization.inputs import read_char_spans
+from hf_tokembed.tokenization.options import ON_BAD_TAGS, Request
+from hf_tokembed.tokenization.outputs import as_table
+from hf_tokembed.tokenization.padding import pad
+from hf_tokembed.tokenization.spec import Slot, Spec, Template
+from hf_tokembed.tokenization.tags import with_tags, written_spans
+from hf_tokembed.vocab import Vocab
+
+_ENCODE_ORDER = (
+    "add_special_tokens",
+    "padding",
+    "truncation",
+    "max_length",
+    "stride",
+    "padding_side",
+    "return_tensors",
+)
+# The private hook that transformers' own version of each method calls, and ours skips.
+_HOOKS = {"__call__": "_encode_plus", "encode": "_encode_plus", "pad": "_pad", "decode": "_decode"}
+
+
+class Tokenizer(PreTrainedTokenizer):
+    """All that decides the output is one immutable `Spec`, so a change is one assignment and calls need no lock."""
+
+    can_save_slow_tokenizer = True
+    tag_tokens: bool = True
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        """A subclass that overrides a hook gets the slower method that calls it."""
+        super().__init_subclass__(**kwargs)
+        for method, hook in _HOOKS.items():
+            ours = getattr(cls, method) is getattr(Tokenizer, method)
+            if ours and getattr(cls, hook) is not getattr(Tokenizer, hook):
+                setattr(cls, method, getattr(PreTrainedTokenizerBase, method))
+
+    def __init__(self, spec: Spec, *, on_bad_tags: str, **kwargs: Any) -> None:
+        self._compiled = Compiled(spec)
+        self.on_bad_tags = check_choice("on_bad_tags", on_bad_tags, ON_BAD_TAGS)
+        listed = kwargs.pop("added_tokens_decoder", None) or {}
+        tags = kwargs.pop("tokembed_tags", ())
+        # PreTrainedTokenizer's own constructor only sets up matching in Python, which the core replaces.
+        PreTrainedTokenizerBase.__init__(self, on_bad_tags=on_bad_tags, **kwargs | {"backend": "tokenizers"})
+
+        named = [token for token in self._special_tokens_map.values() if token is not None]
+        contents = {str(token) for token in named}
+        tokens = [backend.from_stock_token(t, str(t) in contents) for _, t in sorted(listed.items())]
+        spec, _ = spec.with_tokens(tokens)
+        missing = {}
+        for token in [*named, *self._extra_special_tokens]:
+            if str(token) not in spec.added_ids and str(token) not in missing:
+                missing[str(token)] = backend.from_stock_token(token, isinstance(token, str) or str(token) in contents)
+        spec, _ = spec.with_tokens(missing.values())
+        self._spec = with_tags(spec, tags)
+
+    @property
+    def _current(self) -> Compiled:
+        compiled = self._compiled
+        if compiled.backend is not None and (current := compiled.current()) is not compiled:
+            self._compiled = compiled = current
+        return compiled
+
+    @property
+    def _spec(self) -> Spec:
+        return self._current.spec
+
+    @_spec.setter
+    def _spec(self, spec: Spec) -> None:
+        stock = self._compiled.backend
+        if stock is not None:
+            stock.follow(spec)
+        self._compiled = Compiled(spec, stock)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_compiled": self._current}
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__, _compiled=Compiled(self._spec))  # never one backend between two
+        return twin
+
+    @property
+    def is_fast(self) -> bool:
+        return True
+
+    @property
+    def backend_tokenizer(self) -> Any:
+        """An equal `tokenizers.Tokenizer`. A change made through it takes effect, or raises at the next use."""
+        compiled = self._compiled
+        if compiled.backend is None:
+            compiled.backend = backend.Backend(compiled.spec)
+        return compiled.backend.tokenizer
+
+    _tokenizer = backend_tokenizer
+
+    @property
+    def decoder(self) -> Any:
+        return self.backend_tokenizer.decoder
+
+    # Tokens and ids
+
+    def __len__(self) -> int:
+        return self._spec.size
+
+    @property
+    def vocab_size(self) -> int:
+        return self._spec.pieces.size
+
+    @property
+    def vocab(self) -> Mapping[str, int]:
+        return self._current.vocab
+
+    def get_vocab(self) -> dict[str, int]:
+        spec = self._spec
+        return dict(spec.pieces.items()) | spec.added_ids
+
+    def get_added_vocab(self) -> dict[str, int]:
+        return dict(self._spec.added_ids)
+
+    @property
+    def added_tokens_encoder(self) -> dict[str, int]:
+        return self.get_added_vocab()
+
+    @property  # type: ignore[misc]
+    def added_tokens_decoder(self) -> dict[int, Any]:
+        return {token.id: backend.to_stock_token(token) for token in self._spec.added}
+
+    _added_tokens_encoder = added_tokens_encoder
+    _added_tokens_decoder = added_tokens_decoder
+
+    def _convert_token_to_id(self, token: str) -> int | None:
+        spec = self._spec
+        found = spec.id_of(token)
+        if found is None and not isinstance(token, str | None):
+            raise TypeError(f"{token!r:.60} is not a token. Give strings, or for ids use convert_ids_to_tokens.")
+        return spec.id_of(self.unk_token) if found is None else found
+
+    _convert_token_to_id_with_added_voc = _convert_token_to_id
+
+    def _convert_id_to_token(self, index: int) -> Any:
+        return self._current.token(int(index))
+
+    def convert_ids_to_tokens(self, ids: Any, skip_special_tokens: bool = False) -> Any:
+        token = self._current.token
+        if isinstance(ids, int) or getattr(ids, "ndim", None) == 0:
+            return token(operator.index(ids))
+        skipped = set(self.all_special_ids) - self._spec.tag_token_ids if skip_special_tokens else ()
+        return [token(id) for id in map(int, ids) if id not in skipped]
+
+    def _add_tokens(self, new_tokens: Sequence[Any], special_tokens: bool = False) -> int:
+        spec, tokens = self._spec, [backend.from_stock_token(token, special_tokens) for token in new_tokens]
+        # Adding a tag's token again must not change its flags.
+        self._spec, count = spec.with_tokens(t for t in tokens if spec.id_of(t.content) not in spec.tag_token_ids)
+        return count
+
+    @property
+    def _pieces(self) -> Vocab:
+        return self._spec.pieces
+
+    def _set_pieces(self, pieces: Vocab) -> None:
+        self._spec = self._spec.with_pieces(pieces)
+
+    # Tags
+
+    @property
+    def tag_ids(self) -> dict[str, tuple[int, int]]:
+        """Each declared tag's name, with the ids of its opener and its closer."""
+        return {tag.name: (tag.opener, tag.closer) for tag in self._spec.tags}
+
+    def add_tags(self, names: str | Iterable[str], model: Any = None) -> int:
+        """Declare `<X>` and `</X>` for each name, and return how many names were new.
+
+        With `model`, its token table grows to hold them, and a TokEmbed model starts to use them.
+        """
+        before = self._spec
+        spec = with_tags(before, names)
+        for id in spec.tag_token_ids.intersection(map(spec.id_of, self.special_tokens_map.values())):
+            raise ValueError(f"{self._current.token(id)} is one of the tokenizer's special tokens. Rename the tag.")
+        self._spec = spec
+        try:
+            model = None if model is None else unwrapped(model)
+            if hasattr(model, "_adopt_tags"):
+                model._adopt_tags(self)
+            elif model is not None:
+                grow_for_tags(model, len(self), [(tag.opener, tag.closer) for tag in spec.tags])
+        except BaseException:
+            self._spec = before
+            raise
+        return len(spec.tags) - len(before.tags)
+
+    # The special tokens around a text
+
+    def _slots(self, pair: bool) -> tuple[Slot, ...]:
+        return self._spec.template.pair if pair else self._spec.template.single
+
+    def _frame(self, begin: bool, end: bool) -> Template:
+        slot = self._spec.slot
+        return Template.framed(slot(self.bos_token) if begin else None, slot(self.eos_token) if end else None)
+
+    @property
+    def add_bos_token(self) -> bool:
+        return self._slots(False)[0].token == self.bos_token
+
+    @add_bos_token.setter
+    def add_bos_token(self, value: bool) -> None:
+        self._spec = replace(self._spec, template=self._frame(value, self.add_eos_token))
+
+    @property
+    def add_eos_token(self) -> bool:
+        return self._slots(False)[-1].token == self.eos_token
+
+    @add_eos_token.setter
+    def add_eos_token(self, value: bool) -> None:
+        self._spec = replace(self._spec, template=self._frame(self.add_bos_token, value))
+
+    def num_special_tokens_to_add(self, pair: bool = False) -> int:
+        return sum(slot.is_second is None for slot in self._slots(pair))
+
+    def _laid_out(self, first: Sequence[int], second: Sequence[int] | None) -> list[tuple[Slot, int]]:
+        texts = {False: first, True: second or ()}
+        slots = self._slots(second is not None)
+        return [(slot, id) for slot in slots for id in ([slot.id] if slot.is_second is None else texts[slot.is_second])]
+
+    def build_inputs_with_special_tokens(self, token_ids_0: list[int], token_ids_1: Any = None) -> list[int]:
+        return [id for _, id in self._laid_out(token_ids_0, token_ids_1)]
+
+    def create_token_type_ids_from_sequences(self, token_ids_0: list[int], token_ids_1: Any = None) -> list[int]:
+        return [slot.type for slot, _ in self._laid_out(token_ids_0, token_ids_1)]
+
+    def get_special_tokens_mask(
+        self, token_ids_0: Any, token_ids_1: Any = None, already_has_special_tokens: bool = False
+    ) -> list[int]:
+        tags = self._spec.tag_token_ids
+        if not already_has_special_tokens:
+            return [int(slot.is_second is None or id in tags) for slot, id in self._laid_out(token_ids_0, token_ids_1)]
+        if token_ids_1 is not None:
+            raise ValueError("With already_has_special_tokens=True, pass the whole row as token_ids_0 alone.")
+        special = tags.union(self.all_special_ids)
+        return [int(int(id) in special) for id in token_ids_0]
+
+    # Encoding, padding and decoding
+
+    def __call__(
+        self,
+        text: Any = None,
+        text_pair: Any = None,
+        text_target: Any = None,
+        text_pair_target: Any = None,
+        add_special_tokens: bool = True,
+        padding: Any = False,
+        truncation: Any = None,
+        max_length: int | None = None,
+        stride: int = 0,
+        is_split_into_words: bool = False,
+        pad_to_multiple_of: int | None = None,
+        padding_side: str | None = None,
+        return_tensors: Any = None,
+        return_token_type_ids: bool | None = None,
+        return_attention_mask: bool | None = None,
+        return_overflowing_tokens: bool = False,
+        return_special_tokens_mask: bool = False,
+        return_offsets_mapping: bool = False,
+        return_length: bool = False,
+        verbose: bool = True,
+        *,
+        split_special_tokens: bool | None = None,
+        offset_unit: str = "char",
+        on_bad_tags: str | None = None,
+        tag_tokens: bool = True,
+        char_spans: Any = None,
+        **kwargs: Any,
+    ) -> BatchEncoding:
+        """Encode a text, a pair or a batch. The arguments are transformers', and four more:
+
+        offset_unit: "char", or "byte" for offsets into the UTF-8 form.
+        on_bad_tags: "error", "repair" or "keep", for a stray closer or an opener never closed.
+        tag_tokens: False leaves tags out of `input_ids` and lists them in a `tag_spans` column.
+        char_spans: (start, end, label) spans, a list per text in a batch, that tag the first text in place of markup.
+        """
+        # A plain tuple in the order of Request, which would take a microsecond to build.
+        request = (
+            add_special_tokens, padding, truncation, max_length, stride, is_split_into_words, pad_to_multiple_of,
+            padding_side, return_tensors, return_token_type_ids, return_attention_mask, return_overflowing_tokens,
+            return_special_tokens_mask, return_offsets_mapping, return_length, verbose, split_special_tokens,
+            offset_unit, on_bad_tags, tag_tokens,
+        )  # fmt: skip
+        if kwargs or text_target is not None or text is None:
+            texts = (text, text_pair, text_target, text_pair_target)
+            return call_in_full(self, texts, Request(*request), char_spans, kwargs)
+        return call(self, text, text_pair, request, char_spans)
+
+    def encode_arrow(self, text: Any, text_pair: Any = None, **options: Any) -> pa.Table:
+        """Encode to an Arrow table with the column types that `datasets` gives stock's output.
+
+        It takes the options of a call, but for `return_tensors` and the targets. No Python object is made per row.
+        """
+        spans = options.pop("char_spans", None)
+        _, plan, encoded, _ = run(self, text, text_pair, Request().updated(options), spans)
+        if plan.tensors:
+            raise ValueError(f"encode_arrow gives a table, so it cannot honour return_tensors={plan.tensors!r}.")
+        return as_table(encoded, plan.columns)
+
+    def encode(self, text: Any, text_pair: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """The `input_ids` of a call."""
+        positional = dict(zip(_ENCODE_ORDER[: len(args)], args, strict=True)) if args else {}
+        # As in stock, a subclass's `__call__` has no part in this, and so may call it.
+        return Tokenizer.__call__(self, text, text_pair, **positional, **kwargs).data["input_ids"]
+
+    def _encode_plus(  # type: ignore[override]
+        self,
+        text: Any,
+        text_pair: Any = None,
+        padding_strategy: Any = False,
+        truncation_strategy: Any = False,
+        **kwargs: Any,
+    ) -> BatchEncoding:
+        options = {"padding": padding_strategy, "truncation": truncation_strategy} | kwargs
+        return Tokenizer.__call__(self, text, text_pair, **options)
+
+    def tokenize(self, text: Any, pair: Any = None, add_special_tokens: bool = False, **kwargs: Any) -> list[str]:
+        return self._encode_plus(text=text, text_pair=pair, add_special_tokens=add_special_tokens, **kwargs).tokens()
+
+    def _spans(self, texts: list[str], char_spans: Any = None, on_bad_tags: str | None = None) -> list[list[Any]]:
+        """Each text's tags as (start, end, name), in characters of the text as given, in the order that they open."""
+        mode = on_bad_tags or self.on_bad_tags
+        # Encoding also checks the spans and the markup.
+        request = Request(False, return_offsets_mapping=True, verbose=False, on_bad_tags=mode.replace("repair", "keep"))
+        rows, tags = call(self, texts, None, request, char_spans), self._spec.tags
+        if char_spans is None:
+            return [
+                written_spans(*row, tags) for row in zip(texts, rows["input_ids"], rows["offset_mapping"], strict=True)
+            ]
+        # As given: among tag tokens, overlapping spans of one name would swap their ends.
+        ordered = (sorted(row, key=lambda s: (s[0], -s[1])) for row in read_char_spans(char_spans, True, False, tags))
+        return [[(start, end, tags[tag].name) for start, end, tag in row] for row in ordered]
+
+    def pad(
+        self,
+        encoded_inputs: Any,
+        padding: Any = True,
+        max_length: int | None = None,
+        pad_to_multiple_of: int | None = None,
+        padding_side: str | None = None,
+        return_attention_mask: bool | None = None,
+        return_tensors: Any = None,
+        verbose: bool = True,
+    ) -> BatchEncoding:
+        """Pad as stock does, and also `offset_mapping`, `tag_spans` and any column with one value per token."""
+        options: dict[str, Any] = {
+            "padding": padding,
+            "max_length": max_length,
+            "pad_to_multiple_of": pad_to_multiple_of,
+            "padding_side": padding_side,
+            "return_attention_mask": return_attention_mask,
+            "return_tensors": return_tensors,
+            "verbose": verbose,
+        }
+        columns = encoded_inputs
+        if isinstance(columns, list | tuple) and columns and isinstance(columns[0], Mapping):
+            columns = {name: [row[name] for row in encoded_inputs] for name in encoded_inputs[0]}
+        ids = columns.get(self.model_input_names[0]) if isinstance(columns, Mapping) else None
+        masks = columns.get("attention_mask") if ids is not None else None
+        # Stock's errors, its empty batch and its stacking of square masks need nothing from us.
+        if ids is None or len(ids) == 0 or (isinstance(masks, list) and masks and getattr(masks[0], "ndim", 0) > 1):
+            return super().pad(columns or {}, **options)
+        return pad(self, columns, **options)
+
+    def decode(
+        self,
+        token_ids: Any,
+        skip_special_tokens: bool = False,
+        clean_up_tokenization_spaces: bool | None = None,
+        *,
+        skip_tags: bool = False,
+        stop_at_eos: bool = False,
+        **kwargs: Any,
+    ) -> Any:
+        """The text of some ids, or a list of texts for a batch.
+
+        Tags stay, even with `skip_special_tokens`, unless `skip_tags`. `stop_at_eos` ends a text at its first EOS.
+        """
+        for name in kwargs.keys() - {"use_source_tokenizer"}:  # a tokenizer with one vocabulary honours that one
+            raise TypeError(f"{name}={kwargs[name]!r:.60} is not an option of decode. Remove or correct it.")
+        if stop_at_eos and self.eos_token is None:
+            raise ValueError("stop_at_eos=True needs an eos_token, and this tokenizer has none. Set one first.")
+        starts, ids, batched = flat_ids(token_ids)
+        stop_id = self.eos_token_id if stop_at_eos else None
+        texts = self._current.decoder.decode(starts, ids, bool(skip_special_tokens), bool(skip_tags), stop_id)
+        if self.clean_up_tokenization_spaces if clean_up_tokenization_spaces is None else clean_up_tokenization_spaces:
+            texts = [self.clean_up_tokenization(text) for text in texts]
+        return texts if batched else texts[0]
+
+    _decode = decode
+
+    def batch_decode(
+        self, sequences: Any, skip_special_tokens: bool = False, clean_up_tokenization_spaces: Any = None, **kwargs: Any
+    ) -> list[str]:
+        if not isinstance(sequences, int | np.integer) and len(sequences) == 0:
+            return []
+        kwargs["clean_up_tokenization_spaces"] = clean_up_tokenization_spaces
+        texts = self.decode(token_ids=sequences, skip_special_tokens=skip_special_tokens, **kwargs)
+        return [texts] if isinstance(texts, str) else texts
+
+    def convert_tokens_to_string(self, tokens: list[str]) -> str:
+        return _core.join(list(tokens), self._spec.joining)
+
+    # Loading and saving
+
+    @classmethod
+    def from_pretrained(cls, pretrained_model_name_or_path: Any, *init_inputs: Any, **kwargs: Any) -> Any:
+        """Load from a hub name, a folder, or a single vocabulary file or tokenizer.json."""
+        with files.loading(pretrained_model_name_or_path, kwargs) as folder:
+            return super().from_pretrained(pretrained_model_name_or_path, *init_inputs, _folder=folder, **kwargs)
+
+    @classmethod
+    def _from_pretrained(cls, resolved_vocab_files: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
+        kwargs["_folder"].read(resolved_vocab_files, kwargs.pop("tokenizer_file", None))
+        # Without the file's name, transformers does not parse it a second time.
+        return super()._from_pretrained(resolved_vocab_files | {"tokenizer_file": None}, *args, **kwargs)
+
+    @classmethod
+    def convert_to_native_format(cls, **kwargs: Any) -> dict[str, Any]:
+        folder: Folder = kwargs.pop("_folder")
+        stale = {"add_bos_token", "add_eos_token"} - folder.given  # tokenizer.json's template settles them
+        for name in (*stale, "tokenizer_file", "auto_map", FORMAT_KEY, "tokembed_vocab_size"):
+            kwargs.pop(name, None)
+        return cls._arguments_for(folder, kwargs)
+
+    @classmethod
+    def _arguments_for(cls, folder: Folder, kwargs: dict[str, Any]) -> dict[str, Any]:
+        """The constructor's arguments, given those read from the folder's tokenizer_config.json."""
+        raise NotImplementedError
+
+    @classmethod
+    def _check_settings(cls, kwargs: dict[str, Any]) -> None:
+        """The constructor must take any key of a tokenizer_config.json, so it cannot catch a wrong name itself."""
+        own = (name for kind in cls.__mro__ for name in inspect.signature(kind.__init__).parameters)  # type: ignore[misc]
+        for name in sorted(kwargs.keys() - {*own, *SETTINGS, "additional_special_tokens", "extra_special_tokens"}):
+            if not name.endswith("_token"):
+                remedy = "Name them extra_special_tokens=." if name == "special_tokens" else "Remove or correct it."
+                raise TypeError(f"{name}={kwargs[name]!r:.60} is not an argument of {cls.__name__}.train. {remedy}")
+
+    @classmethod
+    def register_for_auto_class(cls, auto_class: Any = "AutoTokenizer") -> None:
+        """Does nothing: a saved folder points at the installed package, and never carries a copy of its source."""
+
+    def save_pretrained(
+        self,
+        save_directory: str | os.PathLike[str],
+        legacy_format: bool | None = None,
+        filename_prefix: str | None = None,
+        push_to_hub: bool = False,
+        **kwargs: Any,
+    ) -> tuple[str, ...]:
+        """Save the tokenizer. No file of an earlier save is replaced until all the new ones are on disk."""
+        check_choice("on_bad_tags", self.on_bad_tags, ON_BAD_TAGS)  # or the folder would not load
+        jinja = {"save_jinja_files": kwargs.pop("save_jinja_files", True)}
+        with staged_folder(save_directory) as stage:
+            files = super().save_pretrained(stage, filename_prefix=filename_prefix, **jinja)
+        if push_to_hub:
+            self.push_to_hub(kwargs.pop("repo_id", Path(save_directory).name), **kwargs)
+        return tuple(str(Path(save_directory, Path(file).relative_to(stage))) for file in files)
+
+    def _save_pretrained(
+        self, save_directory: Any, file_names: tuple[str, ...], legacy_format: Any = None, filename_prefix: Any = None
+    ) -> tuple[str, ...]:
+        written = files.complete(self, Path(file_names[0]), filename_prefix)
+        return (*file_names, written, *self.save_vocabulary(save_directory, filename_prefix))

@@ -9,7 +9,8 @@ from typing import Any, Self
 from hf_tokembed.saving import FORMAT_KEY
 from hf_tokembed.tokenization import backend
 from hf_tokembed.tokenization.document import Document
-from hf_tokembed.tokenization.folders import SETTINGS, Folder, FolderMethods, prefixed
+from hf_tokembed.tokenization.files import SETTINGS, Folder, prefixed
+from hf_tokembed.tokenization.tokenizer import Tokenizer
 from hf_tokembed.tokenization.spec import Added, Joining, Slot, Spec, Template, WordPieceModel
 from hf_tokembed.tokenization.stock_folders import stock_arguments
 from hf_tokembed.tokenization.training import train_pieces
@@ -37,7 +38,7 @@ def _switch(argument: str) -> Any:
     return property(get, set)
 
 
-class WordPieceTokenizer(FolderMethods):
+class WordPieceTokenizer(Tokenizer):
     """A BERT-style tokenizer.
 
     Give one of `vocab` (a mapping, a list of tokens or a path), `vocab_file` and `tokenizer_file`, or use

@@ -4,7 +4,7 @@
 #include <array>
 
 #include "cases.hpp"
-#include "columns.hpp"
+#include "rows/columns.hpp"
 
 #define CHECK(condition) ((condition) ? void() : ::tokembed::fuzz::fail(#condition, __FILE__, __LINE__))
 

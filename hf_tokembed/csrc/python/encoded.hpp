@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "columns.hpp"
+#include "rows/columns.hpp"
 #include "texts.hpp"
 
 namespace tokembed::python {

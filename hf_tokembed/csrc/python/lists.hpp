@@ -1,8 +1,8 @@
 // Between Python's lists of integers and the core's flat buffers.
 #pragma once
 
-#include "columns.hpp"
 #include "objects.hpp"
+#include "rows/columns.hpp"
 
 namespace tokembed::python {
 

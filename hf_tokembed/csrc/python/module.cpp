@@ -4,9 +4,9 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include "decoder.hpp"
 #include "encoded.hpp"
 #include "lists.hpp"
+#include "pieces/decoder.hpp"
 
 namespace tokembed::python {
 namespace {

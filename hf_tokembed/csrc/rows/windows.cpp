@@ -1,4 +1,4 @@
-#include "windows.hpp"
+#include "rows/windows.hpp"
 
 #include <string>
 

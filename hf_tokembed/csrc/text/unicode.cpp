@@ -1,4 +1,4 @@
-#include "unicode.hpp"
+#include "text/unicode.hpp"
 
 #include <algorithm>
 #include <iterator>
@@ -19,7 +19,7 @@ struct Mapping {
 #if defined(__clang__)
 #pragma clang diagnostic ignored "-Wmissing-braces"
 #endif
-#include "unicode_data.inc"
+#include "text/unicode_data.inc"
 
 constexpr Range kHangul{0xAC00, 0xD7A3};
 

@@ -5,10 +5,10 @@
 #include <string>
 #include <vector>
 
-#include "normal_form.hpp"
 #include "spec.hpp"
-#include "trie.hpp"
-#include "unicode.hpp"
+#include "text/normal_form.hpp"
+#include "text/trie.hpp"
+#include "text/unicode.hpp"
 
 namespace tokembed {
 

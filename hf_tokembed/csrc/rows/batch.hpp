@@ -6,7 +6,7 @@
 #include "engine.hpp"
 #include "inputs.hpp"
 #include "parallel.hpp"
-#include "windows.hpp"
+#include "rows/windows.hpp"
 
 namespace tokembed {
 

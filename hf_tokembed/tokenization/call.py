@@ -4,7 +4,7 @@ These are functions, not methods: transformers' `__getattr__` makes each method 
 as encoding three words.
 """
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from transformers import BatchEncoding
 
@@ -15,11 +15,14 @@ from hf_tokembed.tokenization.inputs import as_batch, read_char_spans
 from hf_tokembed.tokenization.options import Plan, Request, make_plan
 from hf_tokembed.tokenization.outputs import RowList, as_tensors, batch_encoding
 
+if TYPE_CHECKING:
+    from hf_tokembed.tokenization.tokenizer import Tokenizer
+
 _MAX_PLANS = 256
 
 
 def run(
-    tokenizer: Any, text: Any, pair: Any, request: tuple[Any, ...], spans: Any
+    tokenizer: "Tokenizer", text: Any, pair: Any, request: tuple[Any, ...], spans: Any
 ) -> tuple[Compiled, Plan, _core.Encoded, bool]:
     """Encode, and also say whether the texts were a batch."""
     state = tokenizer.__dict__
@@ -48,7 +51,7 @@ def run(
     return compiled, plan, encoded, batched
 
 
-def _plan_for(tokenizer: Any, compiled: Compiled, key: tuple[Any, ...]) -> Plan:
+def _plan_for(tokenizer: "Tokenizer", compiled: Compiled, key: tuple[Any, ...]) -> Plan:
     *settings, names = key
     hashable = (*settings, *names)
     try:
@@ -62,7 +65,7 @@ def _plan_for(tokenizer: Any, compiled: Compiled, key: tuple[Any, ...]) -> Plan:
     return plan
 
 
-def call(tokenizer: Any, text: Any, pair: Any, request: tuple[Any, ...], spans: Any) -> BatchEncoding:
+def call(tokenizer: "Tokenizer", text: Any, pair: Any, request: tuple[Any, ...], spans: Any) -> BatchEncoding:
     compiled, plan, encoded, batched = run(tokenizer, text, pair, request, spans)
     if plan.tensors:
         data = as_tensors(encoded, plan.columns, plan.tensors)
@@ -76,7 +79,7 @@ def call(tokenizer: Any, text: Any, pair: Any, request: tuple[Any, ...], spans: 
 
 
 def call_in_full(
-    tokenizer: Any, texts: tuple[Any, Any, Any, Any], request: Request, spans: Any, options: dict[str, Any]
+    tokenizer: "Tokenizer", texts: tuple[Any, Any, Any, Any], request: Request, spans: Any, options: dict[str, Any]
 ) -> BatchEncoding:
     """A call with targets, or with options that transformers passes by other routes."""
     text, pair, target, target_pair = texts

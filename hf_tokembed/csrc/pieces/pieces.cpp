@@ -1,6 +1,6 @@
-#include "pieces.hpp"
+#include "pieces/pieces.hpp"
 
-#include "normal_form.hpp"
+#include "text/normal_form.hpp"
 
 namespace tokembed {
 namespace {

@@ -1,4 +1,4 @@
-#include "tag_tracker.hpp"
+#include "pieces/tag_tracker.hpp"
 
 #include <tuple>
 

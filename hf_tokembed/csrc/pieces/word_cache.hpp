@@ -6,8 +6,8 @@
 #include <cstdint>
 #include <memory>
 
-#include "table.hpp"
-#include "text.hpp"
+#include "pieces/table.hpp"
+#include "text/text.hpp"
 
 // 4 MiB; half as much is 6% slower on English and 10% on mixed scripts. The fuzz targets shrink it, to keep it full.
 #ifndef TOKEMBED_CACHE_BITS

@@ -4,9 +4,9 @@
 #include <memory>
 
 #include "parallel.hpp"
+#include "pieces/tokens.hpp"
 #include "spec.hpp"
-#include "text.hpp"
-#include "tokens.hpp"
+#include "text/text.hpp"
 
 namespace tokembed {
 

@@ -1,10 +1,10 @@
 // One token per code point. For word ids, whitespace separates words and belongs to none.
 #include <cstdio>
 
-#include "added_tokens.hpp"
 #include "errors.hpp"
-#include "splitter.hpp"
-#include "unicode.hpp"
+#include "pieces/splitter.hpp"
+#include "text/added_tokens.hpp"
+#include "text/unicode.hpp"
 
 namespace tokembed {
 namespace {

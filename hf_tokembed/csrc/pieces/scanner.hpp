@@ -5,7 +5,7 @@
 #include "engine.hpp"
 #include "inputs.hpp"
 #include "parallel.hpp"
-#include "tag_tracker.hpp"
+#include "pieces/tag_tracker.hpp"
 
 namespace tokembed {
 

@@ -1,9 +1,9 @@
-#include "normalizer.hpp"
+#include "text/normalizer.hpp"
 
 #include <numeric>
 
-#include "normal_form.hpp"
-#include "unicode.hpp"
+#include "text/normal_form.hpp"
+#include "text/unicode.hpp"
 
 namespace tokembed {
 namespace {

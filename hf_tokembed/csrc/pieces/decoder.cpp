@@ -1,4 +1,4 @@
-#include "decoder.hpp"
+#include "pieces/decoder.hpp"
 
 #include "errors.hpp"
 

@@ -5,8 +5,8 @@
 
 #include <array>
 
-#include "kernels.hpp"
-#include "normal_form.hpp"
+#include "text/kernels.hpp"
+#include "text/normal_form.hpp"
 
 #define VECTOR_CODE
 
@@ -57,7 +57,7 @@ inline uint64_t in_set(Vector v, const AsciiSet& set) {
 inline uint32_t first_bit(uint64_t bits) { return static_cast<uint32_t>(__builtin_ctzll(bits)); }
 inline uint32_t bit_count(uint64_t bits) { return static_cast<uint32_t>(__builtin_popcountll(bits)); }
 
-#include "kernel_loops.inc"
+#include "text/kernel_loops.inc"
 
 }  // namespace
 

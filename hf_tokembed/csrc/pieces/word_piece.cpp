@@ -1,11 +1,11 @@
 // WordPiece: normalise into a buffer, match the normalised added tokens there, find words, look up their pieces.
-#include "added_tokens.hpp"
 #include "errors.hpp"
-#include "normal_form.hpp"
-#include "normalizer.hpp"
-#include "pieces.hpp"
-#include "splitter.hpp"
-#include "word_cache.hpp"
+#include "pieces/pieces.hpp"
+#include "pieces/splitter.hpp"
+#include "pieces/word_cache.hpp"
+#include "text/added_tokens.hpp"
+#include "text/normal_form.hpp"
+#include "text/normalizer.hpp"
 
 namespace tokembed {
 namespace {

@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "buffer.hpp"
-#include "kernels.hpp"
 #include "parallel.hpp"
-#include "text.hpp"
+#include "text/kernels.hpp"
+#include "text/text.hpp"
 
 namespace tokembed {
 

@@ -1,6 +1,6 @@
-#include "long_text.hpp"
+#include "pieces/long_text.hpp"
 
-#include "scanner.hpp"
+#include "pieces/scanner.hpp"
 
 namespace tokembed {
 namespace {

@@ -5,8 +5,8 @@
 
 #include <array>
 
-#include "kernels.hpp"
-#include "normal_form.hpp"
+#include "text/kernels.hpp"
+#include "text/normal_form.hpp"
 
 #if defined(_MSC_VER)
 #include <intrin.h>
@@ -75,7 +75,7 @@ VECTOR_CODE inline uint64_t in_set(Vector v, const AsciiSet& set) {
 VECTOR_CODE inline uint32_t first_bit(uint64_t bits) { return static_cast<uint32_t>(_tzcnt_u64(bits)); }
 VECTOR_CODE inline uint32_t bit_count(uint64_t bits) { return static_cast<uint32_t>(_mm_popcnt_u64(bits)); }
 
-#include "kernel_loops.inc"
+#include "text/kernel_loops.inc"
 
 bool cpu_has_avx2() {
 #if defined(_MSC_VER)

@@ -1,6 +1,6 @@
-#include "kernels.hpp"
+#include "text/kernels.hpp"
 
-#include "normal_form.hpp"
+#include "text/normal_form.hpp"
 
 namespace tokembed {
 namespace {

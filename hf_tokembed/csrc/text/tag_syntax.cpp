@@ -1,9 +1,9 @@
-#include "tag_syntax.hpp"
+#include "text/tag_syntax.hpp"
 
 #include <map>
 
-#include "added_tokens.hpp"
-#include "unicode.hpp"
+#include "text/added_tokens.hpp"
+#include "text/unicode.hpp"
 
 namespace tokembed {
 namespace {

@@ -2,7 +2,7 @@
 // Lists, arrays and Arrow tables all come from here.
 #pragma once
 
-#include "batch.hpp"
+#include "rows/batch.hpp"
 
 namespace tokembed {
 

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "parallel.hpp"
+#include "pieces/tokens.hpp"
 #include "spec.hpp"
-#include "tokens.hpp"
 
 namespace tokembed {
 

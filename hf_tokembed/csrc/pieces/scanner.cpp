@@ -1,4 +1,4 @@
-#include "scanner.hpp"
+#include "pieces/scanner.hpp"
 
 namespace tokembed {
 

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "spec.hpp"
-#include "text.hpp"
-#include "trie.hpp"
+#include "text/text.hpp"
+#include "text/trie.hpp"
 
 namespace tokembed {
 

@@ -1,10 +1,10 @@
-#include "batch.hpp"
+#include "rows/batch.hpp"
 
 #include <mutex>
 #include <optional>
 
-#include "long_text.hpp"
-#include "scanner.hpp"
+#include "pieces/long_text.hpp"
+#include "pieces/scanner.hpp"
 
 namespace tokembed {
 namespace {

@@ -8,8 +8,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "table.hpp"
-#include "text.hpp"
+#include "pieces/table.hpp"
+#include "text/text.hpp"
 
 namespace tokembed {
 

@@ -12,7 +12,7 @@
 #include <cstdint>
 #include <iterator>
 
-#include "text.hpp"
+#include "text/text.hpp"
 
 namespace tokembed {
 

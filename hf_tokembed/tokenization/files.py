@@ -1,0 +1,159 @@
+"""What a tokenizer's folder holds beyond transformers' own files, and how it is read back."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from transformers.models.auto.tokenization_auto import tokenizer_class_from_name
+from transformers.utils import cached_file
+
+from hf_tokembed.saving import FORMAT_KEY, FORMAT_VERSION, SHIM_MODULE, check_format_version, write_shim
+from hf_tokembed.tokenization.document import Document, document_of
+from hf_tokembed.tokenization.spec import CharacterModel, Spec, WordPieceModel
+from hf_tokembed.vocab import Vocab
+
+if TYPE_CHECKING:
+    from hf_tokembed.tokenization.tokenizer import Tokenizer
+
+_HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token")
+_NEUTRAL = {*_HUB_OPTIONS, "_commit_hash", "_from_auto", "_from_pipeline", "trust_remote_code"}  # change no setting
+_AUTO_OPTIONS = ("config", "use_fast", "code_revision")  # AutoTokenizer takes them, and passes none on
+_SAVED_ATTRIBUTES = (
+    "model_input_names",
+    "padding_side",
+    "truncation_side",
+    "clean_up_tokenization_spaces",
+    "split_special_tokens",
+)
+# Arguments of transformers' constructor that are also attributes, which users may set later.
+SETTINGS = (*_SAVED_ATTRIBUTES, "model_max_length", "chat_template")
+
+# What a folder names as its `tokenizer_class`. AutoTokenizer refuses a folder that has an `auto_map` and a class it
+# does not know, so our own names would shut out everyone without this package. It knows these two, by dropping each
+# "Fast", as its generic class, and no stock folder has them. Once we are imported they stand for our classes.
+SAVED_CLASS_NAMES = {
+    "WordPieceTokenizer": "TokenizersBackendFastFast",
+    "CharacterTokenizer": "PreTrainedTokenizerFastFastFast",
+}
+
+
+@dataclass
+class Folder:
+    """What `from_pretrained` found, on its way through transformers to `convert_to_native_format`."""
+
+    name: str
+    hub_options: dict[str, Any]
+    given: frozenset[str]  # the arguments that came from the caller, not from a file
+    model: Any = None  # the model's config, if the caller gave it
+    config: Document | None = None
+    document: Document | None = None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.config.json if self.config else {}
+
+    def read(self, found: dict[str, Any], given_file: Any) -> None:
+        if config_file := found.get("tokenizer_config_file"):
+            self.config = Document.from_file(config_file)
+            if FORMAT_KEY in self.settings:
+                check_format_version(self.settings[FORMAT_KEY], config_file)
+        if tokenizer_file := given_file or found.get("tokenizer_file"):
+            self.document = Document.from_file(tokenizer_file)
+        elif self.name.endswith(".json") and os.path.isfile(self.name):
+            # transformers takes a tokenizer.json under any other name for a bare vocabulary.
+            document = Document.from_file(self.name)
+            self.document = document if isinstance(document.json.get("model"), dict) else None
+
+    def owns(self, error: Exception) -> bool:
+        """Whether an error that names no file must come from our own tokenizer_config.json, not from the caller."""
+        return FORMAT_KEY in self.settings and self.given <= _NEUTRAL and ".json" not in str(error)
+
+    def model_config(self) -> dict[str, Any]:
+        if self.model is not None:
+            return self.model.to_dict()
+        if os.path.isfile(self.name):
+            return {}
+        path = cached_file(self.name, "config.json", _raise_exceptions_for_missing_entries=False, **self.hub_options)
+        return Document.from_file(path).json if path else {}
+
+    def own_spec(self, kind: type[WordPieceModel | CharacterModel]) -> Spec:
+        """The spec of a folder that we saved, checked against the ids in its tokenizer_config.json."""
+        if self.document is None or self.config is None:
+            raise OSError(f"{self.name} has no tokenizer.json. Restore it, or save the tokenizer again.")
+        spec = self.document.spec(kind)
+        listed = self.settings.get("added_tokens_decoder")
+        # Stock saves our keys again but not that one, and may have added tokens.
+        by_stock = listed is None and self.settings.get("tokenizer_class") not in SAVED_CLASS_NAMES.values()
+        size = self.settings.get("tokembed_vocab_size")
+        if type(size) is int and size < spec.pieces.size:  # see document_of on vocabularies with gaps
+            kept = {token: id for token, id in spec.pieces.items() if id < size or token not in spec.added_ids}
+            spec = replace(spec, pieces=Vocab(kept))
+        ids = {str(token.id): token.content for token in spec.added}
+        if (
+            size != spec.pieces.size
+            or not all(f"</{name}>" in spec.added_ids for name in self.settings.get("tokembed_tags", ()))
+            or not (by_stock or (isinstance(listed, dict) and ids == {i: t.get("content") for i, t in listed.items()}))
+        ):
+            raise ValueError(
+                f"{self.document.source} and {self.config.source} do not describe the same tokens. "
+                "Restore the one that was changed, or save the tokenizer again."
+            )
+        return spec
+
+
+@contextmanager
+def loading(name: str | os.PathLike[str], kwargs: dict[str, Any]) -> Iterator[Folder]:
+    """Take AutoTokenizer's own options out of `kwargs`, and name the file at fault if loading fails."""
+    hub_options = {key: kwargs[key] for key in _HUB_OPTIONS if key in kwargs}
+    auto = {key: kwargs.pop(key, None) for key in _AUTO_OPTIONS}
+    folder = Folder(os.fspath(name), hub_options, frozenset(kwargs), auto["config"])
+    try:
+        yield folder
+    except (json.JSONDecodeError, UnicodeDecodeError) as error:
+        # transformers parses the small files itself, and does not say which one failed.
+        for path in sorted(Path(folder.name, kwargs.get("subfolder") or "").glob("*token*.json")):
+            Document.from_file(path)
+        raise ValueError(
+            f"A tokenizer file in {folder.name} is not UTF-8 JSON ({error}). Save it as that."
+        ) from None
+    except (TypeError, ValueError, AttributeError) as error:
+        if folder.config is None or not folder.owns(error):
+            raise
+        raise ValueError(f"{folder.config.source} has a setting that cannot be used: {error}") from error
+
+
+def complete(tokenizer: "Tokenizer", config_file: Path, prefix: str | None) -> str:
+    """Add our keys to the tokenizer_config.json that transformers wrote, and write tokenizer.json and the shim."""
+    spec = tokenizer._spec
+    config = json.loads(config_file.read_bytes())
+    for name in ("is_local", "local_files_only"):
+        config.pop(name, None)
+    config |= {name: getattr(tokenizer, name) for name in _SAVED_ATTRIBUTES}
+    name = next(cls.__name__ for cls in type(tokenizer).__mro__ if cls.__module__.startswith("hf_tokembed."))
+    # A subclass goes by its own name only if AutoTokenizer knows it.
+    subclass = type(tokenizer).__name__
+    registered = subclass != name and tokenizer_class_from_name(subclass) is type(tokenizer)
+    config |= {
+        FORMAT_KEY: FORMAT_VERSION,
+        "auto_map": {"AutoTokenizer": [f"{SHIM_MODULE}.{name}", None]},
+        "tokenizer_class": subclass if registered else SAVED_CLASS_NAMES[name],
+        "tokembed_tags": [tag.name for tag in spec.tags],
+        "tokembed_vocab_size": spec.pieces.size,
+    }
+    _write_json(config_file, dict(sorted(config.items())))
+    tokenizer_file = prefixed(config_file.parent, prefix, "tokenizer.json")
+    _write_json(tokenizer_file, document_of(spec))
+    write_shim(config_file.parent)
+    return str(tokenizer_file)
+
+
+def prefixed(folder: str | os.PathLike[str], prefix: str | None, name: str) -> Path:
+    return Path(folder, f"{prefix}-{name}" if prefix else name)
+
+
+def _write_json(path: Path, contents: Any) -> None:
+    path.write_bytes(json.dumps(contents, indent=2, ensure_ascii=False).encode() + b"\n")
