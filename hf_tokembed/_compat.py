@@ -7,9 +7,70 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from transformers import BatchEncoding, PreTrainedTokenizerBase
+
 if TYPE_CHECKING:
     from torch import nn
     from transformers import PreTrainedConfig, PreTrainedModel
+
+# Tokenizers. `Tokenizer` also overrides the private hooks that transformers calls on a subclass.
+
+# What a folder names as its `tokenizer_class`. AutoTokenizer refuses a folder that has an `auto_map` and a class it
+# does not know, so our own names would shut out everyone without this package. It knows these, by dropping each
+# "Fast", as its generic class, and no stock folder has them. Once we are imported they stand for our classes.
+SAVED_CLASS_NAMES = {
+    "WordPieceTokenizer": "TokenizersBackendFastFast",
+    "CharacterTokenizer": "PreTrainedTokenizerFastFastFast",
+}
+# Keys of a tokenizer's `__dict__`.
+NAMED_TOKENS = "_special_tokens_map"
+EXTRA_TOKENS = "_extra_special_tokens"
+PAD_TYPE = "_pad_token_type_id"
+
+
+def register_tokenizer(kind: type) -> None:
+    from transformers import AutoTokenizer, PreTrainedConfig
+
+    # AutoTokenizer finds a saved class by its name, but only registers one beside a config. This belongs to no model.
+    config = type(f"{kind.__name__}Config", (PreTrainedConfig,), {"__module__": __name__})
+    saved = SAVED_CLASS_NAMES[kind.__name__]
+    for alias in (saved, saved.removesuffix("Fast")):  # it drops one "Fast" before most of its lookups
+        AutoTokenizer.register(config, kind, type(alias, (), {}), kind, exist_ok=True)
+
+
+def tokenizer_class(name: str) -> Any:
+    from transformers.models.auto.tokenization_auto import tokenizer_class_from_name
+
+    return tokenizer_class_from_name(name)
+
+
+def usual_tokenizer_name(model_type: str) -> tuple[str | None, bool]:
+    """The class that goes with a type of model, and whether AutoTokenizer takes it over the one a folder names."""
+    from transformers.models.auto import tokenization_auto as auto
+
+    usual = auto.TOKENIZER_MAPPING_NAMES.get(model_type)
+    generic = usual in ("TokenizersBackend", "PreTrainedTokenizerFast", "PythonBackend")
+    return usual, generic or model_type in auto.MODELS_WITH_INCORRECT_HUB_TOKENIZER_CLASS
+
+
+def strategies(tokenizer: PreTrainedTokenizerBase, **options: Any) -> tuple[str, str, int | None]:
+    """The padding, the truncation and the length that transformers makes of a call's options."""
+    padding, truncation, max_length, _ = tokenizer._get_padding_truncation_strategies(**options)
+    return padding.value, truncation.value, max_length
+
+
+def warn_too_long(tokenizer: PreTrainedTokenizerBase, length: int) -> None:
+    tokenizer._eventual_warn_about_too_long_sequence(range(length), None, True)  # type: ignore[arg-type]
+
+
+def batch_encoding(data: dict[str, Any], rows: Any, n_sequences: int | None) -> BatchEncoding:
+    # The constructor copies the dictionary item by item, which takes longer than encoding a sentence.
+    result = object.__new__(BatchEncoding)
+    result.data = data
+    result._encodings = rows
+    result._n_sequences = n_sequences
+    return result
+
 
 # Configs
 

@@ -10,9 +10,9 @@ from safetensors import SafetensorError
 from transformers.models.auto.tokenization_auto import get_tokenizer_config
 
 import hf_tokembed
+from hf_tokembed._compat import SAVED_CLASS_NAMES
 from hf_tokembed.cli.terminal import counted, note
 from hf_tokembed.tokenization.character import CharacterTokenizer
-from hf_tokembed.tokenization.files import SAVED_CLASS_NAMES
 from hf_tokembed.tokenization.wordpiece import WordPieceTokenizer
 
 Tokenizer = WordPieceTokenizer | CharacterTokenizer

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 from transformers import BatchEncoding
 
 from hf_tokembed import _core
+from hf_tokembed._compat import NAMED_TOKENS, PAD_TYPE, batch_encoding, strategies, warn_too_long
 from hf_tokembed.tokenization.alignment import Rows
 from hf_tokembed.tokenization.compiled import Compiled
 from hf_tokembed.tokenization.inputs import as_batch, read_char_spans
 from hf_tokembed.tokenization.options import Plan, Request, make_plan
-from hf_tokembed.tokenization.outputs import RowList, as_tensors, batch_encoding
+from hf_tokembed.tokenization.outputs import RowList, as_tensors
 
 if TYPE_CHECKING:
     from hf_tokembed.tokenization.tokenizer import Tokenizer
@@ -32,7 +33,7 @@ def run(
     # Every attribute that a plan reads is in its key, so no change to the tokenizer can leave a stale one.
     key = (
         request, state["model_max_length"], state["padding_side"], state["truncation_side"], state["on_bad_tags"],
-        state["split_special_tokens"], state["_special_tokens_map"]["pad_token"], state["_pad_token_type_id"],
+        state["split_special_tokens"], state["tag_tokens"], state[NAMED_TOKENS]["pad_token"], state[PAD_TYPE],
         state["model_input_names"],
     )  # fmt: skip
     latest_key, plan = compiled.latest_plan
@@ -47,7 +48,7 @@ def run(
         spans = read_char_spans(spans, batched, plan.words, compiled.spec.tags)
     encoded = compiled.engine.encode(text, pair, plan.options, plan.words, spans)
     if encoded.longest > plan.warn_above:
-        tokenizer._eventual_warn_about_too_long_sequence(range(encoded.longest), None, True)
+        warn_too_long(tokenizer, encoded.longest)
     return compiled, plan, encoded, batched
 
 
@@ -94,8 +95,12 @@ def call_in_full(
         return call(tokenizer, text, pair, request, spans)
     if target_length is not None:
         # Stock settles the strategies before it swaps the length.
-        padding, truncation, _, _ = tokenizer._get_padding_truncation_strategies(
-            request.padding, request.truncation, request.max_length, verbose=False
+        padding, truncation, _ = strategies(
+            tokenizer,
+            padding=request.padding,
+            truncation=request.truncation,
+            max_length=request.max_length,
+            verbose=False,
         )
         target_request = request._replace(max_length=target_length, padding=padding, truncation=truncation)
     if text is None:

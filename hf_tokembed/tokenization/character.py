@@ -11,9 +11,9 @@ import torch
 from hf_tokembed.errors import check_choice
 from hf_tokembed.saving import FORMAT_KEY
 from hf_tokembed.tokenization.files import Folder, prefixed
-from hf_tokembed.tokenization.tokenizer import Tokenizer
 from hf_tokembed.tokenization.options import check_count
 from hf_tokembed.tokenization.spec import CharacterModel, Joining, Spec, Template
+from hf_tokembed.tokenization.tokenizer import Tokenizer
 from hf_tokembed.tokenization.training import SURROGATE, iter_texts
 from hf_tokembed.vocab import Vocab
 
@@ -42,6 +42,7 @@ class CharacterTokenizer(Tokenizer):
         on_unknown: str = "error",
         seed: int = 0,
         on_bad_tags: str = "error",
+        tag_tokens: bool = True,
         **kwargs: Any,
     ) -> None:
         spec = kwargs.pop("_spec", None) or Spec(Vocab(() if vocab is None else vocab), CharacterModel(), Joining(""))
@@ -50,7 +51,7 @@ class CharacterTokenizer(Tokenizer):
         kwargs |= {"pad_token": pad_token, "bos_token": bos_token, "eos_token": eos_token, "seed": seed}
         kwargs |= {"add_bos_token": add_bos_token, "add_eos_token": add_eos_token, "on_unknown": on_unknown}
         as_saved = kwargs.pop("_as_saved", False)
-        super().__init__(spec, on_bad_tags=on_bad_tags, **kwargs)
+        super().__init__(spec, on_bad_tags=on_bad_tags, tag_tokens=tag_tokens, **kwargs)
         self.seed = seed
         self.on_unknown = on_unknown
         if as_saved:  # a special token that was renamed later changed no row before the save, so it must not now

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from transformers.models.auto.tokenization_auto import tokenizer_class_from_name
 from transformers.utils import cached_file
 
-from hf_tokembed.saving import FORMAT_KEY, FORMAT_VERSION, SHIM_MODULE, check_format_version, write_shim
+from hf_tokembed._compat import SAVED_CLASS_NAMES, tokenizer_class
+from hf_tokembed.saving import FORMAT_KEY, SHIM_MODULE, check_format_version, format_entry, write_shim
 from hf_tokembed.tokenization.document import Document, document_of
 from hf_tokembed.tokenization.spec import CharacterModel, Spec, WordPieceModel
 from hf_tokembed.vocab import Vocab
@@ -28,17 +28,10 @@ _SAVED_ATTRIBUTES = (
     "truncation_side",
     "clean_up_tokenization_spaces",
     "split_special_tokens",
+    "tag_tokens",
 )
 # Arguments of transformers' constructor that are also attributes, which users may set later.
 SETTINGS = (*_SAVED_ATTRIBUTES, "model_max_length", "chat_template")
-
-# What a folder names as its `tokenizer_class`. AutoTokenizer refuses a folder that has an `auto_map` and a class it
-# does not know, so our own names would shut out everyone without this package. It knows these two, by dropping each
-# "Fast", as its generic class, and no stock folder has them. Once we are imported they stand for our classes.
-SAVED_CLASS_NAMES = {
-    "WordPieceTokenizer": "TokenizersBackendFastFast",
-    "CharacterTokenizer": "PreTrainedTokenizerFastFastFast",
-}
 
 
 @dataclass
@@ -117,9 +110,7 @@ def loading(name: str | os.PathLike[str], kwargs: dict[str, Any]) -> Iterator[Fo
         # transformers parses the small files itself, and does not say which one failed.
         for path in sorted(Path(folder.name, kwargs.get("subfolder") or "").glob("*token*.json")):
             Document.from_file(path)
-        raise ValueError(
-            f"A tokenizer file in {folder.name} is not UTF-8 JSON ({error}). Save it as that."
-        ) from None
+        raise ValueError(f"A tokenizer file in {folder.name} is not UTF-8 JSON ({error}). Save it as that.") from None
     except (TypeError, ValueError, AttributeError) as error:
         if folder.config is None or not folder.owns(error):
             raise
@@ -136,9 +127,9 @@ def complete(tokenizer: "Tokenizer", config_file: Path, prefix: str | None) -> s
     name = next(cls.__name__ for cls in type(tokenizer).__mro__ if cls.__module__.startswith("hf_tokembed."))
     # A subclass goes by its own name only if AutoTokenizer knows it.
     subclass = type(tokenizer).__name__
-    registered = subclass != name and tokenizer_class_from_name(subclass) is type(tokenizer)
+    registered = subclass != name and tokenizer_class(subclass) is type(tokenizer)
     config |= {
-        FORMAT_KEY: FORMAT_VERSION,
+        **(format_entry() if tokenizer.tag_tokens else format_entry(2)),  # format 1 has no such setting
         "auto_map": {"AutoTokenizer": [f"{SHIM_MODULE}.{name}", None]},
         "tokenizer_class": subclass if registered else SAVED_CLASS_NAMES[name],
         "tokembed_tags": [tag.name for tag in spec.tags],

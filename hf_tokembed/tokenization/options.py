@@ -1,11 +1,11 @@
 """Checks a call's options once, and turns them into a plan that later calls with the same options reuse."""
 
-import operator
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hf_tokembed import _core
-from hf_tokembed.errors import check_choice
+from hf_tokembed._compat import strategies
+from hf_tokembed.errors import check_choice, check_whole
 
 if TYPE_CHECKING:
     from hf_tokembed.tokenization.tokenizer import Tokenizer
@@ -36,7 +36,7 @@ class Request(NamedTuple):
     split_special_tokens: bool | None = None
     offset_unit: str = "char"
     on_bad_tags: str | None = None
-    tag_tokens: bool = True
+    tag_tokens: bool | None = None
 
     def updated(self, options: Mapping[str, Any]) -> "Request":
         # transformers lets any call name its languages, and one vocabulary serves them all.
@@ -79,13 +79,7 @@ class Plan(NamedTuple):
 
 def check_count(name: str, value: Any) -> int:
     """A whole number from zero up, with None as zero."""
-    try:
-        count = 0 if value is None else operator.index(value)
-    except TypeError:
-        raise TypeError(f"{name}={value!r:.60} is not an integer. Give a whole number.") from None
-    if count < 0:
-        raise ValueError(f"{name}={count} is negative. Give zero or more.")
-    return min(count, _LARGEST)
+    return 0 if value is None else min(check_whole(name, value), _LARGEST)
 
 
 def pads_left(tokenizer: "Tokenizer", side: str | None) -> bool:
@@ -99,14 +93,15 @@ def tensor_kind(return_tensors: Any) -> str | None:
 def make_plan(tokenizer: "Tokenizer", request: Request) -> Plan:
     check_count("max_length", request.max_length)
     multiple = check_count("pad_to_multiple_of", request.pad_to_multiple_of)
-    padding, truncation, max_length, _ = tokenizer._get_padding_truncation_strategies(
+    padding, truncation, max_length = strategies(
+        tokenizer,
         padding=request.padding,
         truncation=request.truncation,
         max_length=request.max_length,
         pad_to_multiple_of=multiple or None,
         verbose=request.verbose,
     )
-    pads = padding.value != "do_not_pad"
+    pads = padding != "do_not_pad"
     tensors = tensor_kind(request.return_tensors)
 
     def chosen(name: str) -> Any:
@@ -120,17 +115,17 @@ def make_plan(tokenizer: "Tokenizer", request: Request) -> Plan:
     settings = Settings(
         add_special_tokens=bool(request.add_special_tokens),
         split_special_tokens=bool(chosen("split_special_tokens")),
-        truncation=truncation.value,
+        truncation=truncation,
         max_length=check_count("model_max_length", max_length),
         truncate_left=check_choice("truncation_side", tokenizer.truncation_side, ("right", "left")) == "left",
         overflow=bool(request.return_overflowing_tokens),
         stride=check_count("stride", request.stride),
-        padding=padding.value,
+        padding=padding,
         pad_multiple=multiple if pads else 0,
         pad_left=pads_left(tokenizer, request.padding_side),
         pad_id=tokenizer.pad_token_id if pads else 0,
         pad_type=tokenizer.pad_token_type_id,
-        tag_tokens=bool(request.tag_tokens),
+        tag_tokens=bool(chosen("tag_tokens")),
         pad_tag_spans=pads or tensors is not None,
         on_bad_tags=check_choice("on_bad_tags", chosen("on_bad_tags"), ON_BAD_TAGS),
         aligned=bool(request.return_offsets_mapping),
@@ -142,7 +137,7 @@ def make_plan(tokenizer: "Tokenizer", request: Request) -> Plan:
         "attention_mask": wanted("attention_mask"),
         "special_tokens_mask": request.return_special_tokens_mask,
         "offset_mapping": request.return_offsets_mapping,
-        "tag_spans": not request.tag_tokens,
+        "tag_spans": not settings.tag_tokens,
         "length": request.return_length,
         "overflow_to_sample_mapping": settings.overflow,
     }

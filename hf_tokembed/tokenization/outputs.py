@@ -42,15 +42,6 @@ class RowList(list[Any]):
         return list, (), None, iter(self)
 
 
-def batch_encoding(data: dict[str, Any], rows: Any, n_sequences: int | None) -> BatchEncoding:
-    # The constructor copies the dictionary item by item, which takes longer than encoding a sentence.
-    result = object.__new__(BatchEncoding)
-    result.data = data
-    result._encodings = rows
-    result._n_sequences = n_sequences
-    return result
-
-
 def from_numpy(array: np.ndarray, tensors: str) -> Any:
     if tensors == "mlx":
         return BatchEncoding({"": array.tolist()}, tensor_type=tensors)[""]

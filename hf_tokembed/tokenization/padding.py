@@ -9,8 +9,9 @@ import torch
 from transformers import BatchEncoding
 
 from hf_tokembed import _core
+from hf_tokembed._compat import batch_encoding, strategies
 from hf_tokembed.tokenization.options import check_count, pads_left, tensor_kind
-from hf_tokembed.tokenization.outputs import RowList, batch_encoding, from_numpy
+from hf_tokembed.tokenization.outputs import RowList, from_numpy
 
 if TYPE_CHECKING:
     from hf_tokembed.tokenization.tokenizer import Tokenizer
@@ -48,10 +49,8 @@ def pad(
     if return_attention_mask or (return_attention_mask is None and "attention_mask" in tokenizer.model_input_names):
         columns.setdefault("attention_mask", None)
 
-    strategy, _, max_length, _ = tokenizer._get_padding_truncation_strategies(
-        padding=padding, max_length=max_length, verbose=verbose
-    )
-    target = {"do_not_pad": 0, "longest": max(lengths)}.get(strategy.value, check_count("max_length", max_length))
+    strategy, _, max_length = strategies(tokenizer, padding=padding, max_length=max_length, verbose=verbose)
+    target = {"do_not_pad": 0, "longest": max(lengths)}.get(strategy, check_count("max_length", max_length))
     target += -target % (check_count("pad_to_multiple_of", pad_to_multiple_of) or 1)
     if target * len(lengths) > _MAX_TOKENS:
         raise ValueError(f"{len(lengths)} rows of {target} tokens are past the limit of {_MAX_TOKENS}. Pad less.")

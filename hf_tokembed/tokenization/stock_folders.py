@@ -8,13 +8,12 @@ from typing import Any
 
 import transformers
 from transformers import AddedToken
-from transformers.models.auto import tokenization_auto as auto
 
+from hf_tokembed._compat import tokenizer_class, usual_tokenizer_name
 from hf_tokembed.tokenization import backend
 from hf_tokembed.tokenization.files import Folder
 from hf_tokembed.tokenization.spec import WordPieceModel
 
-_GENERIC = ("TokenizersBackend", "PreTrainedTokenizerFast", "PythonBackend")
 _NORMALIZER_ARGUMENTS = ("do_lower_case", "strip_accents", "tokenize_chinese_chars")
 _MPNET_TOKENS = {"bos_token": "<s>", "eos_token": "</s>", "sep_token": "</s>", "cls_token": "<s>"}
 _MPNET_TOKENS |= {"unk_token": "[UNK]", "pad_token": "<pad>", "mask_token": "<mask>"}
@@ -25,7 +24,7 @@ def stock_arguments(folder: Folder, kwargs: dict[str, Any]) -> dict[str, Any]:
     if document is None and kwargs.get("vocab") is None:
         raise OSError(f"{folder.name} has no tokenizer.json or vocab.txt. Give the folder that the tokenizer is in.")
     name = _class_name(folder)
-    stock: Any = auto.tokenizer_class_from_name(name) if name else None
+    stock: Any = tokenizer_class(name) if name else None
     rebuilt = isinstance(stock, type) and issubclass(stock, transformers.BertTokenizer | transformers.MPNetTokenizer)
     own_code = stock is None and bool(folder.settings.get("auto_map"))
     generic = not own_code and stock in (None, transformers.TokenizersBackend, transformers.PreTrainedTokenizer)
@@ -68,9 +67,7 @@ def _class_name(folder: Folder) -> str | None:
     config = folder.model_config()
     model_type = config.get("model_type", "")
     name = folder.settings.get("tokenizer_class") or config.get("tokenizer_class")
-    usual = auto.TOKENIZER_MAPPING_NAMES.get(model_type)
-    # For some models, such as ModernBERT, AutoTokenizer overrules the class that the folder names.
-    overruled = usual in _GENERIC or model_type in auto.MODELS_WITH_INCORRECT_HUB_TOKENIZER_CLASS
+    usual, overruled = usual_tokenizer_name(model_type)  # as it is for ModernBERT
     if not name or (usual and overruled and folder.document):
         name = usual
     return name if name in (None, "PreTrainedTokenizerFast") else str(name).removesuffix("Fast")

@@ -13,6 +13,7 @@ import pyarrow as pa
 from transformers import BatchEncoding, PreTrainedTokenizer, PreTrainedTokenizerBase
 
 from hf_tokembed import _core
+from hf_tokembed._compat import EXTRA_TOKENS, NAMED_TOKENS
 from hf_tokembed.errors import check_choice
 from hf_tokembed.grow import grow_for_tags, unwrapped
 from hf_tokembed.saving import FORMAT_KEY, staged_folder
@@ -46,7 +47,7 @@ class Tokenizer(PreTrainedTokenizer):
     """All that decides the output is one immutable `Spec`, so a change is one assignment and calls need no lock."""
 
     can_save_slow_tokenizer = True
-    tag_tokens: bool = True
+    tag_tokens: bool
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         """A subclass that overrides a hook gets the slower method that calls it."""
@@ -56,20 +57,21 @@ class Tokenizer(PreTrainedTokenizer):
             if ours and getattr(cls, hook) is not getattr(Tokenizer, hook):
                 setattr(cls, method, getattr(PreTrainedTokenizerBase, method))
 
-    def __init__(self, spec: Spec, *, on_bad_tags: str, **kwargs: Any) -> None:
+    def __init__(self, spec: Spec, *, on_bad_tags: str, tag_tokens: bool, **kwargs: Any) -> None:
         self._compiled = Compiled(spec)
         self.on_bad_tags = check_choice("on_bad_tags", on_bad_tags, ON_BAD_TAGS)
+        self.tag_tokens = bool(check_choice("tag_tokens", tag_tokens, (True, False)))
         listed = kwargs.pop("added_tokens_decoder", None) or {}
         tags = kwargs.pop("tokembed_tags", ())
         # PreTrainedTokenizer's own constructor only sets up matching in Python, which the core replaces.
         PreTrainedTokenizerBase.__init__(self, on_bad_tags=on_bad_tags, **kwargs | {"backend": "tokenizers"})
 
-        named = [token for token in self._special_tokens_map.values() if token is not None]
+        named = [token for token in vars(self)[NAMED_TOKENS].values() if token is not None]
         contents = {str(token) for token in named}
         tokens = [backend.from_stock_token(t, str(t) in contents) for _, t in sorted(listed.items())]
         spec, _ = spec.with_tokens(tokens)
         missing = {}
-        for token in [*named, *self._extra_special_tokens]:
+        for token in [*named, *vars(self)[EXTRA_TOKENS]]:
             if str(token) not in spec.added_ids and str(token) not in missing:
                 missing[str(token)] = backend.from_stock_token(token, isinstance(token, str) or str(token) in contents)
         spec, _ = spec.with_tokens(missing.values())
@@ -95,6 +97,9 @@ class Tokenizer(PreTrainedTokenizer):
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_compiled": self._current}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update({"tag_tokens": True} | state)  # format 1 has no such setting
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
@@ -288,7 +293,7 @@ class Tokenizer(PreTrainedTokenizer):
         split_special_tokens: bool | None = None,
         offset_unit: str = "char",
         on_bad_tags: str | None = None,
-        tag_tokens: bool = True,
+        tag_tokens: bool | None = None,
         char_spans: Any = None,
         **kwargs: Any,
     ) -> BatchEncoding:
@@ -296,7 +301,8 @@ class Tokenizer(PreTrainedTokenizer):
 
         offset_unit: "char", or "byte" for offsets into the UTF-8 form.
         on_bad_tags: "error", "repair" or "keep", for a stray closer or an opener never closed.
-        tag_tokens: False leaves tags out of `input_ids` and lists them in a `tag_spans` column.
+        tag_tokens: False leaves tags out of `input_ids` and lists them in a `tag_spans` column. Like
+            `on_bad_tags`, it defaults to the tokenizer's attribute of that name.
         char_spans: (start, end, label) spans, a list per text in a batch, that tag the first text in place of markup.
         """
         # A plain tuple in the order of Request, which would take a microsecond to build.
@@ -346,7 +352,13 @@ class Tokenizer(PreTrainedTokenizer):
         """Each text's tags as (start, end, name), in characters of the text as given, in the order that they open."""
         mode = on_bad_tags or self.on_bad_tags
         # Encoding also checks the spans and the markup.
-        request = Request(False, return_offsets_mapping=True, verbose=False, on_bad_tags=mode.replace("repair", "keep"))
+        request = Request(
+            False,
+            return_offsets_mapping=True,
+            verbose=False,
+            on_bad_tags=mode.replace("repair", "keep"),
+            tag_tokens=True,
+        )
         rows, tags = call(self, texts, None, request, char_spans), self._spec.tags
         if char_spans is None:
             return [

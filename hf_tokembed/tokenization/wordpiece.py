@@ -6,13 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
+from hf_tokembed._compat import NAMED_TOKENS
 from hf_tokembed.saving import FORMAT_KEY
 from hf_tokembed.tokenization import backend
 from hf_tokembed.tokenization.document import Document
 from hf_tokembed.tokenization.files import SETTINGS, Folder, prefixed
-from hf_tokembed.tokenization.tokenizer import Tokenizer
 from hf_tokembed.tokenization.spec import Added, Joining, Slot, Spec, Template, WordPieceModel
 from hf_tokembed.tokenization.stock_folders import stock_arguments
+from hf_tokembed.tokenization.tokenizer import Tokenizer
 from hf_tokembed.tokenization.training import train_pieces
 from hf_tokembed.vocab import Vocab
 
@@ -43,8 +44,8 @@ class WordPieceTokenizer(Tokenizer):
 
     Give one of `vocab` (a mapping, a list of tokens or a path), `vocab_file` and `tokenizer_file`, or use
     `from_pretrained`, `from_json` or `train`. Arguments left unset follow the tokenizer.json if there is one, and
-    otherwise bert-base-uncased. `never_split` lists words to keep as one token, and `on_bad_tags` is the default
-    for calls. Other arguments are those of any transformers tokenizer.
+    otherwise bert-base-uncased. `never_split` lists words to keep as one token, and `on_bad_tags` and `tag_tokens`
+    are the defaults for calls. Other arguments are those of any transformers tokenizer.
     """
 
     vocab_files_names = {"vocab_file": "vocab.txt", "tokenizer_file": "tokenizer.json"}  # noqa: RUF012
@@ -70,6 +71,7 @@ class WordPieceTokenizer(Tokenizer):
         mask_token: Any = _UNSET,
         never_split: Iterable[str] | None = None,
         on_bad_tags: str = "error",
+        tag_tokens: bool = True,
         **kwargs: Any,
     ) -> None:
         roberta = kwargs.pop("_roberta", False)
@@ -99,7 +101,7 @@ class WordPieceTokenizer(Tokenizer):
         words = [never_split] if isinstance(never_split, str) else sorted(never_split or ())
         frame = {name: kwargs.pop(name) for name in ("add_bos_token", "add_eos_token") if name in kwargs}
         kwargs |= tokens | {argument: getattr(model, field) for argument, field in _SWITCHES.items()}
-        super().__init__(replace(spec, model=model), on_bad_tags=on_bad_tags, **kwargs)
+        super().__init__(replace(spec, model=model), on_bad_tags=on_bad_tags, tag_tokens=tag_tokens, **kwargs)
         self.init_kwargs["never_split"] = words or None
 
         # Kept for callers that read it back. WordPiece drops spaces, so it changes no token.
@@ -194,7 +196,7 @@ class WordPieceTokenizer(Tokenizer):
         template = replace(old.template, single=moved(old.template.single), pair=moved(old.template.pair))
         spec, _ = Spec(pieces, replace(model, unknown=needed[0]), old.joining, template).with_tokens(added)
         settings = {name: getattr(self, name, value) for name, value in self.init_kwargs.items()}
-        settings |= {name: token and renamed(str(token)) for name, token in self._special_tokens_map.items()}
+        settings |= {name: token and renamed(str(token)) for name, token in vars(self)[NAMED_TOKENS].items()}
         settings |= {name: getattr(self, name) for name in SETTINGS} | {"extra_special_tokens": extra}
         return type(self)(_spec=spec, tokembed_tags=list(self.tag_ids), **settings)
 
