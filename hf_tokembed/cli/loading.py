@@ -35,7 +35,7 @@ def load_tokenizer(name: str, tags: Sequence[str] = (), bad_tags: str | None = N
     with _loading(name, "a tokenizer"):
         saved_class = None if Path(name).is_file() else get_tokenizer_config(name).get("tokenizer_class")
         kind = CharacterTokenizer if saved_class == SAVED_CLASS_NAMES["CharacterTokenizer"] else WordPieceTokenizer
-        tokenizer = kind.from_pretrained(name, **({"on_bad_tags": bad_tags} if bad_tags else {}))
+        tokenizer = kind.from_pretrained(name, on_bad_tags=bad_tags) if bad_tags else kind.from_pretrained(name)
     if tags:
         tokenizer.add_tags(list(tags))
     return tokenizer

@@ -1,6 +1,6 @@
 """The rows behind `word_ids()`, `char_to_token()` and the rest, worked out only when someone asks."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, MutableSequence
 from typing import TYPE_CHECKING, Any
 
 from hf_tokembed import _core
@@ -14,22 +14,25 @@ _ALIGNED = ("offset_mapping", "word_ids")
 _COLUMNS = ("input_ids", "token_type_ids", "attention_mask", "special_tokens_mask", "sequence_ids", *_ALIGNED)
 
 
-class Rows(Sequence["Row"]):
-    """What `BatchEncoding.encodings` gives. It pickles as a list of finished rows."""
+class Rows(MutableSequence["Row"]):
+    """What `BatchEncoding.encodings` gives: a list whose rows are made on demand. It pickles as a real one."""
 
-    __slots__ = ("_latest", "_windows", "compiled", "encoded", "tokenizer")
+    __slots__ = ("_edited", "_latest", "_windows", "compiled", "encoded", "tokenizer")
 
     def __init__(self, tokenizer: "Tokenizer", compiled: Compiled, encoded: _core.Encoded) -> None:
         self.tokenizer = tokenizer
         self.compiled = compiled
         self.encoded = encoded
+        self._edited: list[Row] | None = None
         self._latest: tuple[int, dict[str, Any]] | None = None
         self._windows: tuple[Rows, dict[int, list[int]]] | None = None
 
     def __len__(self) -> int:
-        return len(self.encoded)
+        return len(self.encoded if self._edited is None else self._edited)
 
     def __getitem__(self, index: Any) -> Any:
+        if self._edited is not None:
+            return self._edited[index]
         found = range(len(self))[index]
         if isinstance(found, range):
             return [Row(self, i) for i in found]
@@ -38,6 +41,43 @@ class Rows(Sequence["Row"]):
         if latest is None or latest[0] != found:
             latest = self._latest = found, {}
         return Row(self, *latest)
+
+    def _editable(self) -> list["Row"]:
+        if self._edited is None:
+            self._edited = list(self)
+        return self._edited
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self._editable()[index] = value
+
+    def __delitem__(self, index: Any) -> None:
+        del self._editable()[index]
+
+    def insert(self, index: int, value: "Row") -> None:
+        self._editable().insert(index, value)
+
+    def sort(self, **options: Any) -> None:
+        self._editable().sort(**options)
+
+    def copy(self) -> list["Row"]:
+        return list(self)
+
+    def __add__(self, other: Iterable["Row"]) -> list["Row"]:
+        return [*self, *other]
+
+    def __radd__(self, other: Iterable["Row"]) -> list["Row"]:
+        return [*other, *self]
+
+    def __mul__(self, times: int) -> list["Row"]:
+        return list(self) * times
+
+    __rmul__ = __mul__
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, list | Rows) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        return repr(list(self))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (list(self),)
@@ -89,6 +129,16 @@ class Row:
         ids = enumerate(self._get("input_ids"))
         return [surfaces.get(at) or contents.get(id) or compiled.spec.pieces.token(id) for at, id in ids]
 
+    def _identity(self) -> Any:
+        """Stock's rows equal only themselves. Ours are made anew at each lookup, so their place stands for them."""
+        return (id(self._rows), self._index) if hasattr(self, "_rows") else id(self)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Row) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
     def __getstate__(self) -> dict[str, Any]:
         known = {name: self._get(name) for name in (*_COLUMNS, "tokens", "n_sequences")}
         # Windows that the call did not ask for can far outweigh the row.
@@ -100,7 +150,7 @@ class Row:
     attention_mask = _copy_of("attention_mask")
     special_tokens_mask = _copy_of("special_tokens_mask")
     offsets = _copy_of("offset_mapping")
-    word_ids = _copy_of("word_ids")
+    word_ids = words = _copy_of("word_ids")
     sequence_ids = _copy_of("sequence_ids")
     tokens = _copy_of("tokens")
     overflowing = _copy_of("overflowing")

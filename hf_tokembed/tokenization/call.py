@@ -86,7 +86,6 @@ def call_in_full(
     text, pair, target, target_pair = texts
     if text is None and target is None:
         raise ValueError("You need to specify either `text` or `text_target`.")
-    options = (options.pop("tokenizer_kwargs", None) or {}) | options
     target_length = options.pop("max_target_length", None)
     if not options.get("sanitize_control_tokens"):  # chat templates pass it on every call
         options.pop("sanitize_control_tokens", None)

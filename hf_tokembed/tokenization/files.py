@@ -60,6 +60,9 @@ class Folder:
             # transformers takes a tokenizer.json under any other name for a bare vocabulary.
             document = Document.from_file(self.name)
             self.document = document if isinstance(document.json.get("model"), dict) else None
+        elif not (found.get("vocab_file") or self.given & {"vocab", "vocab_file"} or os.path.exists(self.name)):
+            # The search above is as silent about a hub out of reach as about a file that is not there. This says which.
+            cached_file(self.name, "tokenizer.json", **self.hub_options)
 
     def owns(self, error: Exception) -> bool:
         """Whether an error that names no file must come from our own tokenizer_config.json, not from the caller."""

@@ -30,15 +30,6 @@ from hf_tokembed.tokenization.spec import Slot, Spec, Template
 from hf_tokembed.tokenization.tags import with_tags, written_spans
 from hf_tokembed.vocab import Vocab
 
-_ENCODE_ORDER = (
-    "add_special_tokens",
-    "padding",
-    "truncation",
-    "max_length",
-    "stride",
-    "padding_side",
-    "return_tensors",
-)
 # The private hook that transformers' own version of each method calls, and ours skips.
 _HOOKS = {"__call__": "_encode_plus", "encode": "_encode_plus", "pad": "_pad", "decode": "_decode"}
 
@@ -289,6 +280,7 @@ class Tokenizer(PreTrainedTokenizer):
         return_offsets_mapping: bool = False,
         return_length: bool = False,
         verbose: bool = True,
+        tokenizer_kwargs: dict[str, Any] | None = None,
         *,
         split_special_tokens: bool | None = None,
         offset_unit: str = "char",
@@ -312,6 +304,8 @@ class Tokenizer(PreTrainedTokenizer):
             return_special_tokens_mask, return_offsets_mapping, return_length, verbose, split_special_tokens,
             offset_unit, on_bad_tags, tag_tokens,
         )  # fmt: skip
+        if tokenizer_kwargs:
+            kwargs = tokenizer_kwargs | kwargs
         if kwargs or text_target is not None or text is None:
             texts = (text, text_pair, text_target, text_pair_target)
             return call_in_full(self, texts, Request(*request), char_spans, kwargs)
@@ -328,11 +322,25 @@ class Tokenizer(PreTrainedTokenizer):
             raise ValueError(f"encode_arrow gives a table, so it cannot honour return_tensors={plan.tensors!r}.")
         return as_table(encoded, plan.columns)
 
-    def encode(self, text: Any, text_pair: Any = None, *args: Any, **kwargs: Any) -> Any:
+    def encode(
+        self,
+        text: Any,
+        text_pair: Any = None,
+        add_special_tokens: bool = True,
+        padding: Any = False,
+        truncation: Any = None,
+        max_length: int | None = None,
+        stride: int = 0,
+        padding_side: str | None = None,
+        return_tensors: Any = None,
+        **kwargs: Any,
+    ) -> Any:
         """The `input_ids` of a call."""
-        positional = dict(zip(_ENCODE_ORDER[: len(args)], args, strict=True)) if args else {}
         # As in stock, a subclass's `__call__` has no part in this, and so may call it.
-        return Tokenizer.__call__(self, text, text_pair, **positional, **kwargs).data["input_ids"]
+        return Tokenizer.__call__(
+            self, text, text_pair, add_special_tokens=add_special_tokens, padding=padding, truncation=truncation,
+            max_length=max_length, stride=stride, padding_side=padding_side, return_tensors=return_tensors, **kwargs,
+        ).data["input_ids"]  # fmt: skip
 
     def _encode_plus(  # type: ignore[override]
         self,
@@ -441,8 +449,21 @@ class Tokenizer(PreTrainedTokenizer):
     # Loading and saving
 
     @classmethod
-    def from_pretrained(cls, pretrained_model_name_or_path: Any, *init_inputs: Any, **kwargs: Any) -> Any:
+    def from_pretrained(
+        cls,
+        pretrained_model_name_or_path: Any,
+        *init_inputs: Any,
+        cache_dir: str | os.PathLike[str] | None = None,
+        force_download: bool = False,
+        local_files_only: bool = False,
+        token: str | bool | None = None,
+        revision: str = "main",
+        trust_remote_code: bool = False,
+        **kwargs: Any,
+    ) -> Any:
         """Load from a hub name, a folder, or a single vocabulary file or tokenizer.json."""
+        kwargs |= {"cache_dir": cache_dir, "force_download": force_download, "local_files_only": local_files_only}
+        kwargs |= {"token": token, "revision": revision, "trust_remote_code": trust_remote_code}
         with files.loading(pretrained_model_name_or_path, kwargs) as folder:
             return super().from_pretrained(pretrained_model_name_or_path, *init_inputs, _folder=folder, **kwargs)
 
@@ -453,7 +474,7 @@ class Tokenizer(PreTrainedTokenizer):
         return super()._from_pretrained(resolved_vocab_files | {"tokenizer_file": None}, *args, **kwargs)
 
     @classmethod
-    def convert_to_native_format(cls, **kwargs: Any) -> dict[str, Any]:
+    def convert_to_native_format(cls, trust_remote_code: bool = False, **kwargs: Any) -> dict[str, Any]:
         folder: Folder = kwargs.pop("_folder")
         stale = {"add_bos_token", "add_eos_token"} - folder.given  # tokenizer.json's template settles them
         for name in (*stale, "tokenizer_file", "auto_map", FORMAT_KEY, "tokembed_vocab_size"):
@@ -484,10 +505,12 @@ class Tokenizer(PreTrainedTokenizer):
         legacy_format: bool | None = None,
         filename_prefix: str | None = None,
         push_to_hub: bool = False,
+        save_format: str | None = None,
         **kwargs: Any,
     ) -> tuple[str, ...]:
         """Save the tokenizer. No file of an earlier save is replaced until all the new ones are on disk."""
         check_choice("on_bad_tags", self.on_bad_tags, ON_BAD_TAGS)  # or the folder would not load
+        check_choice("save_format", save_format, (None, "hf"))
         jinja = {"save_jinja_files": kwargs.pop("save_jinja_files", True)}
         with staged_folder(save_directory) as stage:
             files = super().save_pretrained(stage, filename_prefix=filename_prefix, **jinja)
