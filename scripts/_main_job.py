@@ -8,10 +8,9 @@ import time
 import transformers
 
 import hf_tokembed as te
-from hf_tokembed.cli.corpus import Corpus
 from hf_tokembed.cli.dispatch import reporting_faults
+from hf_tokembed.cli.reading import Corpus, ReadOptions
 from hf_tokembed.cli.show import picture_of, print_picture
-from hf_tokembed.cli.sources import ReadOptions
 from hf_tokembed.cli.terminal import counted, say
 from hf_tokembed.cli.verify import Comparison
 

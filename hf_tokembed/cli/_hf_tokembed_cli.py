@@ -94,7 +94,7 @@ Ray = Annotated[str | None, Option(metavar="ADDRESS", callback=_cluster, help="R
 
 def _reading_options(
     column: Annotated[
-        str | None, Option(metavar="NAME", help="The text column. Default: 'text', else the only one with text.")
+        str | None, Option(metavar="NAME", help="The text column, or a key in one: data.text. Default: 'text'.")
     ] = None,
     format: Annotated[
         Literal["text", "csv", "tsv", "json", "jsonl", "parquet", "arrow", "xlsx"] | None,
@@ -112,9 +112,10 @@ def _reading_options(
     ] = None,
     no_header: Annotated[bool, Option("--no-header", help="A table starts with data: name it column_1, ...")] = False,
     no_quotes: Annotated[bool, Option("--no-quotes", help="Quotation marks in a table are ordinary text.")] = False,
+    quotes: Annotated[bool, Option("--quotes", help="A quoted cell may hold lines that look like rows.")] = False,
     keep_blank: Annotated[bool, Option("--keep-blank", help="Make each blank line a row with empty text.")] = False,
 ) -> None:
-    """The options of every command that takes FILE. They are the fields of `sources.ReadOptions`."""
+    """The options of every command that takes FILE. They are the fields of `reading.ReadOptions`."""
 
 
 def _reads_files(command: Callable[..., None]) -> Callable[..., None]:
@@ -127,6 +128,8 @@ def _reads_files(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _run(command: str, arguments: dict[str, Any]) -> None:
+    if all(arguments.get("reading", {}).get(name) for name in ("quotes", "no_quotes")):
+        raise typer.BadParameter("give it or --no-quotes, not both.", param_hint="'--quotes'")
     from hf_tokembed.cli.dispatch import dispatch
 
     raise typer.Exit(dispatch(command, arguments))
@@ -141,6 +144,9 @@ def encode(
     output: Annotated[Path, _output_file(".parquet", ".jsonl", ".jsonl.gz")],
     keep: Annotated[
         list[str] | None, Option(metavar="NAME", help="Copy only this column of the file's own. Repeatable.")
+    ] = None,
+    drop: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Leave this column out, even the text. Repeatable.")
     ] = None,
     pair_column: PairColumn = None,
     truncate: Annotated[bool, Option("--truncate", help="Cut rows to the model's limit.")] = False,

@@ -9,13 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
-from hf_tokembed.cli.corpus import Batch, Corpus
 from hf_tokembed.cli.jobs import run_job
 from hf_tokembed.cli.loading import load_any_tokenizer, load_base_model
-from hf_tokembed.cli.sources import ReadOptions
+from hf_tokembed.cli.reading import Batch, Corpus, ReadOptions
 from hf_tokembed.cli.terminal import note
 from hf_tokembed.data.embed import embed_tables
 from hf_tokembed.data.ray_data import Job, embed_job
+from hf_tokembed.data.tokenize import _repeated
 
 
 def embed(
@@ -67,8 +67,9 @@ def _embed_and_keep(
 ) -> pa.Table:
     weights.to(device)  # here, since on a cluster only the workers need have the device
     vectors = job(table, first_row)
-    own = table.select([name for name in keep if name in table.column_names])
-    own = own.take(pc.subtract(vectors["row"], first_row))
-    for name, column in zip(own.column_names, own.columns, strict=True):
-        vectors = vectors.append_column(f"source_{name}" if name in vectors.column_names else name, column)
+    for name in (name for name in keep if name in table.column_names):
+        column = _repeated(table[name], pc.subtract(vectors["row"], first_row))
+        while name in vectors.column_names:
+            name = f"source_{name}"
+        vectors = vectors.append_column(name, column)
     return vectors

@@ -5,10 +5,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from hf_tokembed.cli.corpus import Batch, Corpus
 from hf_tokembed.cli.jobs import run_job
 from hf_tokembed.cli.loading import length_limit, load_tokenizer
-from hf_tokembed.cli.sources import ReadOptions
+from hf_tokembed.cli.reading import Batch, Corpus, ReadOptions
 from hf_tokembed.data.ray_data import Job, tokenize_job
 
 _CUTS = {"longest": "longest_first", "first": "only_first", "second": "only_second"}
@@ -20,6 +19,7 @@ def encode(
     files: list[str],
     output: Path,
     keep: list[str] | None,
+    drop: list[str] | None,
     pair_column: str | None,
     truncate: bool,
     max_length: int | None,
@@ -53,15 +53,29 @@ def encode(
         # Padding to each batch's longest row would make the result depend on where the batches fall.
         options |= {"truncation": _CUTS[cut], "padding": "max_length" if pad else False}
         options |= {"return_overflowing_tokens": windows, "stride": stride}
-    corpus = Corpus(files, reading, pair_column=pair_column, spans_column=spans_column, keep=keep or None)
+    corpus = Corpus(
+        files,
+        reading,
+        other_texts=[pair_column] if pair_column else [],
+        spans_column=spans_column,
+        keep=keep or None,
+        drop=drop or (),
+        typed=output.suffix.lower() == ".parquet",
+    )
 
     def make_job(first: Batch) -> Job:
         # No rows: this finds a fault in the options before any row is blamed for it, and gives the new columns' names.
         new = tokenizer.encode_arrow(pa.array([], pa.string()), **options).column_names
         for name in sorted(set(new) & set(first.table.column_names)):
             first.source.note(f"its column {name!r} is replaced by the tokenizer's.")
+        dropped = [name for name in first.table.column_names if name in corpus.drop]
         return tokenize_job(
-            tokenizer, corpus.column, pair_column=pair_column, char_spans_column=spans_column, **options
+            tokenizer,
+            corpus.column,
+            dropped,
+            pair_column=pair_column,
+            char_spans_column=spans_column,
+            **options,
         )
 
     run_job(corpus, make_job, output, noun="row", ray=ray)

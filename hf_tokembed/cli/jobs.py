@@ -14,7 +14,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from hf_tokembed.cli.corpus import Batch, Corpus
+from hf_tokembed.cli.reading import Batch, Corpus
 from hf_tokembed.cli.terminal import counted, note, progress_bar
 from hf_tokembed.cli.writing import Write, new_file, table_writer
 from hf_tokembed.data.ray_data import Job, map_job, with_row_numbers

@@ -8,7 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from hf_tokembed.cli.loading import load_any_tokenizer
-from hf_tokembed.cli.sources import ReadOptions, Source
+from hf_tokembed.cli.reading import ReadOptions, Source
 from hf_tokembed.cli.terminal import console
 from hf_tokembed.cli.writing import new_file
 from hf_tokembed.tokenization.picture import COLUMNS, INK, Picture, Token, page

@@ -1,11 +1,25 @@
 """Everything the command prints. Users' text reaches the terminal through here, and only ever as text."""
 
+import re
+from collections.abc import Sequence
 from functools import cache
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 from hf_tokembed.tokenization.picture import visible
+
+# The library's remedies name its arguments. Here the user needs the flags.
+_FLAGS = {
+    r"""\b(?:on_)?bad_tags=["'](\w+)["']""": r"--bad-tags \1",
+    r"""\bformat=["'](\w+)["']""": r"--format \1",
+    r"\bmax_length=": "--max-length ",
+    r"(?<= )max_length(?=\.?$|[.,]? )": "--max-length",
+    r"\bstride=": "--stride ",
+    r"\badd_special_tokens=False": "--no-special-tokens",
+    r"\bremove_columns=(?![\[\w])": "--drop NAME",
+}
+_QUOTED = r"(?<![\w=])'[^']*'(?!\w)"
 
 
 @cache  # a line printed through another console would break the progress bar
@@ -21,6 +35,15 @@ def say(message: str = "", *, style: str | None = None) -> None:
 def note(message: str, *, style: str | None = None) -> None:
     """Print one line about the run, on standard error."""
     console(stderr=True).print(visible(message), style=style, soft_wrap=True)
+
+
+def in_flags(message: str, typed: Sequence[str] = ()) -> str:
+    """A message of the library's with flags for its arguments. Quoted values and `typed` paths are the user's own."""
+    paths = [re.escape(text) for text in sorted(typed, key=len, reverse=True) if "=" in text]
+    parts = re.split(f"({'|'.join([*paths, _QUOTED])})", message)
+    for argument, flag in _FLAGS.items():
+        parts[::2] = [re.sub(argument, flag, part) for part in parts[::2]]
+    return "".join(parts)
 
 
 def counted(number: int, noun: str) -> str:

@@ -7,9 +7,8 @@ from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from typing import Any
 
-from hf_tokembed.cli.corpus import Batch, Corpus
 from hf_tokembed.cli.loading import length_limit, load_stock_tokenizer, load_tokenizer
-from hf_tokembed.cli.sources import ReadOptions
+from hf_tokembed.cli.reading import Batch, Corpus, ReadOptions
 from hf_tokembed.cli.terminal import console, counted, say
 
 _EXAMPLES = 5
@@ -129,9 +128,9 @@ def verify(
 ) -> int:
     # The stock tokenizer knows nothing of tags, so it has no complaint about a bad one either.
     comparison = Comparison(load_tokenizer(model, bad_tags="keep"), load_stock_tokenizer(model))
-    corpus = Corpus(files, reading, pair_column=pair_column, batch_rows=1000)
+    corpus = Corpus(files, reading, other_texts=[pair_column] if pair_column else [], batch_rows=1000)
     for batch in corpus.batches():
-        comparison.add(batch, [corpus.column, pair_column] if pair_column else [corpus.column])
+        comparison.add(batch, [corpus.column, *corpus.other_texts])
     comparison.print_agreement()
     comparison.print_lengths(max_length or length_limit(comparison.ours))
     comparison.print_speeds()

@@ -5,9 +5,8 @@ from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
 
-from hf_tokembed.cli.corpus import Corpus
 from hf_tokembed.cli.loading import Tokenizer, load_any_tokenizer, load_tokenizer, load_whole_model
-from hf_tokembed.cli.sources import ReadOptions
+from hf_tokembed.cli.reading import Corpus, ReadOptions
 from hf_tokembed.cli.terminal import counted, say
 from hf_tokembed.cli.writing import new_folder
 from hf_tokembed.tokenization.character import CharacterTokenizer

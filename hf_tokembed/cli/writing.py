@@ -1,20 +1,21 @@
 """Output that appears under its name only when it is complete, and never in place of an input."""
 
-import datetime
-import decimal
 import gzip
 import json
 import os
+import shutil
 import tempfile
-import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
+from hf_tokembed.cli.parquet import ParquetFile
+from hf_tokembed.cli.terminal import counted, note
+from hf_tokembed.cli.values import json_text, values_of
 from hf_tokembed.saving import staged_folder
 
 
@@ -28,11 +29,22 @@ def _refuse_inputs(output: Path, inputs: Iterable[str]) -> None:
 
 @contextmanager
 def _scratch(output: Path) -> Iterator[Path]:
-    """A path beside `output`, so that moving it there is one rename. Whatever is left at the end is removed."""
-    if not output.absolute().parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {output}: there is no folder {output.parent}. Create it first.")
-    with tempfile.TemporaryDirectory(prefix=".hf-tokembed-", dir=output.absolute().parent) as folder:
-        yield Path(folder) / output.name
+    """A path that becomes `output` in one rename when the block ends, and is removed if the block fails."""
+    target = output.resolve()  # a link stays a link
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot write {output}: there is no folder {target.parent}. Create it first.")
+    if target.exists() and not target.is_file():
+        raise FileExistsError(f"Cannot write {output}: it is not an ordinary file. Choose another name.")
+    with tempfile.TemporaryDirectory(prefix=".hf-tokembed-", dir=target.parent) as folder:
+        path = Path(folder) / output.name
+        yield path
+        _copy_mode(target, path)
+        path.replace(target)
+
+
+def _copy_mode(earlier: Path, new: Path) -> None:
+    if earlier.is_file():
+        shutil.copymode(earlier, new)
 
 
 @contextmanager
@@ -42,7 +54,6 @@ def new_file(output: Path, inputs: Iterable[str]) -> Iterator[Path]:
         yield path
         with path.open("r+b") as file:
             os.fsync(file.fileno())
-        path.replace(output)
 
 
 @contextmanager
@@ -54,11 +65,11 @@ def new_folder(output: Path, inputs: list[str]) -> Iterator[Path]:
             yield path
             for file in path.iterdir():
                 _refuse_inputs(output / file.name, inputs)
+                _copy_mode(output / file.name, file)
     else:
         with _scratch(output) as path:
             path.mkdir()
             yield path
-            path.rename(output)
 
 
 Write = Callable[[pa.Table], None]
@@ -70,93 +81,35 @@ def table_writer(path: Path) -> AbstractContextManager[Write]:
     return (_parquet if suffix == ".parquet" else _npy if suffix == ".npy" else _jsonl)(path)
 
 
-class _ParquetFile:
-    """A Parquet file whose columns may widen: JSON rows bring new keys, and values where there were only nulls.
-
-    Each wider schema starts a part of its own, and `finish` joins the parts. With one schema nothing is copied.
-    """
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.parts: list[Path] = []
-        self.writer: pq.ParquetWriter | None = None
-
-    def write(self, table: pa.Table) -> None:
-        if self.writer is not None and not table.schema.equals(self.writer.schema):
-            table = _widened(table, self.writer.schema)
-        if self.writer is None or not table.schema.equals(self.writer.schema):
-            self.close()
-            self.parts.append(self.path.with_name(f"part-{len(self.parts)}"))
-            self.writer = _parquet_writer(self.parts[-1], table.schema)
-        self.writer.write_table(table)
-
-    def close(self) -> None:
-        if self.writer is not None:
-            self.writer.close()
-
-    def finish(self) -> None:
-        if len(self.parts) == 1:
-            self.parts[0].rename(self.path)
-        elif self.writer is not None:
-            with _parquet_writer(self.path, self.writer.schema) as whole:
-                for part in self.parts:
-                    with pq.ParquetFile(part) as file:
-                        for group in range(file.num_row_groups):
-                            whole.write_table(_widened(file.read_row_group(group), whole.schema))
-
-
-def _parquet_writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
-    # For lists of tokens, statistics and dictionaries take a third of the time. Quick zstd wins the size back.
-    flat = [field.name for field in schema if not field.type.num_fields]
-    try:
-        return pq.ParquetWriter(
-            path, schema, write_statistics=flat, use_dictionary=flat, compression="zstd", compression_level=-1
-        )
-    except pa.ArrowNotImplementedError as error:
-        raise ValueError(
-            f"Parquet cannot hold one of the columns ({error}). Write to .jsonl, or name the columns you need with "
-            "--keep."
-        ) from None
-
-
-def _widened(table: pa.Table, schema: pa.Schema) -> pa.Table:
-    try:
-        return pa.concat_tables([schema.empty_table(), table], promote_options="permissive")
-    except pa.ArrowException as error:
-        raise ValueError(
-            f"a column has another type here than in earlier rows ({error}). Make its values alike, or name the "
-            "columns you need with --keep."
-        ) from None
-
-
 @contextmanager
 def _parquet(path: Path) -> Iterator[Write]:
-    with closing(_ParquetFile(path)) as file:
+    with closing(ParquetFile(path)) as file:
         yield file.write
     file.finish()
 
 
-def _spelled(value: object) -> str:
-    if isinstance(value, datetime.date | datetime.time):
-        return value.isoformat()
-    if isinstance(value, decimal.Decimal | datetime.timedelta | uuid.UUID):
-        return str(value)
-    raise ValueError(
-        f"JSON cannot hold a value of type {type(value).__name__}. Write to .parquet, or name the columns you need "
-        "with --keep."
-    )
-
-
 @contextmanager
 def _jsonl(path: Path) -> Iterator[Write]:
-    encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_spelled).encode
+    nulled: list[str] = []
+
+    def line(row: dict[str, Any]) -> bytes:
+        try:
+            return json_text(row, allow_nan=False)
+        except ValueError:
+            return json_text(json.loads(json_text(row), parse_constant=nulled.append))
+        except TypeError as error:
+            raise ValueError(f"{error}. Write to .parquet, or leave that column out with --drop.") from None
 
     def write(table: pa.Table) -> None:
         for batch in table.to_batches(256):
-            file.write("".join(f"{encode(row)}\n" for row in batch.to_pylist()).encode())
+            rows = zip(*map(values_of, batch.columns), strict=True)
+            names = batch.schema.names
+            file.write(b"".join(line(dict(zip(names, row, strict=True))) + b"\n" for row in rows))
 
     with gzip.open(path, "wb", compresslevel=1) if path.suffix.lower() == ".gz" else path.open("wb") as file:
         yield write
+    if nulled:
+        note(f"JSON has no NaN or infinity: wrote null for {counted(len(nulled), 'value')}. Parquet would keep them.")
 
 
 @contextmanager

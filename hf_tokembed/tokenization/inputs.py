@@ -1,5 +1,6 @@
 """Turns whatever holds a call's texts and spans into what the core reads."""
 
+import json
 import operator
 from collections.abc import Iterable, Mapping, Set
 from functools import cached_property
@@ -106,6 +107,7 @@ class Labels:
 def span_fields(spans: Any, row: int) -> list[tuple[int, int, Any]]:
     """One row's spans as (start, end, label), whichever way they were written."""
     try:
+        spans = json.loads(spans) if isinstance(spans, str) else spans  # a cell of a JSON column
         if isinstance(spans, Mapping):  # how `datasets` may store a list of records: a list for each field
             spans = list(zip(spans["start"], spans["end"], spans["label"], strict=True))
         fields = [(s["start"], s["end"], s["label"]) if isinstance(s, Mapping) else s for s in _or_empty(spans)]

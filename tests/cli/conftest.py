@@ -1,5 +1,9 @@
+import json
 import string
+from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import torch
 import transformers
@@ -41,9 +45,32 @@ def cli(tmp_path, monkeypatch, tiny_bert):
     def run(line, *more, status=0, stdin=None):
         arguments = [str(tiny_bert) if word == "MODEL" else word for word in line.split()]
         result = CliRunner().invoke(app, [*arguments, *more], input=stdin, catch_exceptions=False)
-        assert result.exit_code == status, result.output
+        assert status in (result.exit_code, None), result.output
         return result
 
     verbosity = transformers.logging.get_verbosity()
     yield run
     transformers.logging.set_verbosity(verbosity)
+
+
+@pytest.fixture
+def carried():
+    """The rows of an output file without the tokenizer's columns. JSON is read strictly, in a file or in a column."""
+
+    def refuse(constant):
+        raise AssertionError(f"{constant} is not JSON")
+
+    def read(name):
+        if name.endswith(".parquet"):
+            table = pq.read_table(name)
+            coded = {field.name for field in table.schema if field.type == pa.json_()}
+            rows = [
+                {key: json.loads(value or "null") if key in coded else value for key, value in row.items()}
+                for row in table.to_pylist()
+            ]
+        else:
+            rows = [json.loads(line, parse_constant=refuse) for line in Path(name).read_bytes().splitlines()]
+        ours = ("input_ids", "token_type_ids", "attention_mask")
+        return [{key: value for key, value in row.items() if key not in ours} for row in rows]
+
+    return read

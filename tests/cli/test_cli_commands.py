@@ -16,7 +16,7 @@ import torch
 import transformers
 
 import hf_tokembed as te
-from hf_tokembed.cli import sources
+from hf_tokembed.cli.reading import source
 
 TEXTS = ["ada met bo", "", "the cat sat in the cafe in paris", "unaffable 猫"]
 TAGGED = ["<PER>ada</PER> met <PER>bo</PER>", "the cat", "in <LOC>paris</LOC>"]
@@ -33,7 +33,7 @@ def written(name="out.parquet"):
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(sources, "BLOCK_ROWS", 2)
+    monkeypatch.setattr(source, "BLOCK_ROWS", 2)
 
 
 @pytest.mark.parametrize(
@@ -92,7 +92,7 @@ def test_columns_that_appear_or_widen_late_lose_nothing(cli):
     table = written()
     assert table["n"] == [1, 1, 1.5, None, 1]
     assert table["note"] == [None, None, "x", None, None]
-    assert table["meta"] == [None, None, {"a": 1}, None, None]
+    assert table["meta"] == ["{}", "{}", '{"a":1}', None, "{}"]
     assert table["late"] == [None, None, [1], None, None]
     assert sorted(os.listdir()) == ["in.jsonl", "out.parquet"]
 
@@ -109,7 +109,8 @@ def test_a_saved_datasets_label_names_reach_the_output(cli):
     [
         ([*TEXTS, "<PER>ada"], "encode MODEL in.jsonl --tags PER", ["in.jsonl, line 5", "<PER>", "--bad-tags repair"]),
         ([*TEXTS, "<PER>ada"], "embed MODEL in.jsonl --tags PER", ["in.jsonl, line 5", "<PER>"]),
-        ([*TEXTS, {"id": "x", "text": ""}], "encode MODEL in.jsonl", ["in.jsonl, line 5", "id", "--keep"]),
+        ([*TEXTS, {"text": 7}], "encode MODEL in.jsonl", ["in.jsonl, line 5", "holds 7", "--column"]),
+        (TEXTS, "encode MODEL in.jsonl --drop nope", ["'nope'", "'id', 'text'"]),
         (TEXTS, "encode MODEL in.jsonl --keep nope", ["'nope'", "'id', 'text'"]),
         (TEXTS, "encode MODEL in.jsonl --max-length 1", ["--max-length 1", "--no-special-tokens"]),
         (TEXTS, "encode ./no/such/folder in.jsonl", ["./no/such/folder"]),

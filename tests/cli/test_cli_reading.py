@@ -12,9 +12,7 @@ import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
 
-from hf_tokembed.cli import records, sources
-from hf_tokembed.cli.corpus import Corpus
-from hf_tokembed.cli.sources import InputError, ReadOptions
+from hf_tokembed.cli.reading import Corpus, InputError, ReadOptions, source
 
 ROWS = [{"id": "007", "text": "a cat, sat"}, {"id": "8", "text": "NA"}, {"id": "null", "text": "2024-01-02"}]
 TEXTS = [row["text"] for row in ROWS]
@@ -145,9 +143,6 @@ def test_the_header_the_delimiter_and_the_text_column_are_found(saved, content, 
         ("a.txt", b"fine\r\n" * 5000 + b"caf\xe9\r\n", "line 5001: byte 0xE9.*--encoding windows-1252"),
         ("a.jsonl", '{"text": "a"}\n\n{"text": "b\n', "line 3: not JSON"),
         ("a.jsonl", '{"text": "a"}\n{"text": 7}\n', "line 2: column 'text' holds 7"),
-        ("a.jsonl", '{"text": "a", "n": 1}\n{"text": "b", "n": "x"}\n', "line 2: 'x'.*'n'.*--keep"),
-        ("a.jsonl", '{"text": "a", "n": 1.5}\n{"text": "b", "n": true}\n', "line 2: True.*'n'"),
-        ("a.jsonl", '{"text": "a", "n": 1180591620717411303424}\n', "line 1: 1180591620717411303424"),
         ("a.jsonl", '[\n{"text": "a"}\n]\n', "line 1: .*--format json"),
         ("a.json", '[\n{"text": "a"},\n{"text" "b"}\n]', "line 3: not JSON"),
         ("a.txt.gz", gzip.compress(b"some text\n" * 99)[:-9], "cannot be read"),
@@ -162,10 +157,6 @@ def test_a_fault_names_the_file_the_place_and_the_remedy(saved, name, content, m
         rows_of(saved(name, content))
 
 
-def test_a_column_that_is_not_needed_is_not_judged(saved):
-    assert texts_of(saved("a.jsonl", '{"text": "a", "n": 1}\n{"text": "b", "n": "x"}\n')) == ["a", "b"]
-
-
 def test_an_empty_cell_keeps_its_row_and_whatever_is_skipped_is_counted(saved, capsys):
     rows = rows_of(saved("a.csv", "Title\nid,text,\n1,,\n\n,,\n2,b,\n3\n"))
     assert rows == [{"id": "1", "text": ""}, {"id": "2", "text": "b"}, {"id": "3", "text": ""}]
@@ -177,56 +168,16 @@ def test_an_empty_cell_keeps_its_row_and_whatever_is_skipped_is_counted(saved, c
 
 
 def test_null_missing_and_broken_json_text_keep_their_rows(saved, capsys, monkeypatch):
-    monkeypatch.setattr(sources, "BLOCK_ROWS", 1)
+    monkeypatch.setattr(source, "BLOCK_ROWS", 1)
     content = '{"text": "cut \\ud83d"}\n{"text": null}\n{"id": 3}\n\ufeff"bare"\n'
     assert texts_of(saved("a.jsonl", content)) == ["cut \ufffd", "", "", "bare"]
     assert "1 broken character replaced" in capsys.readouterr().err
 
 
-LATER_LINES = [
-    '{"text": "2024-01-02", "n": 2, "x": 3}',
-    '{"text": "caf\\u00e9 \\ud83d\\ude00 \\u0000", "n": null}',
-    '{"text": "\\ud83d"}',
-    '{"text": "\\ude00"}',
-    '{"text": "a", "text": "b"}',
-    '{"text": 7}',
-    '{"text": "a", "n": "007"}',
-    '{"text": "a", "n": 1.5}',
-    '{"text": "a", "n": 9007199254740993}',
-    '{"text": "a", "n": 1180591620717411303424}',
-    '{"text": "a", "x": 0.1234567890123456789e-5}',
-    '{"text": "a", "new": [1]}',
-    '{"text": "a"} {"text": "b"}',
-    '{"text": "a", "n": ' + "[" * 100_000 + "}",
-    '{"text": "a"',
-    "null",
-    "",
-]
-
-
-@pytest.mark.parametrize("line", LATER_LINES, ids=lambda line: line[:40])
-def test_the_fast_json_parser_changes_no_result(saved, monkeypatch, line):
-    def outcome():
-        try:
-            return [{key: value for key, value in row.items() if value is not None} for row in rows_of(path)]
-        except InputError as error:
-            return str(error)
-
-    first = '{"text": "first", "n": 1, "x": 0.5}\n'
-    path = saved("a.jsonl", f"{first}{first}{line}\n")
-    monkeypatch.setattr(sources, "BLOCK_BYTES", len(first))
-    fast, parse = [], records._rows_like
-    monkeypatch.setattr(records, "_rows_like", lambda *arguments: fast.append(parse(*arguments)) or fast[-1])
-    result = outcome()
-    assert fast[0].to_pylist() == [json.loads(first)]
-    monkeypatch.setattr(records, "_rows_like", lambda *arguments: None)
-    assert result == outcome()
-
-
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("size", range(1, 8))
 def test_rows_and_line_numbers_do_not_depend_on_where_reads_end(saved, monkeypatch, size, encoding):
-    monkeypatch.setattr(sources, "BLOCK_BYTES", size)
+    monkeypatch.setattr(source, "BLOCK_BYTES", size)
     content = "title\r\nsub\ré\r\n猫😀\rb\n\r\nlast".encode(encoding)
     corpus = Corpus([str(saved("a.txt", content))], ReadOptions(skip_lines=2))
     rows = [

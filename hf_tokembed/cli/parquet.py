@@ -1,0 +1,118 @@
+"""A Parquet file whose rows need not agree on their columns or types, as JSON rows and separate files do not."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from hf_tokembed.cli.terminal import note
+from hf_tokembed.cli.values import JSON, json_array, values_of
+
+_MOST_LATE_FIELDS = 256
+
+
+class ParquetFile:
+    """Rows that do not fit the schema start a part of their own, and `finish` joins the parts under types that hold
+    every value exactly. With one schema nothing is copied.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.parts: dict[Path, pa.Schema] = {}
+        self.writer: pq.ParquetWriter | None = None
+
+    def write(self, table: pa.Table) -> None:
+        if self.writer is not None and _is_within(table.schema, self.writer.schema):
+            table = _under(self.writer.schema, table)
+        else:
+            self.close()
+            part = self.path.with_name(f"part-{len(self.parts)}")
+            self.parts[part], self.writer = table.schema, _writer(part, table.schema)
+        self.writer.write_table(table)
+
+    def close(self) -> None:
+        if self.writer is not None:
+            self.writer.close()
+
+    def finish(self) -> None:
+        (first, schema), *others = self.parts.items()
+        if others:
+            names = dict.fromkeys(name for schema in self.parts.values() for name in schema.names)
+            schema = pa.schema({name: self._common_type(name) for name in names}, schema.metadata)
+            with _writer(self.path, schema) as whole:
+                for part in self.parts:
+                    for table in _row_groups(part):
+                        whole.write_table(_under(schema, table))
+                    part.unlink()
+        else:
+            first.rename(self.path)
+        if names := {field.name: None for field in schema if field.type == JSON}:
+            note(f"No other Parquet type fits the values of {', '.join(map(repr, names))}, so they are JSON text.")
+
+    def _common_type(self, name: str) -> pa.DataType:
+        types = {part: schema.field(name).type for part, schema in self.parts.items() if name in schema.names}
+        kinds = list(dict.fromkeys(kind for kind in types.values() if kind != pa.null())) or [pa.null()]
+        if len(kinds) == 1:
+            return kinds[0]
+        with suppress(pa.ArrowException):
+            schemas = [pa.schema({name: _plain(kind)}) for kind in kinds]
+            common = pa.unify_schemas(schemas, promote_options="permissive")[0].type
+            # Otherwise keys that each row has for itself would make the output quadratic.
+            is_dense = _fields(common) <= max(map(_fields, kinds)) + _MOST_LATE_FIELDS
+            if is_dense and ("decimal" in str(common) or "decimal" not in str(kinds)):  # a float would round it
+                for part in (part for part, kind in types.items() if kind != common):
+                    for table in _row_groups(part):
+                        table[name].cast(common)  # raises where it would round
+                return common
+        return JSON
+
+
+def _plain(kind: pa.DataType) -> pa.DataType:
+    """Without the ways of storing values that Arrow does not unify."""
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(kind, kind)
+
+
+def _fields(kind: pa.DataType) -> int:
+    return 1 + sum(_fields(kind.field(index).type) for index in range(kind.num_fields))
+
+
+def _is_within(schema: pa.Schema, wider: pa.Schema) -> bool:
+    types = dict(zip(wider.names, wider.types, strict=True))
+    return all(field.name in types and field.type in (types[field.name], pa.null()) for field in schema)
+
+
+def _under(schema: pa.Schema, table: pa.Table) -> pa.Table:
+    def column(field: pa.Field) -> pa.Array | pa.ChunkedArray:
+        values = own.get(field.name)
+        if values is None or values.type == pa.null():
+            return pa.nulls(len(table), field.type)
+        if values.type == field.type:
+            return values
+        return json_array(values_of(values)) if field.type == JSON else values.cast(field.type)
+
+    own = dict(zip(table.column_names, table.columns, strict=True))
+    try:
+        return pa.table(list(map(column, schema)), schema=schema)
+    except TypeError as error:
+        raise ValueError(f"a column's type differs between files, and {error}. Leave it out with --drop.") from None
+
+
+def _row_groups(path: Path) -> Iterator[pa.Table]:
+    with pq.ParquetFile(path) as file:
+        yield from map(file.read_row_group, range(file.num_row_groups))
+
+
+def _writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
+    # For lists of tokens, statistics and dictionaries take a third of the time. Quick zstd wins the size back.
+    flat = [field.name for field in schema if not field.type.num_fields]
+    try:
+        return pq.ParquetWriter(
+            path, schema, write_statistics=flat, use_dictionary=flat, compression="zstd", compression_level=-1
+        )
+    except pa.ArrowNotImplementedError as error:
+        raise ValueError(
+            f"Parquet cannot hold one of the columns ({error}). Write to .jsonl, or leave it out with --drop."
+        ) from None

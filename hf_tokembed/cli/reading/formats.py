@@ -1,0 +1,127 @@
+"""Which files to read and with which reader, and the readers that have nothing to decide: text and Arrow's formats."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from hf_tokembed.cli.reading import json_rows, tables
+from hf_tokembed.cli.reading.source import BLOCK_BYTES, Block, InputError, Source, in_blocks
+from hf_tokembed.cli.terminal import counted, note
+
+
+def _read_text(source: Source) -> Iterator[Block]:
+    lines = (line for line in source.lines() if not line[1].isspace() or source.keeps_blank(line[0]))
+    for places, texts in in_blocks(lines):
+        yield places, pa.table({"text": [text.rstrip("\r\n") for text in texts]})
+
+
+def _read_xlsx(source: Source) -> Iterator[Block]:
+    from hf_tokembed.cli.reading.workbooks import read_xlsx  # a quarter of a second that other formats need not pay
+
+    return read_xlsx(source)
+
+
+def _read_parquet(source: Source) -> Iterator[Block]:
+    file = pq.ParquetFile(source.seekable(), buffer_size=1 << 20, pre_buffer=False)
+    return _arrow_blocks(source, file.iter_batches(1024, use_threads=False), file.metadata.num_rows)
+
+
+def _read_arrow(source: Source) -> Iterator[Block]:
+    if source.stream.peek().startswith(b"ARROW1"):
+        file = pa.ipc.open_file(source.seekable())
+        return _arrow_blocks(source, map(file.get_batch, range(file.num_record_batches)))
+    return _arrow_blocks(source, pa.ipc.open_stream(source.stream))
+
+
+def _read_dataset(source: Source) -> Iterator[Block]:
+    import datasets
+
+    dataset = datasets.load_from_disk(source.path)
+    if isinstance(dataset, datasets.DatasetDict):
+        if len(dataset) != 1:
+            splits = " or ".join(str(source.path / str(split)) for split in dataset)
+            raise source.error(f"this dataset has several splits. Name the ones to read: {splits}.")
+        [dataset] = dataset.values()
+    return _arrow_blocks(source, dataset.with_format("arrow").iter(1024), len(dataset))
+
+
+def _arrow_blocks(source: Source, batches: Iterable[pa.RecordBatch | pa.Table], rows: int = 0) -> Iterator[Block]:
+    source.unit, done, names = "row", 0, None
+    for batch in batches:
+        names = names or source.distinct(batch.schema.names)
+        # What `datasets` knows of the columns, such as the names of class labels, goes on to the output.
+        metadata = {key: value for key, value in (batch.schema.metadata or {}).items() if key == b"huggingface"}
+        table = pa.table(batch.columns, names=names, metadata=metadata)
+        step = BLOCK_BYTES * len(table) // max(table.nbytes, 1) or 1
+        for part in (table.slice(start, step) for start in range(0, len(table), step)):
+            done += len(part)
+            source.share_read = done / rows if rows else None
+            yield range(done - len(part) + 1, done + 1), part
+
+
+_READERS: dict[str, Callable[[Source], Iterator[Block]]] = {
+    "text": _read_text,
+    "csv": tables.read_csv,
+    "tsv": lambda source: tables.read_csv(source, tabs=True),
+    "json": json_rows.read_json,
+    "jsonl": json_rows.read_jsonl,
+    "parquet": _read_parquet,
+    "arrow": _read_arrow,
+    "xlsx": _read_xlsx,
+}
+_SUFFIXES = {f".{name}": name for name in _READERS}
+_SUFFIXES |= {".txt": "text", ".tab": "tsv", ".ndjson": "jsonl", ".feather": "arrow", ".xlsm": "xlsx"}
+_SIGNATURES = {b"PAR1\x15": "parquet", b"ARROW1\0\0": "arrow", b"\xff\xff\xff\xff": "arrow", b"PK\x03\x04": "xlsx"}
+_UNREADABLE = {
+    rb"\xd0\xcf\x11\xe0": "an old or password-protected Office file. Save it as .xlsx or CSV",
+    rb"%PDF-": "a PDF. Extract its text first",
+    rb"(?s).{257}ustar(\0|  \0)": "a tar archive. Unpack it, and name the files in it",
+    rb"7z\xbc\xaf|Rar!\x1a": "a 7z or RAR archive. Unpack it, and name the files in it",
+}
+
+
+def _suffix_format(path: Path) -> str | None:
+    return _SUFFIXES.get(Path(re.sub(r"\.(gz|bz2|xz|zst)$", "", path.name.lower())).suffix)
+
+
+def files_in(name: str) -> list[str]:
+    path = Path(name)
+    marks = [(path / mark).is_file() for mark in ("dataset_dict.json", "state.json", "dataset_info.json")]
+    if name == "-" or not path.is_dir() or marks[0] or all(marks[1:]):  # a saved dataset is one input
+        return [name]
+    # Hidden files, and the "~$" lock that Excel keeps beside an open workbook, are nobody's data.
+    entries = {entry for entry in path.iterdir() if not entry.name.startswith((".", "~$"))}
+    files = {entry for entry in entries if entry.is_file() and _suffix_format(entry)}
+    if not files:
+        raise InputError(f"{name}: this folder has no file ending in {', '.join(_SUFFIXES)}. Name the files to read.")
+    if rest := entries - files:
+        note(f"{name}: left out {counted(len(rest), 'other item')}, such as {min(rest).name!r}. A glob can name them.")
+    return [str(file) for file in sorted(files)]
+
+
+def blocks_of(source: Source) -> Iterator[Block]:
+    return _read_dataset(source) if source.is_folder else _READERS[_format(source)](source)
+
+
+def _format(source: Source) -> str:
+    head, options = source.stream.peek(), source.options
+    for signature, what in _UNREADABLE.items():
+        if re.match(signature, head):
+            raise source.error(f"this is {what}.")
+    marked = next((name for signature, name in _SIGNATURES.items() if head.startswith(signature)), None)
+    name = marked or options.format or _suffix_format(source.path) or "text"
+    if name != "text" or options.format:
+        return name
+    # The name settles nothing: Excel saves its "Unicode text" tables as .txt, and a pipe has no name.
+    start = head.decode(source.encoding(), "ignore").lstrip()
+    header = re.split("[,;\t]", re.split("[\r\n]", start)[0].casefold().replace('"', ""))
+    if re.match(r'(\[\s*)?\{\s*"[^"\n]*"\s*:', start):
+        name = "json"
+    elif (len(header) > 1 and "text" in header) or options.delimiter or options.column not in (None, "text"):
+        name = "csv"
+    if name != "text":
+        source.note(f"read as {'JSON' if name == 'json' else 'a table'}. Pass --format text if it is plain text.")
+    return name

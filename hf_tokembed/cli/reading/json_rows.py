@@ -1,0 +1,111 @@
+"""JSON Lines, and the rows of a JSON document."""
+
+import json
+from collections.abc import Iterator
+from itertools import chain, islice, tee
+from typing import Any
+
+from hf_tokembed.cli.reading.columns import longest_texts, nested
+from hf_tokembed.cli.reading.source import Block, Source, in_blocks
+
+# Not strict: a tab typed inside a string has only one meaning.
+_JSON = json.JSONDecoder(strict=False)
+
+
+def read_jsonl(source: Source, lines: Iterator[tuple[int, str]] | None = None) -> Iterator[Block]:
+    # Files joined with `cat` keep their byte-order marks.
+    bare = ((place, line.removeprefix("\ufeff").strip()) for place, line in lines or source.lines())
+    for places, texts in in_blocks(line for line in bare if line[1] or source.keeps_blank(line[0])):
+        yield places, [_parsed(source, place, text or "{}") for place, text in zip(places, texts, strict=True)]
+
+
+def _parsed(source: Source, place: int, line: str) -> dict[str, Any]:
+    try:
+        row, end = _JSON.raw_decode(line)  # much faster than `decode`
+        if end < len(line):
+            raise json.JSONDecodeError("Extra data", line, end)
+    except json.JSONDecodeError as error:
+        remedy = "Each line must hold one JSON value."
+        if line in ("[", "{") or error.msg == "Extra data":
+            remedy += " If the file is one JSON document, pass --format json."
+        elif not line.startswith(("{", '"')):
+            remedy += f" If this is a title, pass --skip-lines {place}."
+        raise source.error(f"not JSON ({error.msg}, column {error.pos + 1}). {remedy}", place) from None
+    return _object(source, place, row)
+
+
+def _object(source: Source, place: int, row: Any) -> dict[str, Any]:
+    if isinstance(row, dict):
+        return row
+    if isinstance(row, str | None):
+        return {"text": row}
+    problem = f'{json.dumps(row)[:40]} is not a row. A row is an object such as {{"text": "..."}}, or a string.'
+    raise source.error(problem + " If the file is one JSON list, pass --format json." * (source.unit == "line"), place)
+
+
+def _is_json(text: str) -> bool:
+    try:
+        _JSON.decode(text)
+    except json.JSONDecodeError:
+        return False
+    return True
+
+
+def read_json(source: Source) -> Iterator[Block]:
+    lines, ahead = tee(source.lines())
+    start = list(islice((line for _, line in ahead if not line.isspace()), 2))
+    del ahead  # or it would hold every line
+    if not start or (len(start) == 2 and _is_json(start[0])):  # `datasets` saves JSON Lines as .json too
+        yield from read_jsonl(source, lines)
+        return
+    text = "".join(line for _, line in lines)
+    try:
+        rows = _rows_of(source, _JSON.decode(text))
+    except json.JSONDecodeError as error:
+        raise source.error(
+            f"not JSON ({error.msg}, column {error.colno}). Mend it, or pass --skip-lines if it starts with a title.",
+            error.lineno + (source.options.skip_lines or 0),
+        ) from None
+    source.unit = "record"
+    for places, block in in_blocks(enumerate(rows, 1), lambda _: len(text) // len(rows)):
+        source.share_read = places[-1] / len(rows)
+        yield places, [_object(source, place, row) for place, row in zip(places, block, strict=True)]
+
+
+def _rows_of(source: Source, document: Any) -> list[Any]:
+    """The rows of a list, of {"data": [rows]}, of {column: [values]}, of {key: row} or of pandas' layouts."""
+
+    def has_text(row: dict[str, Any]) -> bool:
+        named = [value for key, value in row.items() if source.options.names_text(key)]
+        return str in map(type, [*named, nested(row, (source.options.column or "text").split("."))])
+
+    if not isinstance(document, dict):
+        return document if isinstance(document, list) else [document]
+    if set(document) - {"index"} == {"columns", "data"}:
+        names = source.distinct(map(str, document["columns"]))
+        return [dict(zip(names, row, strict=True)) for row in document["data"]]
+    values = list(document.values())
+    lists = [key for key, value in document.items() if isinstance(value, list)]
+    if len(lists) == 1 and all(isinstance(item, dict) for item in document[lists[0]]):
+        items = document[lists[0]]
+        outside, inside = has_text(document), any(map(has_text, items))
+        if outside and (not inside or source.options.names_text("text")):
+            return [document]
+        own = longest_texts([{key: value for key, value in document.items() if isinstance(value, str)}])
+        if outside == inside and max(own.values(), default=0) > max(longest_texts(items[:1000]).values(), default=0):
+            raise source.error(
+                f"this object could be one row, or hold its rows in {lists[0]!r}. Name a key of the one or the other "
+                "with --column, or save only the rows, in a list."
+            )
+        if len(document) > 1:
+            source.note(f"the rows are the items of {lists[0]!r}, and the keys beside it are left out.")
+        return items
+    if lists and len(lists) == len(values) and len(set(map(len, values))) == 1:
+        return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
+    if not values or has_text(document) or not all(isinstance(value, dict) for value in values):
+        return [document]
+    is_named = any(map(source.options.names_text, document)) and not any(map(has_text, values))
+    if all(value.keys() == values[0].keys() for value in values) and (is_named or all(map(str.isdigit, values[0]))):
+        return [{name: column[index] for name, column in document.items()} for index in values[0]]
+    name = source.distinct([*dict.fromkeys(chain.from_iterable(values)), "key"])[-1]
+    return [{name: key, **row} for key, row in document.items()]

@@ -1,0 +1,195 @@
+"""Tables as people keep them: find the delimiter and the header, and keep cells as text."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, dropwhile, islice, zip_longest
+from typing import Any
+
+import pyarrow as pa
+
+from hf_tokembed.cli.reading.columns import is_text
+from hf_tokembed.cli.reading.source import Block, InputError, Source, in_blocks
+from hf_tokembed.cli.terminal import counted
+
+Row = tuple[int, list[str]]  # the line on which it starts, and its cells
+
+_SAMPLE_LINES = 200
+# A one-column table has no delimiter, and spreadsheets leave its commas or its semicolons unquoted.
+_NO_DELIMITER = "\uffff"
+
+csv.field_size_limit(2**31 - 1)
+
+
+def filled(cells: list[str]) -> int:
+    return sum(1 for cell in cells if cell and not cell.isspace())
+
+
+def read_csv(source: Source, *, tabs: bool = False) -> Iterator[Block]:
+    lines = source.lines()
+    start = list(islice(lines, _SAMPLE_LINES))
+    delimiter = source.options.delimiter
+    if start and (hint := re.fullmatch("sep=(.)[\r\n]+", start[0][1])):  # Excel's convention
+        delimiter, start = delimiter or hint[1], start[1:]
+    delimiter = delimiter or _delimiter(source, start)
+    sample = _sample(source, start, delimiter)
+    # `1, "a, b"`: where the header and most rows have a space after the delimiter, it is only layout.
+    gaps = [cells[1].startswith(" ") for _, cells in sample if len(cells) > 1]
+    spaced = 2 * sum(gaps) > max(len(gaps), 2) and gaps[0]
+    width = len(sample[_header(source, sample)[0]][1]) if any(filled(cells) for _, cells in sample) else 0
+    # In one column every line looks like a row, so only a TSV, which seldom has quoting, is doubted.
+    doubted = not source.options.quotes and (width > 1 or tabs)
+    return table_blocks(source, _parse(source, chain(start, lines), delimiter, spaced, width * doubted))
+
+
+def _parse(
+    source: Source, lines: Iterable[tuple[int, str]], delimiter: str, spaced: bool = False, width: int = 0
+) -> Iterator[Row]:
+    """Given a `width`, stop at a quoted cell whose lines look like rows of that many cells."""
+    taken: list[tuple[int, str]] = []
+    feed = (taken.append(line) or line[1] for line in lines)  # type: ignore[func-returns-value]
+    quoting: Any = csv.QUOTE_NONE if source.options.no_quotes else csv.QUOTE_MINIMAL
+    # A comma before a space is prose.
+    split = re.compile(re.escape(delimiter) + ("(?! )" if delimiter in ",;" and not spaced else "")).split
+    try:
+        for cells in csv.reader(feed, delimiter=delimiter, quoting=quoting, skipinitialspace=spaced, strict=True):
+            if width and len(taken) > 1 and _are_rows([split(line) for _, line in taken if line.strip()], cells, width):
+                raise source.error(
+                    f'a cell opens with " and runs to line {taken[-1][0]}, over lines that look like rows. If '
+                    "quotation marks are ordinary text in this file, pass --no-quotes; if it is one cell, --quotes.",
+                    taken[0][0],
+                )
+            yield taken[0][0], cells
+            taken.clear()
+    except csv.Error:
+        raise source.error(
+            'a cell opens with " and does not end with one. If quotation marks are ordinary text in this file, pass '
+            "--no-quotes; if the cells are split wrongly, pass --delimiter.",
+            taken[0][0],
+        ) from None
+
+
+def _are_rows(lines: list[list[str]], cells: list[str], width: int) -> bool:
+    """Whether most lines have the table's width and, if they are few, numbers wherever `cells` has them."""
+    rows = [line for line in lines if len(line) == width]
+    numbers = [index for index, cell in enumerate(cells) if cell and not is_text(cell) and len(cells) == width]
+    return len(rows) > 0.7 * len(lines) and (len(rows) > 3 or not any(is_text(r[i]) for r in rows for i in numbers))
+
+
+def _sample(source: Source, lines: list[tuple[int, str]], delimiter: str) -> list[Row]:
+    """The rows up to the first fault, which may only be the sample ending inside a cell."""
+    rows: list[Row] = []
+    with suppress(InputError):
+        rows.extend(_parse(source, lines, delimiter))
+    return rows
+
+
+def _delimiter(source: Source, lines: list[tuple[int, str]]) -> str:
+    def fit(delimiter: str) -> tuple[bool, int, int]:
+        """(the header names the text column, the rows that split as it does, their width)"""
+        rows = _sample(source, lines, delimiter)
+        named = _naming_row(source, rows)
+        widths = [len(cells) for _, cells in rows[named or 0 :] if filled(cells)] or [1]
+        width = widths[0] if named is not None else max(Counter(widths).items(), key=lambda item: item[::-1])[0]
+        # Commas in the texts of a one-column table do not make it a wider one.
+        splits = width > 1 and (widths[0] == width or widths.count(width) > 0.7 * len(widths[widths.index(width) :]))
+        return named is not None, widths.count(width) * splits, width * splits
+
+    fits = {delimiter: fit(delimiter) for delimiter in ",;\t|"}
+    best = [delimiter for delimiter in fits if fits[delimiter] == max(fits.values()) and fits[delimiter][1]]
+    if len(best) > 1:
+        raise source.error(f"its cells could be separated by {' or '.join(map(repr, best))}. Pass --delimiter.")
+    return best[0] if best else _NO_DELIMITER
+
+
+def _size(cells: list[str]) -> int:
+    return filled(cells) and filled(cells) + (not cells[0].strip())  # pandas leaves the first name empty
+
+
+def _naming_row(source: Source, rows: list[Row]) -> int | None:
+    """The first row that names the text column, unless it is one more row of a table that began above it."""
+    naming = [index for index, (_, cells) in enumerate(rows) if any(map(source.options.names_text, cells))]
+    if len(naming) > 1 and sum(filled(cells) for _, cells in rows[: naming[1]]) == 1 < filled(rows[naming[1]][1]):
+        is_table = len({len(cells) for _, cells in rows[naming[1] :] if cells}) == 1
+        naming = naming[is_table:]  # a title that happens to be the column's name
+    for index in naming[:1]:
+        above = [_size(cells) for _, cells in rows[:index]]
+        if max(above, default=0) < _size(rows[index][1]) or (index <= 10 and (not above[-1] or sum(above) == 1)):
+            return index
+    return None
+
+
+def _header(source: Source, rows: list[Row]) -> tuple[int, bool]:
+    """The index of the header, and whether that is sure. If not, it could as well be the first filled row."""
+    first, *later = (index for index, (_, cells) in enumerate(rows) if filled(cells))
+    index = _naming_row(source, rows)
+    if index == first or not later or source.options.skip_lines is not None or source.options.no_header:
+        return first, True
+    widest = max(filled(cells) for _, cells in rows)
+    if index is None:
+        if widest == 1:  # a gap under the first line makes it look like a title
+            return (first, True) if later[0] == first + 1 or source.options.column else (later[0], False)
+        index = next(index for index in (first, *later) if _size(rows[index][1]) >= widest)
+        if index == first or 2 * filled(rows[first][1]) > widest:
+            return first, True
+        return index, not filled(rows[index - 1][1])
+    header, above = rows[index][1], [_size(cells) for _, cells in rows[:index]]
+    below = [cells for _, cells in rows[index + 1 :] if filled(cells)]
+    if filled(header) == 1:
+        return index, index == later[0] and not above[-1]
+    if max(above) == 1:
+        return index, 2 * sum(len(cells) > 1 for cells in below) >= len(below)
+    # A data row gives itself away by a number, or by sharing that word with the rows below.
+    is_shared = any(any(map(source.options.names_text, cells)) for cells in below if cells != header)
+    return index, not is_shared and all(is_text(cell) for cell in header if cell.strip())
+
+
+def table_blocks(source: Source, rows: Iterator[Row], *, ragged: bool = False) -> Iterator[Block]:
+    """`ragged` is for a sheet, in which a cell has its column however long its row is."""
+    rows = dropwhile(lambda row: not filled(row[1]), rows)
+    if not (start := list(islice(rows, _SAMPLE_LINES))):
+        return
+    widest = max(len(cells) for _, cells in start) * ragged
+    start = [(place, cells + [""] * (widest - len(cells))) for place, cells in start]
+    index, is_sure = _header(source, start)
+    (first, title), (place, header) = start[0], start[index]
+    if not is_sure:
+        raise source.error(
+            f"{' '.join(title).strip()[:60]!r} could be a title or the header. Count the {source.unit}s above the "
+            f"header with --skip-lines ({place - 1} if it is on {source.unit} {place}, {first - 1} if it is here).",
+            first,
+        )
+    if above := sum(1 for _, cells in start[:index] if filled(cells)):
+        source.note(f"skipped {counted(above, source.unit)} above the header on {source.unit} {place}.")
+    if source.options.no_header:
+        header, index = [""] * len(header), index - 1
+    width = len(header)
+
+    def body() -> Iterator[Row]:
+        for place, cells in chain(start[index + 1 :], rows):
+            # A line with only "" is how a one-column table holds an empty cell.
+            is_empty_cell = cells == [""] and width == 1 and not ragged
+            if not any(map(str.strip, cells)) and not is_empty_cell and not source.keeps_blank(place):
+                continue
+            if len(cells) > width and filled(cells[width:]) and not ragged:
+                raise source.error(
+                    f"this row has {len(cells)} cells and the header has {width}. Put quotes around cells that hold "
+                    "the delimiter, or pass --delimiter or --skip-lines if the header was misread.",
+                    place,
+                )
+            if len(cells) < width and not ragged and filled(cells):
+                source.tally("row", "with fewer cells than the header, filled up with empty ones", place)
+            if cells == header and width > 1:
+                source.tally("row", "the same as the header, kept as data", place)
+            yield place, cells
+
+    names: list[str] = []
+    for places, block in in_blocks(body(), lambda cells: sum(map(len, cells))):
+        columns = [(title.strip(), cells) for title, *cells in zip_longest(header, *block, fillvalue="")]
+        if len(names) < len(columns):
+            names = source.distinct(title or f"column_{number}" for number, (title, _) in enumerate(columns, 1))
+        # A column with no name and no content is a margin or a trailing delimiter.
+        kept = {name: cells for name, (title, cells) in zip(names, columns, strict=False) if title or filled(cells)}
+        yield places, pa.table(kept)
