@@ -11,18 +11,34 @@ import tokenizers
 from hf_tokembed.tokenization.document import Document, document_of, flags_of, normalizer_switches
 from hf_tokembed.tokenization.spec import Added, CharacterModel, Spec, WordPieceModel
 
+_PARTS = ("model", "normalizer", "pre_tokenizer", "post_processor", "decoder")
+
 
 class Backend:
     """A real `tokenizers.Tokenizer` for a spec, watched for changes made through it."""
 
     def __init__(self, spec: Spec) -> None:
         self.tokenizer = tokenizers.Tokenizer.from_str(json.dumps(document_of(spec)))
-        self._seen = self._summary()
+        self._spec, self._seen = spec, self._summary()
 
     def follow(self, spec: Spec) -> None:
-        """Bring the same object up to date, since others may still hold it."""
-        self.tokenizer.__setstate__(json.dumps(document_of(spec)).encode())
-        self._seen = self._summary()
+        """Bring the same object up to date. Others may hold it or its parts, and may have set it to cut or pad."""
+        stock, old, new = self.tokenizer, document_of(self._spec), document_of(spec)
+        kept = {name: getattr(stock, name) for name in _PARTS if old[name] == new[name]}
+        if isinstance(stock.normalizer, tokenizers.normalizers.BertNormalizer) and "normalizer" not in kept:
+            kept["normalizer"] = stock.normalizer
+            for switch in new["normalizer"].keys() - {"type"}:
+                setattr(kept["normalizer"], switch, new["normalizer"][switch])
+        kept["encode_special_tokens"] = stock.encode_special_tokens
+        truncation, padding = stock.truncation, stock.padding
+        stock.__setstate__(json.dumps(new).encode())
+        for name, part in kept.items():
+            setattr(stock, name, part)
+        if truncation:
+            stock.enable_truncation(**truncation)
+        if padding:
+            stock.enable_padding(**padding)
+        self._spec, self._seen = spec, self._summary()
 
     def changed_spec(self, spec: Spec) -> Spec | None:
         """`spec` with the changes made since the last look, if any. Raises until an unsupported one is undone."""
@@ -32,8 +48,8 @@ class Backend:
         changed = Document(self.tokenizer.to_str(), "backend_tokenizer, as changed").spec(type(spec.model))
         tags = tuple(t for t in spec.tags if changed.id_of(f"<{t.name}>") == t.opener)
         model = spec.model if isinstance(spec.model, CharacterModel) else changed.model
-        self._seen = summary
-        return replace(changed, model=model, tags=tags)
+        self._spec, self._seen = replace(changed, model=model, tags=tags), summary
+        return self._spec
 
     def _summary(self) -> tuple[Any, ...]:
         # Reading the whole vocabulary on each call would cost milliseconds, so it is sampled.

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 
 from hf_tokembed.errors import check_choice
 from hf_tokembed.saving import FORMAT_KEY
+from hf_tokembed.tokenization import vocab_checks
 from hf_tokembed.tokenization.files import Folder, prefixed
 from hf_tokembed.tokenization.options import check_count
 from hf_tokembed.tokenization.spec import CharacterModel, Joining, Spec, Template
@@ -58,6 +60,8 @@ class CharacterTokenizer(Tokenizer):
             self._spec = replace(self._spec, model=replace(self._model, unknown=spec.model.unknown))
         else:
             self._spec = replace(self._spec, template=self._frame(add_bos_token, add_eos_token))
+        if vocab is not None:
+            vocab_checks.warn_of_long_tokens(self._spec)
 
     @classmethod
     def train(cls, texts: Any, **kwargs: Any) -> Self:
@@ -131,6 +135,8 @@ class CharacterTokenizer(Tokenizer):
         if FORMAT_KEY not in folder.settings:
             raise OSError(f"{folder.name} holds no saved CharacterTokenizer. Give the folder that one was saved to.")
         spec = folder.own_spec(CharacterModel)
+        if folder.document:
+            vocab_checks.warn_if_json_differs(Path(folder.document.source).with_name("vocab.json"), spec.pieces)
         single = spec.template.single
         ends = {"add_bos_token": bool(single[0].token), "add_eos_token": bool(single[-1].token)}
         changed = any(name.endswith("_token") or name == "on_unknown" for name in folder.given)

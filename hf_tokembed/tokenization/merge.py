@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from hf_tokembed.grow import grow, table_size, unwrapped
+from hf_tokembed.tokenization.spec import WordPieceModel
+from hf_tokembed.tokenization.vocab_checks import warn_of_other_marks
 from hf_tokembed.vocab import Vocab
 
 
@@ -46,7 +48,10 @@ def merge_vocab(tokenizer: Any, other: Any, model: Any = None) -> MergeReport:
     # Growing would give rows to tags that the model does not know, and it would then read them as plain tokens.
     if model is not None and hasattr(config := unwrapped(model).config, "_check_same_tags"):
         config._check_same_tags(tokenizer)
-    report = _plan(tokenizer, _read(other))
+    other = _read(other)
+    if isinstance(tokenizer._spec.model, WordPieceModel):
+        warn_of_other_marks(other, tokenizer._spec.model.prefix)
+    report = _plan(tokenizer, other)
     merged = Vocab({**dict(pieces.items()), **report.added})
     # Taken before the new pieces exist, or each would split into itself.
     sources = {} if model is None else _old_pieces(tokenizer, report.added)

@@ -10,13 +10,15 @@ from transformers import BatchEncoding
 
 from hf_tokembed import _core
 from hf_tokembed._compat import batch_encoding, strategies
+from hf_tokembed.errors import RowValueError
 from hf_tokembed.tokenization.options import check_count, pads_left, tensor_kind
 from hf_tokembed.tokenization.outputs import RowList, from_numpy
 
 if TYPE_CHECKING:
     from hf_tokembed.tokenization.tokenizer import Tokenizer
 
-_NO_SPAN = [-1, -1, -1]
+_SPAN_WIDTHS = {"tag_spans": 3, "target_spans": 2}
+_NO_LABEL = -100
 _LABELS = ("labels", "label", "label_ids")
 _MAX_TOKENS = 2**31 - 1  # the core's limit on a call's output
 
@@ -62,8 +64,10 @@ def pad(
     for name, rows in columns.items():
         if rows is None and name == "attention_mask":
             data[name] = padder.mask()
-        elif name == "tag_spans":
-            data[name] = padder.spans(_as_lists(rows)) if target or tensors else rows
+        elif name in _SPAN_WIDTHS:
+            data[name] = padder.spans(_as_lists(rows), _SPAN_WIDTHS[name]) if target or tensors else rows
+        elif name == "span_labels" and "target_spans" in columns:
+            data[name] = _span_labels(_as_lists(rows), columns["target_spans"]) if target or tensors else rows
         elif name in fills and all(map(_is_row, rows)):
             data[name] = padder.column(_as_lists(rows), fills[name])
         elif _is_per_token(name, rows, lengths):
@@ -104,13 +108,30 @@ def _first_item(rows: list[Any]) -> Any:
 def _is_per_token(name: str, rows: list[Any], lengths: list[int]) -> bool:
     if not all(_is_row(row) and len(row) == length for row, length in zip(rows, lengths, strict=True)):
         return False
-    # Labels that are floats are one per class, however many tokens there happen to be.
-    return not (name in _LABELS and isinstance(_as_lists(_first_item(rows)), float))
+    return not (name in _LABELS and _is_per_class(rows, lengths))
+
+
+def _is_per_class(labels: list[Any], lengths: list[int]) -> bool:
+    """Whether there only happen to be as many labels as tokens. Those of tokens have -100 at the special ones."""
+    if isinstance(_as_lists(_first_item(labels)), float):
+        return True
+    values = (value for row in labels for value in _as_lists(row))
+    return len(set(lengths)) == 1 and lengths[0] > 0 and all(v in (0, 1) or isinstance(v, float) for v in values)
+
+
+def _span_labels(labels: list[Any], spans: Any) -> list[Any]:
+    count = max(1, *map(len, spans))
+    for row, (own, places) in enumerate(zip(labels, spans, strict=True)):
+        if len(own) != len(places):
+            raise RowValueError(row, f"{len(own)} span_labels for {len(places)} target_spans. Give one for each span.")
+    return [[*own, *[_NO_LABEL] * (count - len(own))] for own in labels]
 
 
 def _fill_for(name: str, rows: list[Any]) -> Any:
     if name in _LABELS:
-        return -100
+        return _NO_LABEL
+    if name == "segment_ids":
+        return 0
     item = _first_item(rows)
     if isinstance(item, list | tuple):
         return type(item)([0] * len(item))
@@ -146,11 +167,11 @@ class _Padder:
         pairs = zip(rows, self.missing, strict=True)
         return RowList([*[fill] * n, *row] if self.left else [*row, *[fill] * n] for row, n in pairs)
 
-    def spans(self, rows: list[Any]) -> list[Any]:
-        width = max(1, *map(len, rows))
+    def spans(self, rows: list[Any], width: int) -> list[Any]:
+        count = max(1, *map(len, rows))
         padded = []
         for row, missing in zip(rows, self.missing, strict=True):
             shift = missing if self.left else 0
-            moved = [[start + shift, end + shift, tag] if start >= 0 else [*_NO_SPAN] for start, end, tag in row]
-            padded.append(moved + [[*_NO_SPAN] for _ in range(width - len(row))])
+            moved = [[start + shift, end + shift, *tag] if start >= 0 else [-1] * width for start, end, *tag in row]
+            padded.append(moved + [[-1] * width for _ in range(count - len(row))])
         return padded

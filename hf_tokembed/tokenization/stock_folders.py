@@ -12,14 +12,15 @@ from transformers import AddedToken
 from hf_tokembed._compat import tokenizer_class, usual_tokenizer_name
 from hf_tokembed.tokenization import backend
 from hf_tokembed.tokenization.files import Folder
-from hf_tokembed.tokenization.spec import WordPieceModel
+from hf_tokembed.tokenization.spec import Spec, WordPieceModel
 
 _NORMALIZER_ARGUMENTS = ("do_lower_case", "strip_accents", "tokenize_chinese_chars")
 _MPNET_TOKENS = {"bos_token": "<s>", "eos_token": "</s>", "sep_token": "</s>", "cls_token": "<s>"}
 _MPNET_TOKENS |= {"unk_token": "[UNK]", "pad_token": "<pad>", "mask_token": "<mask>"}
 
 
-def stock_arguments(folder: Folder, kwargs: dict[str, Any]) -> dict[str, Any]:
+def complete_stock_arguments(folder: Folder, kwargs: dict[str, Any]) -> Spec | None:
+    """Make `kwargs` the constructor's arguments, and return what the folder's tokenizer.json holds, if it has one."""
     document = folder.document
     if document is None and kwargs.get("vocab") is None:
         raise OSError(f"{folder.name} has no tokenizer.json or vocab.txt. Give the folder that the tokenizer is in.")
@@ -29,7 +30,7 @@ def stock_arguments(folder: Folder, kwargs: dict[str, Any]) -> dict[str, Any]:
     own_code = stock is None and bool(folder.settings.get("auto_map"))
     generic = not own_code and stock in (None, transformers.TokenizersBackend, transformers.PreTrainedTokenizer)
     whole = generic or (rebuilt and "__init__" not in vars(stock))
-    spec = document and document.spec(WordPieceModel, vocabulary_only=not whole)
+    spec = document.spec(WordPieceModel, vocabulary_only=not whole) if document else None
     if not rebuilt and not generic:
         raise ValueError(
             f"{folder.name} is saved for {name}, which has rules of its own. Load it with AutoTokenizer, "
@@ -60,7 +61,9 @@ def stock_arguments(folder: Folder, kwargs: dict[str, Any]) -> dict[str, Any]:
         kwargs.setdefault("model_input_names", transformers.TokenizersBackend.model_input_names)
         for key in ("unk_token", "sep_token", "pad_token", "cls_token", "mask_token"):
             kwargs.setdefault(key, None)
-    return kwargs
+    if folder.config:
+        kwargs.setdefault("tokembed_tags", ())
+    return spec
 
 
 def _class_name(folder: Folder) -> str | None:

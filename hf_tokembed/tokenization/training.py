@@ -9,12 +9,12 @@ import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
-from numbers import Integral
 from typing import Any
 
 import pyarrow as pa
 import tokenizers
 
+from hf_tokembed.errors import check_whole
 from hf_tokembed.vocab import Vocab
 from hf_tokembed.vocab_files import ID_LIMIT
 
@@ -39,10 +39,10 @@ def train_pieces(
 
     Ids: the special tokens, the characters, the `##x` pieces, then the merges from the most frequent down.
     """
-    _check_count("vocab_size", vocab_size, 1, ID_LIMIT)
-    _check_count("min_frequency", min_frequency, 0, 2**63)
+    vocab_size = check_whole("vocab_size", vocab_size, 1, ID_LIMIT)
+    min_frequency = check_whole("min_frequency", min_frequency, 0, 2**63)
     if limit_alphabet is not None:
-        _check_count("limit_alphabet", limit_alphabet, 0, 2**63)
+        limit_alphabet = check_whole("limit_alphabet", limit_alphabet, 0, 2**63)
     words = _count_words(backend, iter_texts(texts))
     if not words:
         raise ValueError("The training texts hold no words. If they came from a generator, it may be used up.")
@@ -98,13 +98,6 @@ def _is_batch(value: object) -> bool:
 
 def _as_python(values: Iterable[Any]) -> Iterator[Any]:
     return (value.as_py() if isinstance(value, pa.Scalar) else value for value in values)
-
-
-def _check_count(name: str, value: Any, low: int, high: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral):
-        raise TypeError(f"{name}={value!r} is not an integer. Give a whole number.")
-    if not low <= int(value) <= high:
-        raise ValueError(f"{name}={value} is out of range. Give a number from {low} to {high}.")
 
 
 def _count_words(backend: tokenizers.Tokenizer, texts: Iterable[str]) -> Counter[str]:

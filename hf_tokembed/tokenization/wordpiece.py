@@ -1,18 +1,18 @@
 """WordPiece, with exactly the output of `AutoTokenizer`."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 from hf_tokembed._compat import NAMED_TOKENS
 from hf_tokembed.saving import FORMAT_KEY
-from hf_tokembed.tokenization import backend
+from hf_tokembed.tokenization import backend, vocab_checks
 from hf_tokembed.tokenization.document import Document
 from hf_tokembed.tokenization.files import SETTINGS, Folder, prefixed
 from hf_tokembed.tokenization.spec import Added, Joining, Slot, Spec, Template, WordPieceModel
-from hf_tokembed.tokenization.stock_folders import stock_arguments
+from hf_tokembed.tokenization.stock_folders import complete_stock_arguments
 from hf_tokembed.tokenization.tokenizer import Tokenizer
 from hf_tokembed.tokenization.training import train_pieces
 from hf_tokembed.vocab import Vocab
@@ -93,6 +93,9 @@ class WordPieceTokenizer(Tokenizer):
         tokens = _given(
             unk_token=unk_token, sep_token=sep_token, pad_token=pad_token, cls_token=cls_token, mask_token=mask_token
         )
+        assumed = {} if whole else {role: token for role, token in _BERT_TOKENS.items() if role not in tokens}
+        listed = {str(token) for token in (kwargs.get("added_tokens_decoder") or {}).values()}
+        knows_tags = "tokembed_tags" in kwargs
         tokens = (_tokens_in(whole) if whole else _BERT_TOKENS) | tokens
         if whole and not any(slot.type for slot in whole.template.pair):
             kwargs.setdefault("model_input_names", ["input_ids", "attention_mask"])
@@ -123,6 +126,13 @@ class WordPieceTokenizer(Tokenizer):
             if bool(value) != getattr(self, name):
                 setattr(self, name, value)
 
+        missing = {role: token for role, token in assumed.items() if token not in spec.pieces and token not in listed}
+        vocab_checks.warn_of_missing_specials(spec.pieces, missing)
+        if not whole and not vocab_checks.warn_of_other_marks(spec.pieces, model.prefix):
+            vocab_checks.warn_of_lost_words(spec, {name: _SWITCHES[name] for name in _SWITCHES if name not in switches})
+        if not knows_tags:
+            vocab_checks.warn_of_lost_tags(spec)
+
     @property
     def never_split(self) -> list[str] | None:
         return self.init_kwargs["never_split"]
@@ -134,20 +144,22 @@ class WordPieceTokenizer(Tokenizer):
 
     @classmethod
     def _arguments_for(cls, folder: Folder, kwargs: dict[str, Any]) -> dict[str, Any]:
-        if FORMAT_KEY in folder.settings:
-            return kwargs | {"vocab_file": None, "_spec": folder.own_spec(WordPieceModel)}
         file = kwargs.pop("vocab_file", None)
-        if file and not folder.document and kwargs.get("vocab") is None:  # here, where transformers hides no OSError
-            kwargs["vocab"] = _read_pieces(file)
-        return stock_arguments(folder, kwargs)
+        if FORMAT_KEY in folder.settings:
+            spec: Spec | None = folder.own_spec(WordPieceModel)
+            kwargs["_spec"] = spec
+        else:
+            if file and not folder.document and kwargs.get("vocab") is None:  # here, transformers hides no OSError
+                kwargs["vocab"] = _read_pieces(file)
+            spec = complete_stock_arguments(folder, kwargs)
+        if spec and str(file).endswith(".txt") and os.path.isfile(file):
+            vocab_checks.warn_if_lines_differ(file, _lines(spec.pieces), spec)
+        return kwargs
 
     def save_vocabulary(self, save_directory: str, filename_prefix: str | None = None) -> tuple[str, ...]:
-        """Write vocab.txt. An id whose token is missing, or cannot be a line, gets a stand-in that never matches."""
-        pieces = self._pieces
-        tokens = (pieces.token(id) for id in range(pieces.size))
-        lines = (t if t and t == t.rstrip() and "\n" not in t else f"[no token {id}]" for id, t in enumerate(tokens))
+        """Write vocab.txt."""
         path = prefixed(save_directory, filename_prefix, "vocab.txt")
-        path.write_bytes("".join(f"{line}\n" for line in lines).encode())
+        path.write_bytes("".join(f"{line}\n" for line in _lines(self._pieces)).encode())
         return (str(path),)
 
     @classmethod
@@ -255,6 +267,12 @@ def _read_pieces(vocab: Any) -> Vocab:
         return Vocab(vocab)
     # A vocab.txt is a token per line whatever its tokens look like. Other files say what they are by their contents.
     return Vocab.from_file(vocab, format="lines" if Path(vocab).name == "vocab.txt" else None)
+
+
+def _lines(pieces: Vocab) -> Iterator[str]:
+    """An id whose token is missing, or cannot be a line, gets a stand-in that never matches."""
+    tokens = map(pieces.token, range(pieces.size))
+    return (t if t and t == t.rstrip() and "\n" not in t else f"[no token {id}]" for id, t in enumerate(tokens))
 
 
 def _tokens_in(spec: Spec) -> dict[str, Any]:

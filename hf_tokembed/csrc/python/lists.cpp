@@ -86,9 +86,9 @@ int64_t* int64_bytes(nb::object& holder, size_t count) {
     return reinterpret_cast<int64_t*>(PyBytes_AS_STRING(holder.ptr()));
 }
 
-}  // namespace
-
-nb::object row_list(const Batch& batch, const Row& row, Column column) {
+// The list is hidden from the collector: until it is full it holds nulls, and signal handlers and finalizers that run
+// meanwhile could reach it through `gc.get_objects()`.
+nb::object untracked_row(const Batch& batch, const Row& row, Column column) {
     if (is_scalar(column)) {
         PyObject* number = nullptr;
         ListSink sink{&number};
@@ -97,12 +97,21 @@ nb::object row_list(const Batch& batch, const Row& row, Column column) {
     }
     const size_t count = item_count(batch, row, column);
     nb::object list = owned(PyList_New(static_cast<Py_ssize_t>(count)));
+    PyObject_GC_UnTrack(list.ptr());
     if (item_width(column) > 1) {
         fill_nested(batch, row, column, PySequence_Fast_ITEMS(list.ptr()), count);
     } else {
         ListSink sink{PySequence_Fast_ITEMS(list.ptr())};
         write_row_in_steps(batch, row, column, sink, raise_pending_signal);
     }
+    return list;
+}
+
+}  // namespace
+
+nb::object row_list(const Batch& batch, const Row& row, Column column) {
+    nb::object list = untracked_row(batch, row, column);
+    if (!is_scalar(column)) PyObject_GC_Track(list.ptr());
     return list;
 }
 
@@ -114,10 +123,9 @@ nb::object column_list(const Batch& batch, Column column, nb::handle list_type) 
         // Lists of integers hold no cycles, yet every few hundred of them would make the collector walk them all.
         const PausedCollector paused;
         for (size_t items = 0; i < batch.rows.size() && items < kItemsPerSignalCheck; ++i) {
-            const nb::object row = row_list(batch, batch.rows[i], column);
             // Walking these rows, and the full collections that they set off, took a third of `datasets.map`.
             // The price is that a cycle which a user later builds through a row is never freed.
-            if (!is_scalar(column)) PyObject_GC_UnTrack(row.ptr());
+            const nb::object row = untracked_row(batch, batch.rows[i], column);
             if (PyList_Append(rows.ptr(), row.ptr()) < 0) throw nb::python_error();
             items += batch.length(batch.rows[i]) + 8;
         }
