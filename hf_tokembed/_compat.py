@@ -5,12 +5,13 @@ Tokenizers import this module, so nothing at its top may load torch.
 
 from __future__ import annotations
 
+from collections import ChainMap
 from typing import TYPE_CHECKING, Any
 
 from transformers import BatchEncoding, PreTrainedTokenizerBase
 
 if TYPE_CHECKING:
-    from torch import nn
+    from torch import Tensor, nn
     from transformers import PreTrainedConfig, PreTrainedModel
 
 # Tokenizers. `Tokenizer` also overrides the private hooks that transformers calls on a subclass.
@@ -139,3 +140,44 @@ def pass_on_declarations(holder: nn.Module, model: PreTrainedModel, prefix: str)
     for name, value in vars(model).items():
         if name.startswith(("_keep_in_fp32", "_keys_to_ignore_on_load", "_no_split", "_skip_keys")):
             setattr(holder, name, value)
+        elif name in ("_tp_plan", "_ep_plan", "_pp_plan", "_fsdp_plan"):
+            setattr(holder, name, {f"{prefix}.{key}": style for key, style in value.items()})
+        elif name == "_keys_to_ignore_on_save":
+            setattr(holder, name, {f"{prefix}.{key}" for key in value})
+
+
+def pass_on_loading(outer: PreTrainedModel, inner: PreTrainedModel, prefix: str) -> None:
+    """Repeat on `outer` what `from_pretrained` noted on `inner`. peft, Trainer, pipelines and saving look there."""
+    for name, value in vars(inner).items():
+        if name == "hf_device_map":
+            vars(outer)[name] = {f"{prefix}{key}".rstrip("."): device for key, device in value.items()}
+        elif name.startswith(("hf_", "is_loaded_in_", "is_quantized", "quantization_")) or "_serializable" in name:
+            vars(outer)[name] = value
+
+
+def offloaded_weights(module: nn.Module) -> Any:
+    """Where accelerate keeps the tensors of a module that holds only their shapes, by name. Otherwise empty."""
+    hook = getattr(module, "_hf_hook", None)
+    return hook.weights_map if hook is not None and getattr(hook, "offload", False) else {}
+
+
+def replace_offloaded(module: Any, name: str, values: Tensor) -> None:
+    module._hf_hook.weights_map = ChainMap({name: values}, module._hf_hook.weights_map)
+
+
+def execution_device(module: Any) -> Any:
+    """Where a module with a `weight` computes, even if that is offloaded."""
+    device = getattr(getattr(module, "_hf_hook", None), "execution_device", None)
+    return module.weight.device if device is None else device
+
+
+class AdjustsProcessors:
+    """Goes before `GenerationMixin`. No public hook sees the settings once `generate` has settled the length limit."""
+
+    def _adjust_processors(self, processors: Any, settings: Any) -> None:
+        raise NotImplementedError
+
+    def _get_logits_processor(self, generation_config: Any, *args: Any, **kwargs: Any) -> Any:
+        processors = super()._get_logits_processor(generation_config, *args, **kwargs)  # type: ignore[misc]
+        self._adjust_processors(processors, generation_config)
+        return processors

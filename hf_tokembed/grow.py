@@ -6,32 +6,61 @@ which tensors grow, and along which axis.
 """
 
 import copy
-from collections.abc import Iterable, Mapping, Sequence
+import json
+from collections.abc import Mapping, Sequence
 from itertools import accumulate, chain
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
+from transformers.utils import cached_file
+
+from hf_tokembed import _compat
 
 _SAMPLE_ROWS = 4096  # Enough to estimate a covariance, at a cost that does not grow with the vocabulary.
+_SIZES = ("vocab_size", "decoder_vocab_size")  # Marian's loss and decoder read the second.
 
 
-def grow_for_tags(model: Any, size: int, new_tags: Iterable[Sequence[int]] = ()) -> None:
-    """Grow `model` to at least `size` rows, so that each of `new_tags` (opener, closer) has rows of its own.
+def grow_for_tags(model: Any, size: int, tags: Mapping[str, Sequence[int]] | None = None) -> None:
+    """Grow `model` to at least `size` rows, so that each of `tags` (name: opener, closer) has rows of its own.
 
-    A tag that is inside the table already keeps its rows, since the checkpoint may have been trained with it. The
-    exception is a tag whose opener and closer are all but equal, as the spare rows of a padded table are. The
-    bar is low, since rows that stock's resizing put at the mean have moved little after a short fine-tune.
+    A new row depends only on the checkpoint and the tag's name, so an adapter finds the rows that it was trained with.
     """
-    rows = table_size(model)
-    inside = [pair for pair in new_tags if max(pair) < rows]
-    spare = []
-    if inside:
-        weight = unwrapped(model).get_input_embeddings().weight.detach()
-        spread = weight.var(0).sum().sqrt()
-        spare = [pair for pair in inside if (weight[pair[0]] - weight[pair[1]]).norm() < 0.01 * spread]
-    grow(model, size, {id_: [] for pair in spare for id_ in pair})
+    model, rows, tags = unwrapped(model), table_size(model), tags or {}
+    recorded = getattr(model.config, "tag_ids", {})
+    new = {name: pair for name, pair in tags.items() if list(pair) not in map(list, recorded.values())}
+    names = {
+        id_: token
+        for name, pair in new.items()
+        if max(pair) >= rows or _has_spare_rows(model, name, pair)
+        for id_, token in zip(pair, (f"<{name}>", f"</{name}>"), strict=True)
+    }
+    plain, tag_ids = size, set(chain(*tags.values()))
+    while plain - 1 in tag_ids:
+        plain -= 1
+    resize(model, max(size, rows), dict.fromkeys(names, ()), names, plain)
+
+
+def _has_spare_rows(model: PreTrainedModel, name: str, pair: Sequence[int]) -> bool:
+    """Whether a tag inside the table lies on the padding at its end, where rows are too alike to tell tags apart.
+
+    The bar is low if the checkpoint may have been trained with the tag, since rows that stock's resizing put at the
+    mean have moved little after a short fine-tune. T5's spare rows lie between the two bars.
+    """
+    weight = _values(model.get_input_embeddings(), "weight", "the token table")
+    gap = (weight[pair[0]] - weight[pair[1]]).float().norm() / _sample(weight).float().var(0).sum().sqrt()
+    return bool(gap < 0.01 or (gap < 0.25 and _checkpoint_lacks(model, f"<{name}>")))
+
+
+def _checkpoint_lacks(model: PreTrainedModel, token: str) -> bool:
+    try:
+        file = model.name_or_path and cached_file(model.name_or_path, "tokenizer.json")
+    except OSError:
+        return False
+    return bool(file) and json.dumps(token, ensure_ascii=False) not in Path(str(file)).read_text(encoding="utf-8")
 
 
 def grow(model: Any, size: int, sources: Mapping[int, Sequence[int]]) -> None:
@@ -39,31 +68,44 @@ def grow(model: Any, size: int, sources: Mapping[int, Sequence[int]]) -> None:
     resize(model, max(size, table_size(model)), sources)
 
 
-def resize(model: Any, size: int, sources: Mapping[int, Sequence[int]]) -> None:
+def resize(
+    model: Any,
+    size: int,
+    sources: Mapping[int, Sequence[int]],
+    names: Mapping[int, str] | None = None,
+    like: int | None = None,
+) -> None:
     """Give `model` exactly `size` rows, or on any failure leave it as it was.
 
     Row `i` becomes the mean of the rows `sources[i]`, also where a padded table had that row already. Other new
-    rows, and those whose source list is empty, are drawn.
+    rows, and those whose source list is empty, are drawn to resemble the first `like` rows, `names[i]` being the seed.
     """
     old_size = table_size(model)
     averaged = {row: pieces for row, pieces in sources.items() if pieces}
-    drawn = sorted({*range(old_size, size), *sources} - averaged.keys())
+    drawn = {row: (names or {}).get(row) for row in sorted({*range(old_size, size), *sources} - averaged.keys())}
     if size == old_size and not sources:
         return
 
     model = unwrapped(model)
     probe_size = old_size + 1
     probe = _weightless_copy(model, probe_size)
-    grown = [
-        (table, _grown(table.detach().movedim(axis, 0), size, averaged, drawn).movedim(0, axis).contiguous())
-        for table, axis in _token_tables(model, probe)
-    ]
+    tables = _token_tables(model, probe)
+    grown = {}
+    for module, name, axis in tables:
+        if (key := id(getattr(module, name))) not in grown:
+            values = _values(module, name, name).movedim(axis, 0)
+            grown[key] = _grown(values, size, averaged, drawn, like).movedim(0, axis).contiguous()
 
     # Nothing has changed so far, and nothing below can fail. Each tensor keeps its identity, so ties hold.
-    for table, values in grown:
+    for module, name, _ in tables:
+        table = getattr(module, name)
+        values = grown[id(table)]
+        if table.is_meta:
+            _compat.replace_offloaded(module, name, values)
         table.grad = None
         # A change of dtype makes autograd forget the old shape, which an earlier output may keep alive.
-        table.data = values.new_empty(0, dtype=torch.float32 if values.dtype == torch.float64 else torch.float64)
+        values = values.to(table)
+        table.data = values.new_empty(0, dtype=torch.float16 if values.dtype == torch.float32 else torch.float32)
         table.data = values
     twins = dict(probe.named_modules())
     for name, module in model.named_modules():
@@ -82,7 +124,7 @@ def table_size(model: Any) -> int:
         table = None
     if not isinstance(table, nn.Embedding):
         raise TypeError(f"{type(model).__name__} has no plain token table. Give a text model, before adding adapters.")
-    return len(table.weight)
+    return table.num_embeddings  # Under ZeRO-3 the weight itself is empty.
 
 
 def unwrapped(model: Any) -> Any:
@@ -97,7 +139,7 @@ def _weightless_copy(model: Any, size: int) -> Any:
     config = copy.deepcopy(model.config)
     for part in (config.get_text_config(), config):
         if getattr(part, "vocab_size", size) != size:
-            part.vocab_size = size
+            part.update({name: size for name in _SIZES if getattr(part, name, None) == part.vocab_size})
     try:
         with torch.device("meta"):
             probe = type(model)(config)
@@ -112,34 +154,45 @@ def _weightless_copy(model: Any, size: int) -> Any:
 
 def _follow_vocab_size(config: Any, probe_config: Any, old_size: int, size: int) -> None:
     for part, twin in ((config.get_text_config(), probe_config.get_text_config()), (config, probe_config)):
-        if getattr(part, "vocab_size", None) == old_size and twin.vocab_size != old_size:
-            part.vocab_size = size
+        for name in _SIZES:
+            if getattr(part, name, None) == old_size and getattr(twin, name) != old_size:
+                setattr(part, name, size)
 
 
-def _token_tables(model: Any, probe: Any) -> list[tuple[Tensor, int]]:
-    """Each distinct tensor of `model` that is one token longer in `probe`, with the axis along which it is."""
+def _token_tables(model: Any, probe: Any) -> list[tuple[nn.Module, str, int]]:
+    """Each tensor of `model` that is one token longer in `probe`: its module, its name there, and the axis."""
     old_size = table_size(model)
-    ours = _tensors(model)
-    tables = {}
-    for name, twin in _tensors(probe).items():
+    modules = dict(model.named_modules(remove_duplicate=False))
+    tables = []
+    for key, twin in chain(probe.named_parameters(remove_duplicate=False), probe.named_buffers(remove_duplicate=False)):
         if old_size + 1 not in twin.shape:
             continue
-        table = ours.get(name)
-        if table is None or table.is_meta or not table.is_floating_point() or table.ndim != twin.ndim:
-            raise ValueError(
-                f"Cannot grow {name}, which is quantised, offloaded or wrapped. Load the plain model and grow that."
-            )
-        for axis, lengths in enumerate(zip(table.shape, twin.shape, strict=True)):
+        parent, _, name = key.rpartition(".")
+        shape = _values(modules.get(parent), name, key, twin.ndim).shape
+        for axis, lengths in enumerate(zip(shape, twin.shape, strict=True)):
             if lengths == (old_size, old_size + 1):
-                tables[id(table)] = (table, axis)
-    return list(tables.values())
+                tables.append((modules[parent], name, axis))
+    return tables
 
 
-def _tensors(model: nn.Module) -> dict[str, Tensor]:
-    return dict(chain(model.named_parameters(remove_duplicate=False), model.named_buffers(remove_duplicate=False)))
+def _values(module: Any, name: str, label: str, dims: int | None = None) -> Tensor:
+    """The numbers of a module's own tensor, from the disk if it is offloaded."""
+    own = chain(module.named_parameters(recurse=False), module.named_buffers(recurse=False)) if module else ()
+    table = dict(own).get(name)
+    if table is not None and table.is_meta:
+        table = _compat.offloaded_weights(module).get(name)
+    whole = table is not None and table.numel() and dims in (None, table.ndim) and not hasattr(table, "placements")
+    if table is None or not (whole and table.is_floating_point()):
+        raise ValueError(
+            f"Cannot grow {label}, which is quantised, sharded, wrapped or without values. Grow the plain model, "
+            "save it, and load that."
+        )
+    return table.detach()
 
 
-def _grown(table: Tensor, size: int, averaged: Mapping[int, Sequence[int]], drawn: list[int]) -> Tensor:
+def _grown(
+    table: Tensor, size: int, averaged: Mapping[int, Sequence[int]], drawn: Mapping[int, str | None], like: int | None
+) -> Tensor:
     exact = table.reshape(len(table), -1).to(torch.promote_types(table.dtype, torch.float32))  # [tokens, width]
     grown = table.new_empty(size, exact.shape[1])
     grown[: len(table)] = exact[:size]
@@ -148,19 +201,26 @@ def _grown(table: Tensor, size: int, averaged: Mapping[int, Sequence[int]], draw
         starts = torch.tensor([0, *accumulate(map(len, averaged.values()))][:-1], device=table.device)
         grown[list(averaged)] = nn.functional.embedding_bag(pieces, exact, starts, mode="mean").to(table.dtype)
     if drawn:
-        grown[drawn] = _draws(exact, len(drawn)).to(table.dtype)
+        grown[list(drawn)] = _draws(exact[:like], list(drawn.values())).to(table.dtype)
     return grown.reshape(size, *table.shape[1:])
 
 
-def _draws(table: Tensor, count: int) -> Tensor:
-    """Independent rows with the mean and covariance of `table`.
+def _sample(table: Tensor) -> Tensor:
+    return table[:: max(1, len(table) // _SAMPLE_ROWS)]
+
+
+def _draws(table: Tensor, names: Sequence[str | None]) -> Tensor:
+    """Independent rows with the mean and covariance of `table`, each the same whenever it has the same name.
 
     Noise drawn per column would leave the directions that trained rows keep to, and give some new tokens logits high
     enough to be generated. A bias, the one table of width 1, gets no noise for the same reason.
     """
     if table.shape[1] == 1:
-        return table.mean(0).expand(count, 1)
-    sample = table[:: max(1, len(table) // _SAMPLE_ROWS)]
+        return table.mean(0).expand(len(names), 1)
+    sample = _sample(table)
     mean = sample.mean(0)
-    mixtures = torch.randn(count, len(sample), dtype=table.dtype, device=table.device) / len(sample) ** 0.5
-    return mean + mixtures @ (sample - mean)
+    # RandomState, because its numbers are promised never to change.
+    unnamed = np.random.RandomState(len(table))
+    streams = (unnamed if name is None else np.random.RandomState(list(name.encode())) for name in names)
+    mixtures = np.stack([stream.standard_normal(len(sample)).astype(np.float32) for stream in streams])
+    return mean + torch.from_numpy(mixtures).to(table) @ (sample - mean) / len(sample) ** 0.5

@@ -8,6 +8,7 @@ import hf_tokembed as te
 PUBLIC = """
     WordPieceTokenizer CharacterTokenizer find_tags Vocab merge_vocab MergeReport
     SegmentTagEmbedding SpanPooler sparse_softmax softmax_pools flat_offsets
+    TokEmbedForSpanClassification TokEmbedForSeq2SeqLM
     TokEmbedConfig TokEmbedModel TokEmbedForCausalLM TokEmbedForMaskedLM TokEmbedForSequenceClassification
     TokEmbedForTokenClassification TokEmbedForQuestionAnswering tokenize_dataset embed
 """

@@ -1,7 +1,7 @@
 """Token vectors plus a vector for the segment and one for each open tag."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -59,8 +59,8 @@ class SegmentTagEmbedding(nn.Module):
         *,
         segment_ids: Tensor | None = None,
         tag_spans: Tensor | None = None,
-        token_embeddings: nn.Module | None = None,
-        _skip: int = 0,
+        token_embeddings: Callable[[Tensor], Tensor] | None = None,
+        _counted: tuple[Tensor, Tensor] | None = None,
     ) -> Tensor:
         """Map `input_ids` [B, L] to [B, L, H].
 
@@ -74,29 +74,40 @@ class SegmentTagEmbedding(nn.Module):
         if not input_ids.is_cpu and marks.can_read(input_ids):
             self._calls += 1
         self._check_ids(input_ids, table)
+        openers, uses = _counted or self._count(input_ids, attention_mask, segment_ids, tag_spans)
+        batch, length = input_ids.shape
+
+        # Tokens and openers share one lookup, because each lookup's gradient is as large as the table.
+        vectors = table(torch.cat([input_ids.long(), openers.expand(batch, -1)], 1))
+        if vectors.shape[-1] != self.embedding_dim:
+            raise ValueError(f"The token table is {vectors.shape[-1]} wide, but embedding_dim is {self.embedding_dim}.")
+        tokens, rows = vectors.split([length, openers.shape[0]], 1)  # [B, L, H], [B, T, H]
+        if self.segment_embeddings is not None:
+            segment_rows = self.segment_embeddings(torch.arange(self.max_segments, device=input_ids.device))
+            rows = torch.cat([rows, segment_rows.to(rows).expand(batch, -1, -1)], 1)
+
+        # Both terms are one product: how often each position uses a row, times the rows.
+        out = tokens.clone(memory_format=torch.contiguous_format) if self.scale == 1 else tokens * self.scale
+        # In place, which also keeps autocast from rounding the token vectors: a plain lookup is not rounded either.
+        return out.baddbmm_(uses.mT.to(out), rows)
+
+    def _count(
+        self, input_ids: Tensor, attention_mask: Tensor | None, segment_ids: Tensor | None, tag_spans: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """The openers [T] of the tags counted, and how often each position uses each tag and segment [B, T + S, L].
+
+        No weight is read, so generation can count over all the ids so far, and pass on the new positions' share.
+        """
         input_ids = input_ids.long()
         real = marks.real_tokens(input_ids, attention_mask, self.pad_token_id)
         tags = self._tags_to_count(input_ids, real, tag_spans)  # [T, 2]
-        batch, length = input_ids.shape
-
-        # The first `_skip` positions are in a generation cache: they are counted, but need no vectors.
-        # Tokens and openers share one lookup, because each lookup's gradient is as large as the table.
-        vectors = table(torch.cat([input_ids[:, _skip:], tags[:, 0].expand(batch, -1)], 1))
-        if vectors.shape[-1] != self.embedding_dim:
-            raise ValueError(f"The token table is {vectors.shape[-1]} wide, but embedding_dim is {self.embedding_dim}.")
-        tokens, rows = vectors.split([length - _skip, tags.shape[0]], 1)  # [B, L, H], [B, T, H]
-
-        # Both terms are one product: how often each position uses a row, times the rows.
         uses = marks.count_open_tags(input_ids, real, tags, tag_spans)  # [B, T, L]
         uses = uses * marks.text_tokens(input_ids, real, tags)[:, None]
-        if self.segment_embeddings is not None:
+        if self.max_segments:
             every_segment = torch.arange(self.max_segments, device=input_ids.device)
             segments = self._segments(input_ids, real, segment_ids)
             uses = torch.cat([uses, segments[:, None] == every_segment[:, None]], 1)
-            rows = torch.cat([rows, self.segment_embeddings(every_segment).to(rows).expand(batch, -1, -1)], 1)
-        out = tokens.clone(memory_format=torch.contiguous_format) if self.scale == 1 else tokens * self.scale
-        # In place, which also keeps autocast from rounding the token vectors: a plain lookup is not rounded either.
-        return out.baddbmm_(uses[..., _skip:].mT.to(out), rows)
+        return tags[:, 0], uses
 
     def _may_read(self, input_ids: Tensor) -> bool:
         """Whether this call's values are read, to name a fault.
@@ -128,7 +139,7 @@ class SegmentTagEmbedding(nn.Module):
             )
         return segments.clamp(max=self.max_segments - 1)
 
-    def _check_ids(self, input_ids: Tensor, table: nn.Module) -> None:
+    def _check_ids(self, input_ids: Tensor, table: object) -> None:
         size = getattr(table, "num_embeddings", None)
         if size is None or not marks.can_read(input_ids):
             return

@@ -4,7 +4,7 @@ import transformers
 
 from hf_tokembed import _compat
 from hf_tokembed.models.config import AUTO_CLASSES, TokEmbedConfig
-from hf_tokembed.models.generation import TokEmbedForCausalLM
+from hf_tokembed.models.generation import TokEmbedForCausalLM, TokEmbedForSeq2SeqLM
 from hf_tokembed.models.heads import (
     TokEmbedForMaskedLM,
     TokEmbedForQuestionAnswering,
@@ -12,13 +12,16 @@ from hf_tokembed.models.heads import (
     TokEmbedForTokenClassification,
 )
 from hf_tokembed.models.model import TokEmbedModel
+from hf_tokembed.models.spans import TokEmbedForSpanClassification
 
 __all__ = [
     "TokEmbedConfig",
     "TokEmbedForCausalLM",
     "TokEmbedForMaskedLM",
     "TokEmbedForQuestionAnswering",
+    "TokEmbedForSeq2SeqLM",
     "TokEmbedForSequenceClassification",
+    "TokEmbedForSpanClassification",
     "TokEmbedForTokenClassification",
     "TokEmbedModel",
 ]

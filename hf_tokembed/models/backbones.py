@@ -1,25 +1,25 @@
-"""What differs between stock models: which can be served, how their weights are named, and what they must be fed."""
+"""What differs between stock models: which can be served, and how their weights are named."""
 
 import inspect
 from typing import Any
 
-import torch
-from torch import Tensor, nn
-from transformers import AutoModel, PreTrainedConfig, PreTrainedModel
+from torch import nn
+from transformers import AutoModel, AutoModelForSeq2SeqLM, PreTrainedConfig, PreTrainedModel
 
 from hf_tokembed import _compat
 
-_REMEDY = "Use an encoder-only or decoder-only text model from transformers, such as BERT, RoBERTa, GPT-2 or Llama."
+REMEDY = "Use a text model from transformers, such as BERT, RoBERTa, GPT-2, Llama, T5 or BART."
+SEQ2SEQ_REMEDY = "Use TokEmbedForSeq2SeqLM or TokEmbedModel, or give this head another backbone."
 
 
 def check_text_config(config: PreTrainedConfig) -> None:
     """Refuse a backbone that the layer cannot stand in front of."""
     if config.model_type == "tokembed":
         raise ValueError("This model has the layer already, so it cannot be a backbone. Load it with from_pretrained.")
-    if config.is_encoder_decoder:
-        fault = "it is an encoder-decoder model"
-    elif config.get_text_config() is not config or not hasattr(config, "vocab_size"):
+    if config.get_text_config() is not config or not hasattr(config, "vocab_size"):
         fault = "it is not a plain text model"
+    elif not getattr(config, "share_encoder_decoder_embeddings", True) or hasattr(config, "src_vocab_size"):
+        fault = "its decoder has a vocabulary of its own"
     elif (base_class := _compat.class_for(AutoModel, config)) is None:
         fault = "AutoModel cannot build it"
     elif base_class.main_input_name != "input_ids":
@@ -28,10 +28,12 @@ def check_text_config(config: PreTrainedConfig) -> None:
         fault = "it does not take inputs_embeds"
     else:
         return
-    raise ValueError(f"{config.model_type!r} cannot be a backbone: {fault}. {_REMEDY}")
+    raise ValueError(f"{config.model_type!r} cannot be a backbone: {fault}. {REMEDY}")
 
 
 def check_task(config: PreTrainedConfig, auto_class: Any) -> None:
+    if config.is_encoder_decoder and auto_class not in (AutoModel, AutoModelForSeq2SeqLM):
+        raise ValueError(f"{config.model_type!r} is an encoder-decoder model. {SEQ2SEQ_REMEDY}")
     if _compat.class_for(auto_class, config) is None:
         raise ValueError(
             f"transformers has no {auto_class.__name__} for {config.model_type!r}. Choose another head or backbone."
@@ -80,42 +82,11 @@ def is_causal(base: PreTrainedModel) -> bool:
     return "use_cache" in inspect.signature(base.forward).parameters and getattr(base.config, "is_decoder", True)
 
 
-def position_ids(base: PreTrainedModel, input_ids: Tensor, cached: int) -> Tensor | None:
-    """The positions that RoBERTa and its kin take from the ids, skipping padding. None for other models."""
-    embeddings: Any = getattr(base, "embeddings", None)
-    if not hasattr(embeddings, "create_position_ids_from_inputs_embeds"):
-        return None
-    real = input_ids != embeddings.padding_idx
-    return (real.cumsum(-1) + cached) * real + embeddings.padding_idx
+def head_dropout(config: PreTrainedConfig) -> float:
+    rates = (getattr(config, name, None) for name in ("classifier_dropout", "hidden_dropout_prob"))
+    return next((rate for rate in rates if rate is not None), 0.1)
 
 
-def let_head_read_ids(task_model: PreTrainedModel) -> None:
-    """Let the task model take both ids and vectors. Its base model refuses that, so the ids are dropped on the way."""
-    task_model.base_model.register_forward_pre_hook(_drop_input_ids, with_kwargs=True)
-
-
-def _drop_input_ids(_: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if kwargs.get("inputs_embeds") is None:
-        return None
-    return ((None, *args[1:]), kwargs) if args else (args, {**kwargs, "input_ids": None})
-
-
-@torch.no_grad()
-def check_same_from_vectors(base: PreTrainedModel) -> None:
-    """Refuse a model that answers token vectors differently from their ids, since only vectors will reach it."""
-    table = base.get_input_embeddings()
-    size, pad = base.config.vocab_size, getattr(base.config, "pad_token_id", None)
-    input_ids = torch.arange(size // 2, size // 2 + 8, device=base.device)[None] % size
-    attention_mask = torch.ones_like(input_ids)
-    if pad is not None and 0 <= pad < size:
-        input_ids[0, 0], attention_mask[0, 0] = pad, 0
-    positions = position_ids(base, input_ids, 0)
-    extra = {} if positions is None else {"position_ids": positions}
-    expected = base(input_ids=input_ids, attention_mask=attention_mask)[0]
-    found = base(inputs_embeds=table(input_ids), attention_mask=attention_mask, **extra)[0]
-    tolerance = max(1e-4, 4 * torch.finfo(expected.dtype).eps)
-    if not torch.allclose(found[:, 1:], expected[:, 1:], rtol=tolerance, atol=tolerance, equal_nan=True):
-        raise ValueError(
-            f"{base.config.model_type!r} cannot be a backbone: it answers token vectors differently from their ids, "
-            f"so it would not start out equal to its checkpoint. {_REMEDY}"
-        )
+def reader(stock: PreTrainedModel) -> Any:
+    """The part that takes `input_ids`: an encoder-decoder's encoder, or else the base model."""
+    return stock.get_encoder() if stock.config.is_encoder_decoder else stock.base_model

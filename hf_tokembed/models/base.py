@@ -1,36 +1,35 @@
 """What every model class shares: the layer, a stock backbone, and the calls that keep the two in step."""
 
 import os
-import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import torch
-from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
-from transformers import AutoConfig, AutoModel, PreTrainedModel, PreTrainedTokenizerBase, initialization
+from transformers import AutoModel, PreTrainedModel, PreTrainedTokenizerBase, initialization
+from transformers.modeling_outputs import BaseModelOutput
 
 from hf_tokembed import _compat
 from hf_tokembed.grow import grow_for_tags, resize, table_size
 from hf_tokembed.layers import marks
 from hf_tokembed.layers.embedding import SegmentTagEmbedding
 from hf_tokembed.layers.pooling import SpanPooler
-from hf_tokembed.models import backbones
+from hf_tokembed.models import backbones, feeding, folders
 from hf_tokembed.models.config import TokEmbedConfig
 from hf_tokembed.models.tags import (
+    Needs,
     declaring_tags,
     tags_disagree,
-    tags_of,
     warn_of_another_vocabulary,
     warn_of_other_tags,
 )
 from hf_tokembed.saving import staged_folder
-from hf_tokembed.tokenization.tokenizer import Tokenizer
+from hf_tokembed.tokenization.tags import tag_names
 
 _OUR_SETTINGS = ("scale", "max_segments", "use_tags", "pool_tags", "pool_mode", "sep_token_id")
-_HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token")
 
 
 class TokEmbedPreTrainedModel(PreTrainedModel):
@@ -42,7 +41,9 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
     config: TokEmbedConfig
     backbone: Any
     _stock_class: ClassVar[Any] = AutoModel
-    _warned: frozenset[str] = frozenset()
+    _has_head: ClassVar[bool] = False
+    _head_reads_ids = False
+    _warned: Any = frozenset()  # Each model has a set of its own, which its views share. Old pickles have none.
 
     # The backbone makes its own checks, and refuses what it lacks.
     supports_gradient_checkpointing = True
@@ -55,11 +56,12 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
     def __init__(self, config: TokEmbedConfig, *, _stock: PreTrainedModel | None = None) -> None:
         super().__init__(config)
         config._check()
+        self._warned = set()
         if _stock is None and config.text_config is not None:
             auto_class = self._auto_class_for(config.pool_tags)
             self._check_backbone(config.text_config, auto_class)
             _stock = auto_class.from_config(config.text_config, dtype=torch.get_default_dtype())
-        if _stock is None and self._stock_class is not AutoModel:
+        if _stock is None and self._has_head:
             raise ValueError(
                 f"{type(self).__name__} needs a backbone. Use from_backbone(name, tokenizer), or give "
                 "TokEmbedConfig.for_tokenizer a text_config."
@@ -71,11 +73,13 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
         self.backbone = None
         if _stock is not None:
             base: Any = _stock.base_model
-            pooler_unused = self._stock_class is not AutoModel  # A head of our own reads the hidden states.
-            if base is _stock and (pooler_unused or not config.add_pooling_layer):
+            # A head of our own reads the hidden states.
+            if base is _stock and (self._has_head or not config.add_pooling_layer):
                 backbones.drop_pooler(base)
             config.add_pooling_layer = backbones.has_pooler(base)
             self._attach(_stock)
+            if self._passes_ids:
+                feeding.let_head_read_ids(_stock)
         self._build_head()
         self.post_init()
 
@@ -92,44 +96,91 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
 
         `tags` are added to `tokenizer`, which may be a stock one. `scale`, `max_segments`, `use_tags`, `pool_tags`,
         `pool_mode` and `sep_token_id` go to the config, and other arguments to the checkpoint's `from_pretrained`.
+        A checkpoint that has the layer already keeps it, with its tags.
         """
-        if not isinstance(name, str | os.PathLike):
-            raise TypeError(f"from_backbone takes a hub name or a folder, got a {type(name).__name__}.")
         settings = {key: kwargs.pop(key) for key in _OUR_SETTINGS if key in kwargs}
-        auto_class = cls._auto_class_for(settings.get("pool_tags"))
-        hub_options = {key: kwargs[key] for key in _HUB_OPTIONS if key in kwargs}
-        text_config = kwargs.get("config") or AutoConfig.from_pretrained(name, trust_remote_code=False, **hub_options)
-        backbones.check_text_config(text_config)
-        backbones.check_task(text_config, auto_class)
+        wants_report = kwargs.pop("output_loading_info", False)
+        found = folders.read_config(name, kwargs)
+        ours = isinstance(found, TokEmbedConfig)
+        if ours:
+            tags = [*sorted(found.tag_ids, key=found.tag_ids.__getitem__), *tag_names(() if tags is None else tags)]
         with declaring_tags(tokenizer, tags) as needs:
-            stock = auto_class.from_pretrained(name, **kwargs)
-            cls._check_backbone(stock.config, auto_class)
-            backbones.check_same_from_vectors(stock.base_model)
-            warn_of_another_vocabulary(tokenizer.vocab_size, needs, stock.config.vocab_size, name)
+            load = cls._from_our_folder if ours else cls._from_stock_folder
+            model, report = load(name, found, tokenizer, needs, settings, kwargs | {"output_loading_info": True})
+        model.eval()
+        return (model, report) if wants_report else model  # type: ignore[return-value]
 
-            settings = {"sep_token_id": tokenizer.sep_token_id, "tag_tokens": needs.tag_tokens} | settings
-            grow_for_tags(stock, needs.rows, needs.tag_ids.values())
-            config = TokEmbedConfig(text_config=stock.config, tag_ids=needs.tag_ids, dtype=stock.dtype, **settings)
-            config.text_config = stock.config
-            if tokenizer.pad_token_id is not None:
-                config.pad_token_id = tokenizer.pad_token_id
-            _compat.mark_initialized(stock)
-            model = cls(config, _stock=stock)
+    @classmethod
+    def _from_stock_folder(
+        cls,
+        name: str | os.PathLike[str],
+        found: Any,
+        tokenizer: PreTrainedTokenizerBase,
+        needs: Needs,
+        settings: dict[str, Any],
+        options: dict[str, Any],
+    ) -> tuple[Any, dict[str, Any]]:
+        auto_class = cls._auto_class_for(settings.get("pool_tags"))
+        backbones.check_text_config(found)
+        cls._check_kind(found, auto_class)
+        stock, report = folders.load_stock(auto_class, name, found, options)
+        cls._check_backbone(stock.config, auto_class)
+        feeding.check_same_from_vectors(stock)
+        warn_of_another_vocabulary(tokenizer.vocab_size, needs, stock.config.vocab_size, name)
+        grow_for_tags(stock, needs.rows, needs.tag_ids)
+
+        settings = {"sep_token_id": tokenizer.sep_token_id, "tag_tokens": needs.tag_tokens} | settings
+        config = TokEmbedConfig(text_config=stock.config, tag_ids=needs.tag_ids, dtype=stock.dtype, **settings)
+        config.text_config = stock.config
+        if tokenizer.pad_token_id is not None:
+            config.pad_token_id = tokenizer.pad_token_id
+        model = cls._around(stock, config)
+        folders.follow_loading(model, stock)
+        return model, report
+
+    @classmethod
+    def _from_our_folder(
+        cls,
+        name: str | os.PathLike[str],
+        found: Any,
+        tokenizer: PreTrainedTokenizerBase,
+        needs: Needs,
+        settings: dict[str, Any],
+        options: dict[str, Any],
+    ) -> tuple[Any, dict[str, Any]]:
+        pool_tags = tag_names(settings.get("pool_tags") or ())
+        # A head that pools a new tag can be built only once the model has that tag.
+        head_waits = not found.tag_ids.keys() >= set(pool_tags)
+        if head_waits:
+            settings = settings | {"pool_tags": None}
+        kind = TokEmbedPreTrainedModel if head_waits else cls
+        model, report = kind.from_pretrained(name, **settings, **options)
+        model._adopt(needs, tokenizer.sep_token_id)
+        model.config.tag_tokens = needs.tag_tokens
+        if head_waits:
+            body, model.config.pool_tags = model, pool_tags
+            model = cls._around(body._stock, body.config)
+            model.embedding = body.embedding
+            folders.follow_loading(model, body)
+        return model, report
+
+    @classmethod
+    def _around(cls, stock: PreTrainedModel, config: TokEmbedConfig) -> Self:
+        """A model on the weights of `stock`, with its own parts where the token table computes."""
+        _compat.mark_initialized(stock)
+        model = cls(config, _stock=stock)
         for module in model.children():
             if module is not model.backbone:
-                module.to(stock.get_input_embeddings().weight.device, stock.dtype)
+                module.to(_compat.execution_device(stock.get_input_embeddings()), stock.dtype)
         if model.can_generate():
             model.generation_config = stock.generation_config
-        return model.eval()
+        return model
 
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
         folder = Path(pretrained_model_name_or_path or os.devnull, kwargs.get("subfolder") or "")
-        try:
+        with folders.naming_damage(folder):
             loaded = super().from_pretrained(pretrained_model_name_or_path, *args, **kwargs)
-        except SafetensorError as error:
-            file = next(filter(_is_damaged, sorted(folder.glob("*.safetensors"))), folder)
-            raise OSError(f"Cannot read the weights in {str(file)!r}: {error}. Restore the file.") from error
         warn_of_other_tags(folder, (loaded[0] if isinstance(loaded, tuple) else loaded).config.tag_ids)
         return loaded
 
@@ -144,15 +195,28 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
         with staged_folder(folder) as stage:
             super().save_pretrained(stage, *args, **kwargs)
             written = {path.name for path in stage.iterdir()}
-        # An earlier save may have been sharded differently, and its files would be loaded in place of these.
-        weights = {_unsharded(name) for name in written if ".safetensors" in name}
-        for path in folder.iterdir():
-            if path.name not in written and _unsharded(path.name) in weights:
-                path.unlink()
+        folders.remove_stale_shards(folder, written)
 
     @classmethod
     def register_for_auto_class(cls, auto_class: Any = "AutoModel") -> None:
         """Do nothing. `trust_remote_code=True` calls this, after which a save would copy our source files."""
+
+    def get_correct_experts_implementation(self, requested_experts: Any) -> Any:
+        return requested_experts  # The backbone makes the choice, and refuses what it lacks.
+
+    def get_submodule(self, target: str) -> nn.Module:
+        # peft asks for this when it sets up prompt learning, which then feeds the model bare token vectors or a cache.
+        if target == "embeddings.word_embeddings" and self._adds_anything():
+            raise ValueError(
+                "peft's prompt tuning, P-tuning and prefix tuning bypass this model's tags and segments. Use LoRA, or "
+                "build the model with use_tags=False and max_segments=0."
+            )
+        return super().get_submodule(target)
+
+    def _adds_anything(self) -> bool:
+        segments = self.embedding.segment_embeddings
+        has_segments = segments is not None and (segments.weight.is_meta or bool(segments.weight.any()))
+        return bool(self.embedding.tag_ids) or self.embedding.scale != 1 or has_segments
 
     def get_input_embeddings(self) -> Any:
         return self.embedding.token_embeddings if self.backbone is None else self._stock.get_input_embeddings()
@@ -194,19 +258,23 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
                 table.weight.data[old_size:].normal_(std=spread)
         return self.get_input_embeddings()
 
-    def _adopt_tags(self, tokenizer: Tokenizer) -> None:
-        """Take on the tokenizer's tags and a new separator, with rows for their ids. `add_tags(model=)` calls this."""
-        tag_ids = tags_of(tokenizer, ())
-        if any(tag_ids.get(name) != list(pair) for name, pair in self.config.tag_ids.items()):
-            raise ValueError(tags_disagree(self.config.tag_ids, tag_ids))
+    def _adopt_tags(self, tokenizer: PreTrainedTokenizerBase) -> None:
+        """`add_tags(model=)` calls this."""
+        with declaring_tags(tokenizer, ()) as needs:
+            self._adopt(needs, tokenizer.sep_token_id)
+
+    def _adopt(self, needs: Needs, sep_token_id: int | None) -> None:
+        """Take on a tokenizer's tags and a new separator, with rows for their ids."""
+        if any(needs.tag_ids.get(name) != list(pair) for name, pair in self.config.tag_ids.items()):
+            raise ValueError(tags_disagree(self.config.tag_ids, needs.tag_ids))
         # A separator that the model has a row for was left out on purpose.
-        has_new_separator = self.config.sep_token_id is None and (tokenizer.sep_token_id or 0) >= table_size(self)
-        grow_for_tags(self, len(tokenizer), [pair for name, pair in tag_ids.items() if name not in self.config.tag_ids])
+        has_new_separator = self.config.sep_token_id is None and (sep_token_id or 0) >= table_size(self)
+        grow_for_tags(self, needs.rows, needs.tag_ids)
         if self.config.tag_tokens is None or not self.config.tag_ids:
-            self.config.tag_tokens = tokenizer.tag_tokens
-        self.config.tag_ids = tag_ids
+            self.config.tag_tokens = needs.tag_tokens
+        self.config.tag_ids = needs.tag_ids
         if has_new_separator:
-            self.config.sep_token_id = tokenizer.sep_token_id
+            self.config.sep_token_id = sep_token_id
         self._follow_config()
 
     def _follow_config(self) -> None:
@@ -227,8 +295,15 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
         return cls._stock_class
 
     @classmethod
-    def _check_backbone(cls, text_config: Any, auto_class: Any) -> None:
+    def _check_kind(cls, text_config: Any, auto_class: Any) -> None:
+        """What can be told from a checkpoint's config, before arguments such as `is_decoder` have changed it."""
+        if text_config.is_encoder_decoder and cls._has_head and auto_class is AutoModel:
+            raise ValueError(f"{text_config.model_type!r} is an encoder-decoder model. {backbones.SEQ2SEQ_REMEDY}")
         backbones.check_task(text_config, auto_class)
+
+    @classmethod
+    def _check_backbone(cls, text_config: Any, auto_class: Any) -> None:
+        cls._check_kind(text_config, auto_class)
 
     def _attach(self, stock: PreTrainedModel) -> None:
         base: Any = stock.base_model
@@ -255,26 +330,12 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
     def _stock(self) -> PreTrainedModel:
         return self.backbone.base_model if isinstance(self.backbone, backbones.Headless) else self.backbone
 
-    def _embed(
-        self,
-        input_ids: Tensor,
-        attention_mask: Any,
-        segment_ids: Tensor | None,
-        tag_spans: Tensor | None,
-        skip: int = 0,
-    ) -> Tensor:
-        # Masks per pair of tokens or per layer type are for the backbone alone. The pad id then marks padding.
-        for_backbone = isinstance(attention_mask, dict) or len(getattr(attention_mask, "shape", ())) > 2
-        return self.embedding(
-            input_ids,
-            None if for_backbone else attention_mask,
-            segment_ids=segment_ids,
-            tag_spans=tag_spans if self.config.use_tags else None,
-            token_embeddings=self.get_input_embeddings(),
-            _skip=skip,
-        )
+    @property
+    def _passes_ids(self) -> bool:
+        """Whether the stock model gets the ids too. BART makes its decoder's input from them if there is no other."""
+        return self.config.is_encoder_decoder or (self._head_reads_ids and self.backbone is self._stock)
 
-    def _backbone_inputs(
+    def _run(
         self,
         input_ids: Tensor | None,
         attention_mask: Any,
@@ -283,39 +344,70 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
         inputs_embeds: Tensor | None,
         segment_ids: Tensor | None,
         tag_spans: Tensor | None,
+        _counted: tuple[Tensor, Tensor] | None = None,
         **others: Any,
-    ) -> dict[str, Any]:
-        """The arguments for the stock model, with the layer's output as `inputs_embeds`."""
+    ) -> Any:
+        """The stock model's output, with the layer's in place of its token vectors."""
+        self._follow_config()
+        inputs = {"attention_mask": attention_mask, "position_ids": position_ids, **others, "return_dict": True}
+        if self.backbone is not None and self._reads_token_types:
+            inputs["token_type_ids"] = token_type_ids
+        if others.get("encoder_outputs") is not None:  # The layer has run, in `get_encoder()`.
+            return self._call_stock(input_ids=input_ids, **inputs)
         if (input_ids is None) == (inputs_embeds is None):
             raise ValueError("Give exactly one of input_ids and inputs_embeds.")
-        self._follow_config()
-        if input_ids is not None:
-            cache = others.get("cache", others.get("past_key_values"))
-            cached = 0 if cache is None else cache.get_seq_length()
-            mask = attention_mask
-            if cached:
-                self._check_history_given(segment_ids, tag_spans)
-                if isinstance(mask, Tensor) and mask.dim() == 2:
-                    mask = mask[:, -input_ids.shape[1] :]
-            elif position_ids is not None and mask is None and segment_ids is None:
+        if input_ids is None:
+            if segment_ids is not None or tag_spans is not None:
+                raise ValueError(
+                    "inputs_embeds replaces the layer's output, so segment_ids and tag_spans need input_ids."
+                )
+            return self._call_stock(inputs_embeds=inputs_embeds, **inputs)
+
+        marks.check_integers("input_ids", input_ids, ("batch", "length"))
+        cache = None if self.config.is_encoder_decoder else others.get("cache", others.get("past_key_values"))
+        cached = 0 if cache is None else cache.get_seq_length()
+        if _counted is None:
+            layer = self._layer_on(input_ids, attention_mask, position_ids, segment_ids, tag_spans, cached)
+        else:
+            layer = partial(self.embedding, input_ids, _counted=_counted)
+        if self.backbone is None:
+            return self._call_stock(inputs_embeds=layer(), **inputs)
+        if feeding.must_read_ids(self._stock):
+            with feeding.inside_lookup(self._stock, layer):
+                return self._call_stock(input_ids=input_ids, **inputs)
+        inputs = feeding.with_vectors(self._stock, layer, input_ids, inputs, cached)
+        return self._call_stock(input_ids=input_ids if self._passes_ids else None, **inputs)
+
+    def _call_stock(self, **inputs: Any) -> Any:
+        inputs = {name: value for name, value in inputs.items() if value is not None}
+        if self.backbone is not None:
+            return self._stock(**inputs)
+        vectors = inputs["inputs_embeds"]
+        wants_all = inputs.get("output_hidden_states", self.config.output_hidden_states)
+        return BaseModelOutput(last_hidden_state=vectors, hidden_states=(vectors,) if wants_all else None)
+
+    def _layer_on(
+        self,
+        input_ids: Tensor,
+        attention_mask: Any,
+        position_ids: Tensor | None,
+        segment_ids: Tensor | None,
+        tag_spans: Tensor | None,
+        cached: int,
+    ) -> Callable[..., Tensor]:
+        """The call of the layer on these columns, lacking only the token table."""
+        mask = feeding.padding_mask(attention_mask, input_ids.shape[1] if cached else None)
+        if cached:  # After a cache, tag_spans carry the open tags in either mode.
+            self._check_history_given(segment_ids, tag_spans)
+        else:
+            self._warn_of_other_mode(input_ids, tag_spans)
+            if position_ids is not None and attention_mask is None and segment_ids is None:
                 # As in transformers, positions without a mask mean that a row may hold several texts.
                 real = marks.real_tokens(input_ids, None, self.embedding.pad_token_id)
                 separators = marks.count_separators(input_ids, real, self.embedding.sep_token_id)
                 segment_ids = marks.restart_counts(separators, position_ids)
-            inputs_embeds = self._embed(input_ids, mask, segment_ids, tag_spans)
-            if not cached:  # After a cache, tag_spans carry the open tags in either mode.
-                self._warn_of_other_mode(input_ids, tag_spans)
-            if position_ids is None and self.backbone is not None:
-                position_ids = backbones.position_ids(self.backbone.base_model, input_ids, cached)
-                if position_ids is not None and attention_mask is None:
-                    # Given positions and no mask, the backbone would take each pad for the start of a packed text.
-                    attention_mask = input_ids.new_ones(len(input_ids), cached + input_ids.shape[1])
-        elif segment_ids is not None or tag_spans is not None:
-            raise ValueError("inputs_embeds replaces the layer's output, so segment_ids and tag_spans need input_ids.")
-        inputs = {"inputs_embeds": inputs_embeds, "attention_mask": attention_mask, "position_ids": position_ids}
-        if self.backbone is not None and self._reads_token_types:
-            inputs["token_type_ids"] = token_type_ids
-        return {name: value for name, value in {**inputs, **others, "return_dict": True}.items() if value is not None}
+        spans = tag_spans if self.config.use_tags else None
+        return partial(self.embedding, input_ids, mask, segment_ids=segment_ids, tag_spans=spans)
 
     def _may_warn(self, kind: str, input_ids: Tensor) -> bool:
         """Whether to look for a fault that draws one warning: not again, and only when the layer too reads values."""
@@ -333,6 +425,7 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
         if tag_spans is None:
             found = torch.isin(input_ids.long(), marks.constant(list(tag_ids.values()), input_ids))
         else:
+            marks.check_integers("tag_spans", tag_spans, (len(input_ids), "spans", 3))
             found = ~marks.is_padding(tag_spans)
         if found.any():
             other = "tag_spans" if mode else "tag tokens"
@@ -342,28 +435,16 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
                 f"Set tokenizer.tag_tokens = {mode}, or model.config.tag_tokens = {not mode} if you train it this way.",
             )
 
-    def _check_history_given(self, segment_ids: Tensor | None, tag_spans: Tensor | None) -> None:
+    def _needs_history(self, segment_ids: Tensor | None = None, tag_spans: Tensor | None = None) -> bool:
         """With a cache, the ids of the new tokens do not tell which tags are open or which segment this is."""
         layer = self.embedding
         needs_segments = layer.sep_token_id is not None and layer.max_segments > 1
-        if (layer.tag_ids and tag_spans is None) or (needs_segments and segment_ids is None):
+        return (bool(layer.tag_ids) and tag_spans is None) or (needs_segments and segment_ids is None)
+
+    def _check_history_given(self, segment_ids: Tensor | None, tag_spans: Tensor | None) -> None:
+        if self._needs_history(segment_ids, tag_spans):
             raise ValueError(
                 "The cache holds tokens whose ids were not given, so their open tags and segment would be lost. "
                 "Call generate() with all the input_ids and without prefill_chunk_size, or give forward() "
-                "tag_spans and segment_ids for the new tokens."
+                "tag_spans and segment_ids for the new tokens. Prefix tuning needs use_tags=False and max_segments=0."
             )
-
-
-def _unsharded(file_name: str) -> str:
-    """`model-00001-of-00002.safetensors` and `model.safetensors.index.json` both give `model.safetensors`."""
-    if index := re.fullmatch(r"(.+)\.safetensors\.index(\..+)?\.json", file_name):
-        return f"{index[1]}{index[2] or ''}.safetensors"
-    return re.sub(r"-\d{5}-of-\d{5}", "", file_name)
-
-
-def _is_damaged(path: Path) -> bool:
-    try:
-        with safe_open(path, "pt"):
-            return False
-    except SafetensorError:
-        return True

@@ -16,7 +16,15 @@ from hf_tokembed.errors import check_choice
 from hf_tokembed.layers.embedding import SegmentTagEmbedding
 from hf_tokembed.models.backbones import check_text_config
 from hf_tokembed.models.tags import declaring_tags, tags_disagree, tags_of
-from hf_tokembed.saving import FIRST_FORMAT, FORMAT_KEY, SHIM_MODULE, check_format_version, staged_folder, write_shim
+from hf_tokembed.saving import (
+    FIRST_FORMAT,
+    FORMAT_KEY,
+    SHIM_MODULE,
+    check_format_version,
+    format_entry,
+    staged_folder,
+    write_shim,
+)
 from hf_tokembed.tokenization.tags import tag_names
 
 AUTO_CLASSES = {
@@ -24,6 +32,7 @@ AUTO_CLASSES = {
     "AutoModelForCausalLM": "TokEmbedForCausalLM",
     "AutoModelForMaskedLM": "TokEmbedForMaskedLM",
     "AutoModelForQuestionAnswering": "TokEmbedForQuestionAnswering",
+    "AutoModelForSeq2SeqLM": "TokEmbedForSeq2SeqLM",
     "AutoModelForSequenceClassification": "TokEmbedForSequenceClassification",
     "AutoModelForTokenClassification": "TokEmbedForTokenClassification",
 }
@@ -31,7 +40,7 @@ AUTO_CLASSES = {
 # Users and Trainer set these on `model.config`, but the backbone reads them from `text_config`.
 _SHARED = (
     *("id2label", "label2id", "problem_type"),
-    *("vocab_size", "pad_token_id", "bos_token_id", "eos_token_id"),
+    *("vocab_size", "pad_token_id", "bos_token_id", "eos_token_id", "decoder_start_token_id"),
     *("tie_word_embeddings", "use_cache", "output_hidden_states", _compat.OUTPUT_ATTENTIONS),
 )
 # Pipelines, peft and sentence-transformers look for these on `model.config`.
@@ -46,7 +55,8 @@ class TokEmbedConfig(PreTrainedConfig):
 
     `tag_ids` maps each tag's name to its opener and closer ids, and `use_tags=False` switches the tag term off.
     `tag_tokens` is the mode of the tokenizer that the model was built with, or None where that is not known.
-    `pool_tags` names the tags whose spans the sequence classifier pools, in `SpanPooler`'s `pool_mode`.
+    `pool_tags` names the tags whose spans the sequence classifier pools. It and the span classifier pool in
+    `SpanPooler`'s `pool_mode`.
     """
 
     model_type = "tokembed"
@@ -82,10 +92,14 @@ class TokEmbedConfig(PreTrainedConfig):
         if inner is not None:
             self.text_config = inner
             _compat.set_implementations(self, kwargs)
+            self.is_encoder_decoder = inner.is_encoder_decoder
+            if inner.is_encoder_decoder:
+                vars(self).setdefault("decoder_start_token_id", None)  # So that it is shared: generation looks here.
             self._share_settings()
             if self.embedding_dim is None:
                 self.embedding_dim = _table_width(inner)
-        setattr(self, FORMAT_KEY, FIRST_FORMAT)
+        # A release that reads only the first format would advise another backbone, not an upgrade.
+        self.update(format_entry(2 if self.is_encoder_decoder else FIRST_FORMAT))
         classes = {"AutoConfig": "TokEmbedConfig", **AUTO_CLASSES}
         self.auto_map = {auto: f"{SHIM_MODULE}.{name}" for auto, name in classes.items()}
         self._check()
@@ -109,6 +123,11 @@ class TokEmbedConfig(PreTrainedConfig):
         if self.text_config is None:
             return self.embedding_dim
         return getattr(self.text_config, "word_embed_proj_dim", self.text_config.hidden_size)
+
+    def get_text_config(self, decoder: bool | None = None, encoder: bool | None = None) -> PreTrainedConfig:
+        if self.is_encoder_decoder and self.text_config is not None:  # Its two halves may differ in depth.
+            return self.text_config.get_text_config(decoder=decoder, encoder=encoder)
+        return super().get_text_config(decoder=decoder, encoder=encoder)
 
     @classmethod
     def for_tokenizer(
@@ -134,6 +153,8 @@ class TokEmbedConfig(PreTrainedConfig):
         with declaring_tags(tokenizer, tags) as needs:
             special_ids = {f"{role}_token_id": getattr(tokenizer, f"{role}_token_id") for role in ("pad", "bos", "eos")}
             if text_config is not None:
+                if text_config.is_encoder_decoder:
+                    text_config.update(_decoder_settings(text_config, special_ids, needs.rows))
                 text_config.update(special_ids)
             defaults = {
                 "vocab_size": needs.rows,
@@ -209,8 +230,8 @@ class TokEmbedConfig(PreTrainedConfig):
         for name in self.pool_tags or ():
             if name not in self.tag_ids:
                 raise ValueError(
-                    f"pool_tags names {name!r}, but the tags are {sorted(self.tag_ids)}. Declare it first, with "
-                    f"tokenizer.add_tags([{name!r}]) or tags=[{name!r}]."
+                    f"pool_tags names {name!r}, but the tags are {sorted(self.tag_ids)}. Declare it: give "
+                    f"from_backbone or for_tokenizer tags=[{name!r}], or a tokenizer after add_tags([{name!r}])."
                 )
         if self.text_config is not None and self.embedding_dim != _table_width(self.text_config):
             raise ValueError(
@@ -234,6 +255,17 @@ def _own_copy(text_config: object) -> PreTrainedConfig | None:
         raise TypeError(f"text_config must be a config such as BertConfig(), or its dict; got {text_config!r:.80}.")
     check_text_config(text_config)
     return copy.deepcopy(text_config)
+
+
+def _decoder_settings(config: PreTrainedConfig, special_ids: dict[str, Any], rows: int) -> dict[str, Any]:
+    """The decoder's ids and size, for another vocabulary. BART starts from the end token, T5 from pad."""
+    end, start = special_ids["eos_token_id"], getattr(config, "decoder_start_token_id", None)
+    starts_from_end = end is not None and start is not None and start == config.eos_token_id
+    optional = {"forced_eos_token_id": end, "decoder_vocab_size": rows}
+    return {
+        "decoder_start_token_id": end if starts_from_end else special_ids["pad_token_id"],
+        **{name: value for name, value in optional.items() if getattr(config, name, None) is not None},
+    }
 
 
 def _table_width(text_config: PreTrainedConfig) -> int:

@@ -23,6 +23,8 @@ from hf_tokembed.models.model import TokEmbedWithHead
 
 
 class _LabelPerToken(TokEmbedWithHead):
+    accepts_loss_kwargs = True
+
     @can_return_tuple
     def forward(
         self,
@@ -36,10 +38,8 @@ class _LabelPerToken(TokEmbedWithHead):
         labels: Tensor | None = None,
         **kwargs: Any,
     ) -> Any:
-        inputs = self._backbone_inputs(
-            input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds, segment_ids, tag_spans, **kwargs
-        )
-        return self.backbone(**inputs, labels=labels)
+        columns = input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds, segment_ids, tag_spans
+        return self._run_on_labels(*columns, labels=labels, **kwargs)
 
 
 class TokEmbedForMaskedLM(_LabelPerToken):
@@ -58,9 +58,7 @@ class TokEmbedForQuestionAnswering(TokEmbedWithHead):
     """Scores each token as the start and as the end of an answer."""
 
     _stock_class = AutoModelForQuestionAnswering
-
-    def _build_head(self) -> None:
-        backbones.let_head_read_ids(self.backbone)  # Longformer's and BigBird's find the question from them.
+    _head_reads_ids = True  # Longformer's and BigBird's find the question from them.
 
     @can_return_tuple
     def forward(
@@ -76,12 +74,8 @@ class TokEmbedForQuestionAnswering(TokEmbedWithHead):
         end_positions: Tensor | None = None,
         **kwargs: Any,
     ) -> Any:
-        inputs = self._backbone_inputs(
-            input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds, segment_ids, tag_spans, **kwargs
-        )
-        return self.backbone(
-            input_ids=input_ids, **inputs, start_positions=start_positions, end_positions=end_positions
-        )
+        columns = input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds, segment_ids, tag_spans
+        return self._run(*columns, start_positions=start_positions, end_positions=end_positions, **kwargs)
 
 
 class TokEmbedForSequenceClassification(TokEmbedWithHead):
@@ -92,6 +86,7 @@ class TokEmbedForSequenceClassification(TokEmbedWithHead):
     """
 
     _stock_class = AutoModelForSequenceClassification
+    _head_reads_ids = True  # A decoder's finds each row's last token from them.
 
     @classmethod
     def _auto_class_for(cls, pool_tags: list[str] | None) -> Any:
@@ -100,13 +95,11 @@ class TokEmbedForSequenceClassification(TokEmbedWithHead):
     def _build_head(self) -> None:
         self._pool_tags = list(self.config.pool_tags or ())
         if not self._pool_tags:
-            backbones.let_head_read_ids(self.backbone)  # A decoder's finds each row's last token from them.
             return
         self._is_causal = backbones.is_causal(self._stock)
         width = self.config.hidden_size
-        rates = (getattr(self.config.text_config, name, None) for name in ("classifier_dropout", "hidden_dropout_prob"))
         self.span_pooler = SpanPooler(width, self.config.pool_mode)
-        self.dropout = nn.Dropout(next((rate for rate in rates if rate is not None), 0.1))
+        self.dropout = nn.Dropout(backbones.head_dropout(self.config.text_config))
         self.classifier = nn.Linear(width * (1 + len(self._pool_tags)), self.config.text_config.num_labels)
 
     def _follow_config(self) -> None:
@@ -131,17 +124,15 @@ class TokEmbedForSequenceClassification(TokEmbedWithHead):
         labels: Tensor | None = None,
         **kwargs: Any,
     ) -> Any:
-        inputs = self._backbone_inputs(
-            input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds, segment_ids, tag_spans, **kwargs
-        )
+        columns = input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds, segment_ids, tag_spans
         if not self._pool_tags:
-            outputs = self.backbone(input_ids=input_ids, **inputs, labels=labels)
+            outputs = self._run(*columns, labels=labels, **kwargs)
             if labels is not None:
                 self.config.problem_type = self.backbone.config.problem_type  # The stock head infers it from them.
             return outputs
         if input_ids is None:
             raise ValueError("pool_tags finds its spans from input_ids, so inputs_embeds cannot take their place.")
-        outputs = self._stock(**inputs)
+        outputs = self._run(*columns, **kwargs)
         features = self._pool(outputs.last_hidden_state, input_ids, attention_mask, tag_spans)
         logits = self.classifier(self.dropout(features))
         return SequenceClassifierOutput(
@@ -175,7 +166,8 @@ class TokEmbedForSequenceClassification(TokEmbedWithHead):
 
         # Sorting a tag's tokens to the front makes them one span, however many times the tag occurs.
         every_row = torch.arange(batch, device=hidden_states.device)
-        order = inside.int().argsort(dim=-1, descending=True, stable=True)
+        # Distinct keys, because ONNX export knows no stable sort.
+        order = (torch.arange(length, device=inside.device) + length * (~inside).long()).argsort(-1)
         counts = inside.sum(-1).view(-1, 1)
         spans = torch.stack([torch.zeros_like(counts), counts], -1)  # [B * T, 1, 2]
         pooled = self.span_pooler(hidden_states[every_row[:, None, None], order].flatten(0, 1), spans)

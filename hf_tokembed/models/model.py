@@ -5,7 +5,6 @@ from typing import Any
 import torch
 from torch import Tensor
 from transformers import PreTrainedModel
-from transformers.modeling_outputs import BaseModelOutput
 from transformers.utils import can_return_tuple
 
 from hf_tokembed.models.base import TokEmbedPreTrainedModel
@@ -26,28 +25,50 @@ class TokEmbedModel(TokEmbedPreTrainedModel):
         tag_spans: Tensor | None = None,
         **kwargs: Any,
     ) -> Any:
-        inputs = self._backbone_inputs(
+        return self._run(
             input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds, segment_ids, tag_spans, **kwargs
         )
-        if self.backbone is not None:
-            return self._stock(**inputs)
-        vectors = inputs["inputs_embeds"]
-        wants_all = inputs.get("output_hidden_states", self.config.output_hidden_states)
-        return BaseModelOutput(last_hidden_state=vectors, hidden_states=(vectors,) if wants_all else None)
+
+    def get_encoder(self, modality: str | None = None) -> Any:
+        """An encoder-decoder's encoder, behind the layer."""
+        return (
+            view_of(self, self._stock.get_encoder())
+            if self.config.is_encoder_decoder
+            else super().get_encoder(modality)
+        )
 
 
 class TokEmbedWithHead(TokEmbedPreTrainedModel):
-    """A model whose `backbone` includes a head."""
+    """A model with a head, either its backbone's or one of ours."""
+
+    _has_head = True
 
     @property
     def base_model(self) -> TokEmbedModel:
         """This model without its head: a `TokEmbedModel` on the same modules and config."""
-        # Built on demand, since a second submodule would double every weight key.
-        view = TokEmbedModel.__new__(TokEmbedModel)
-        PreTrainedModel.__init__(view, self.config)
-        view.embedding = self.embedding
-        view._attach(self.backbone.base_model)
-        view.training = self.training
-        with torch.device("meta"):  # Under it, `post_init` leaves the weights alone.
-            view.post_init()
-        return view
+        return view_of(self, self.backbone.base_model)
+
+    def _run_on_labels(self, *columns: Any, labels: Tensor | None, **others: Any) -> Any:
+        """`_run` for a label per token, with the loss as this batch's share of all that Trainer accumulates.
+
+        Stock heads take `num_items_in_batch`, but only some use it. So they are asked for the plain mean.
+        """
+        total = others.pop("num_items_in_batch", None)
+        outputs = self._run(*columns, labels=labels, **others)
+        if total is not None and labels is not None:
+            count = (labels != -100).sum().to(outputs.loss.device)
+            share = count / torch.as_tensor(total, device=count.device).clamp(min=1)
+            outputs.loss = torch.where(count > 0, outputs.loss, 0) * share  # The mean of nothing is NaN.
+        return outputs
+
+
+def view_of(model: TokEmbedPreTrainedModel, part: PreTrainedModel) -> TokEmbedModel:
+    """The model's layer in front of a part of its backbone. Built on demand: a submodule would double the keys."""
+    view = TokEmbedModel.__new__(TokEmbedModel)
+    PreTrainedModel.__init__(view, model.config)
+    view.embedding = model.embedding
+    view._attach(part)
+    view.training, view._warned = model.training, model._warned
+    with torch.device("meta"):  # Under it, `post_init` leaves the weights alone.
+        view.post_init()
+    return view

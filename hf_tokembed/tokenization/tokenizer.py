@@ -200,7 +200,7 @@ class Tokenizer(PreTrainedTokenizer):
             if hasattr(model, "_adopt_tags"):
                 model._adopt_tags(self)
             elif model is not None:
-                grow_for_tags(model, len(self), [(tag.opener, tag.closer) for tag in spec.tags])
+                grow_for_tags(model, len(self), self.tag_ids)
         except BaseException:
             self._spec = before
             raise

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from tiny_models import HEADS, stock_config, stock_tokenizer
+from tiny_models import ALL_HEADS, stock_config, stock_tokenizer
 
 
 @pytest.fixture(autouse=True)
@@ -18,7 +18,7 @@ def checkpoint(tmp_path_factory):
         if key not in folders:
             with torch.random.fork_rng():
                 torch.manual_seed(1)
-                model = HEADS[head].auto.from_config(stock_config(family, **options))
+                model = ALL_HEADS[head].auto.from_config(stock_config(family, **options))
                 with torch.no_grad():  # Biases start at zero, which would hide a lost one.
                     for parameter in model.parameters():
                         parameter += 0.1 * torch.randn_like(parameter)
@@ -39,7 +39,7 @@ def build(checkpoint, tok):
     """`build(family, head)` is our model on that checkpoint, with tags A and B and a segment table that is not zero."""
 
     def from_backbone(family, head="Model", **options):
-        model = HEADS[head].ours.from_backbone(checkpoint(family, head), tok, tags=["A", "B"], **options)
+        model = ALL_HEADS[head].ours.from_backbone(checkpoint(family, head), tok, tags=["A", "B"], **options)
         if model.embedding.segment_embeddings is not None:
             torch.nn.init.normal_(model.embedding.segment_embeddings.weight, std=0.2)
         return model

@@ -196,7 +196,8 @@ def test_taking_the_base_model_keeps_the_pooler_of_a_model_whose_config_is_share
 @pytest.mark.parametrize(
     ("config", "head", "message"),
     [
-        (transformers.T5Config(), "Model", "'t5' cannot be a backbone: it is an encoder-decoder"),
+        (transformers.T5Config(), "SequenceClassification", "'t5' is an encoder-decoder.*TokEmbedForSeq2SeqLM"),
+        (transformers.MarianConfig(share_encoder_decoder_embeddings=False), "Model", "a vocabulary of its own"),
         (transformers.ViTConfig(), "Model", "'vit' cannot be a backbone: it is not a plain text model"),
         (transformers.CLIPConfig(), "Model", "not a plain text model"),
         (transformers.Wav2Vec2Config(), "Model", "not a plain text model"),
@@ -221,10 +222,7 @@ def test_an_encoder_is_a_causal_model_only_as_a_decoder(checkpoint, tok):
     assert te.TokEmbedForCausalLM.from_backbone(checkpoint("bert", "MaskedLM"), tok, is_decoder=True).can_generate()
 
 
-def test_mixing_up_from_backbone_and_from_pretrained_is_refused(checkpoint, build, tok, tmp_path):
-    build("bert").save_pretrained(tmp_path)
-    with pytest.raises(ValueError, match="Load it with from_pretrained"):
-        te.TokEmbedModel.from_backbone(tmp_path, tok)
+def test_from_pretrained_sends_a_stock_folder_to_from_backbone(checkpoint):
     with pytest.raises(ValueError, match=r"a 'bert' model.*from_backbone"):
         te.TokEmbedModel.from_pretrained(checkpoint("bert"))
 

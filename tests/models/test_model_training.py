@@ -5,15 +5,10 @@ import random
 import pytest
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
-from tiny_models import HEADS, TAGGED, encode, stock_config, word_pieces
-from transformers import DataCollatorWithFlattening, Trainer, TrainingArguments
+from tiny_models import HEADS, TAGGED, encode, stock_config, trainer, word_pieces
+from transformers import DataCollatorWithFlattening
 
 import hf_tokembed as te
-
-
-def trainer(model, rows, folder, **options):
-    defaults = {"report_to": "none", "use_cpu": True, "disable_tqdm": True, "save_strategy": "no"}
-    return Trainer(model, TrainingArguments(folder, **defaults | options), train_dataset=rows)
 
 
 def labelled(tok, head, count=8):

@@ -17,6 +17,8 @@ HEADS = {"Model": Head(te.TokEmbedModel, transformers.AutoModel)} | {
     task: Head(getattr(te, f"TokEmbedFor{task}"), getattr(transformers, f"AutoModelFor{task}"))
     for task in ("CausalLM", "MaskedLM", "SequenceClassification", "TokenClassification", "QuestionAnswering")
 }
+SEQ2SEQ = Head(te.TokEmbedForSeq2SeqLM, transformers.AutoModelForSeq2SeqLM)
+ALL_HEADS = HEADS | {"Seq2SeqLM": SEQ2SEQ}
 ENCODERS = ["bert", "distilbert", "mpnet", "roberta"]
 DECODERS = ["gpt2", "llama"]
 FAMILY_HEADS = [
@@ -30,7 +32,14 @@ TOKENS = ["[CLS]", "[PAD]", "[SEP]", "[UNK]", "[MASK]", *"abcdefghijklmnopqrstuv
 PLAIN = ["a b c d e f g", "h i", "j k l m"]
 TAGGED = ["a <A> b <B> c </B> </A> d [SEP] e", "<B> f </B> g"]
 
+_BART_SIZES = {
+    **{"d_model": 16, "encoder_ffn_dim": 32, "decoder_ffn_dim": 32, "encoder_layers": 1, "decoder_layers": 2},
+    **{"encoder_attention_heads": 2, "decoder_attention_heads": 2, "scale_embedding": True},
+    **{"decoder_start_token_id": 2, "eos_token_id": 2, "forced_eos_token_id": 2},
+}
 _SIZES = {
+    **dict.fromkeys(["bart", "marian", "m2m_100", "mbart", "pegasus"], _BART_SIZES),
+    "t5": {"d_model": 16, "d_ff": 32, "d_kv": 8, "num_layers": 2, "num_heads": 2, "decoder_start_token_id": 1},
     "distilbert": {"dim": 16, "hidden_dim": 32, "n_layers": 2, "n_heads": 2},
     "gpt2": {"n_embd": 16, "n_layer": 2, "n_head": 2},
 }
@@ -51,6 +60,12 @@ def stock_config(family, **options):
     shared = {"vocab_size": len(TOKENS), "max_position_embeddings": 64, "initializer_range": 0.2}
     special_ids = {"pad_token_id": 1, "bos_token_id": 0, "eos_token_id": None}
     return AutoConfig.for_model(family, **shared | special_ids | _SIZES.get(family, _USUAL_SIZES) | options)
+
+
+def trainer(model, rows, folder, *, collator=None, **options):
+    defaults = {"report_to": "none", "use_cpu": True, "disable_tqdm": True, "save_strategy": "no"}
+    settings = transformers.TrainingArguments(folder, **defaults | options)
+    return transformers.Trainer(model, settings, train_dataset=rows, data_collator=collator)
 
 
 def encode(tok, *texts, **options):

@@ -31,6 +31,8 @@ def test_a_function_keeps_its_parameters_and_defaults(name):
     new = released_surface.parameters(function.__init__ if function is te.TokEmbedConfig else function)
     assert new["positional"][: len(old["positional"])] == old["positional"]
     for parameter, default in old["defaults"].items():
+        if parameter.startswith("_"):  # Never public.
+            continue
         assert parameter in new["defaults"]
         follows = parameter in FOLLOW_THE_TOKENIZER and new["defaults"][parameter] == "None"
         assert default in (REQUIRED, new["defaults"][parameter]) or follows, parameter

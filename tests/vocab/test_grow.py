@@ -125,5 +125,5 @@ def test_the_model_inside_a_peft_wrapper_grows():
 def test_what_cannot_be_grown_is_refused():
     with pytest.raises(TypeError, match="model= is a str"):
         grow_for_tags("bert-base-uncased", 30)
-    with pytest.raises(ValueError, match="offloaded"):
+    with pytest.raises(ValueError, match="without values"):
         grow_for_tags(tiny().to("meta"), 30)
