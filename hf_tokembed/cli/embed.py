@@ -1,21 +1,19 @@
 """`hf-tokembed embed`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import torch
 
 from hf_tokembed.cli.jobs import run_job
 from hf_tokembed.cli.loading import load_any_tokenizer, load_base_model
 from hf_tokembed.cli.reading import Batch, Corpus, ReadOptions
 from hf_tokembed.cli.terminal import note
-from hf_tokembed.data.embed import embed_tables
-from hf_tokembed.data.ray_data import Job, embed_job
-from hf_tokembed.data.tokenize import _repeated
+from hf_tokembed.data.embed import embed_job, embed_tables
+from hf_tokembed.data.ray import Job
 
 
 def embed(
@@ -47,8 +45,9 @@ def embed(
     corpus = Corpus(files, reading, spans_column=spans_column, keep=keep or (), batch_rows=256)
 
     def make_job(first: Batch) -> Job:
-        job = embed_job(weights, tokenizer, corpus.column, spans_column, **options)
-        return partial(_embed_and_keep, job, weights, device, corpus.keep or ())
+        job = embed_job(weights, tokenizer, corpus.column, spans_column, corpus.keep or (), **options)
+        # A Ray worker sees one GPU, whichever it was given.
+        return partial(_on_device, job, weights, device if ray is None else torch.device(device).type)
 
     run_job(corpus, make_job, output, noun="vector", ray=ray, gpus=int(device.startswith("cuda")))
     if by != "text" and output.suffix.lower() == ".npy":
@@ -62,14 +61,6 @@ def _check_device(device: str, *, here: bool) -> None:
         raise ValueError(f"--device {device} cannot be used: {str(error).splitlines()[0]}. Try cpu.") from None
 
 
-def _embed_and_keep(
-    job: Job, weights: Any, device: str, keep: Sequence[str], table: pa.Table, first_row: int
-) -> pa.Table:
+def _on_device(job: Job, weights: Any, device: str, table: pa.Table, first_row: int) -> Iterator[pa.Table]:
     weights.to(device)  # here, since on a cluster only the workers need have the device
-    vectors = job(table, first_row)
-    for name in (name for name in keep if name in table.column_names):
-        column = _repeated(table[name], pc.subtract(vectors["row"], first_row))
-        while name in vectors.column_names:
-            name = f"source_{name}"
-        vectors = vectors.append_column(name, column)
-    return vectors
+    return job(table, first_row)

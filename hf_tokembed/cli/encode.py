@@ -8,7 +8,8 @@ import pyarrow as pa
 from hf_tokembed.cli.jobs import run_job
 from hf_tokembed.cli.loading import length_limit, load_tokenizer
 from hf_tokembed.cli.reading import Batch, Corpus, ReadOptions
-from hf_tokembed.data.ray_data import Job, tokenize_job
+from hf_tokembed.data.ray import Job
+from hf_tokembed.data.tokenize import tokenize_job
 
 _CUTS = {"longest": "longest_first", "first": "only_first", "second": "only_second"}
 
@@ -73,6 +74,7 @@ def encode(
             tokenizer,
             corpus.column,
             dropped,
+            "Leave it out with --drop {name}.",
             pair_column=pair_column,
             char_spans_column=spans_column,
             **options,

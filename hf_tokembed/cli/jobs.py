@@ -17,7 +17,7 @@ import pyarrow as pa
 from hf_tokembed.cli.reading import Batch, Corpus
 from hf_tokembed.cli.terminal import counted, note, progress_bar
 from hf_tokembed.cli.writing import Write, new_file, table_writer
-from hf_tokembed.data.ray_data import Job, map_job, with_row_numbers
+from hf_tokembed.data.ray import Job, map_job, with_row_numbers
 
 
 def run_job(
@@ -35,6 +35,10 @@ def run_job(
 
 
 def _run_here(job: Job, batches: Iterator[Batch], write: Write) -> int:
+    def tables_of(batch: Batch) -> Iterator[pa.Table]:
+        with batch.blamed():
+            yield from job(batch.table, batch.first_row)
+
     def write_batch(batch: Batch, table: pa.Table) -> None:
         with batch.blamed():
             write(table)
@@ -44,11 +48,10 @@ def _run_here(job: Job, batches: Iterator[Batch], write: Write) -> int:
     with ThreadPoolExecutor(1) as thread:
         pending: Future[None] = thread.submit(lambda: None)
         for batch in batches:
-            with batch.blamed():
-                table = job(batch.table, batch.first_row)
-            pending.result()
-            pending = thread.submit(write_batch, batch, table)
-            written += len(table)
+            for table in tables_of(batch):
+                pending.result()
+                pending = thread.submit(write_batch, batch, table)
+                written += len(table)
         pending.result()
     return written
 

@@ -5,9 +5,11 @@ import os
 import tempfile
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral
+from operator import itemgetter
 from typing import Any
 
 import datasets
@@ -16,11 +18,13 @@ import pyarrow as pa
 import torch
 from datasets.fingerprint import get_temporary_cache_files_directory
 
+from hf_tokembed.data.columns import ColumnReader, check_column
 from hf_tokembed.data.embed_documents import Document, DocumentReader
 from hf_tokembed.data.embed_encoder import Encoder
 from hf_tokembed.data.embed_units import UNITS
 from hf_tokembed.data.embed_windows import cut_windows
-from hf_tokembed.data.ray_data import embed_ray, is_ray_dataset
+from hf_tokembed.data.ray import Job, is_ray_dataset, run_on_ray
+from hf_tokembed.data.repeats import Repeats, repeated
 from hf_tokembed.errors import check_choice
 
 POOLINGS = ("mean", "max", "first")
@@ -67,13 +71,17 @@ def embed(
             raise TypeError("With a Ray dataset, char_spans must be the name of one of its columns.")
         # Checks the options here, where an error is plain, and not first in a worker.
         embed_tables(model, tokenizer, [], char_spans=None if char_spans is None else [], **options)
-        return embed_ray(model, tokenizer, texts, column=column, char_spans_column=char_spans, **options)
+        reads = [column] if char_spans is None else [column, char_spans]
+        job = embed_job(model, tokenizer, column, char_spans, **options)
+        return run_on_ray(texts.select_columns(reads), job, reads, numbered=True, gpus=int(model.device.type == "cuda"))
     if isinstance(texts, str):
         texts, char_spans = [texts], None if char_spans is None else [char_spans]
     total = len(texts) if isinstance(texts, Sized) else None
     if isinstance(texts, datasets.Dataset | datasets.IterableDataset) or hasattr(texts, "columns"):
-        char_spans = _column(texts, char_spans) if isinstance(char_spans, str) else char_spans
-        texts = _column(texts, column)
+        if isinstance(char_spans, str):
+            texts, char_spans = _columns(texts, [column, char_spans])
+        else:
+            (texts,) = _columns(texts, [column])
     # datasets' bar, so that datasets.disable_progress_bars() covers it.
     with datasets.utils.tqdm(total=total, desc="Embedding", unit=" texts") as bar:
         return _collect(embed_tables(model, tokenizer, texts, char_spans=char_spans, on_progress=bar.update, **options))
@@ -114,6 +122,40 @@ def embed_tables(
         raise ValueError(f"max_length is {max_length}, but the model takes {limit} tokens. Lower it or leave it out.")
     job = _Job(encoder, reader, by, pooling, normalize, batch_size, max_length, on_progress or (lambda count: None))
     return job.tables(_chunks(texts, char_spans), first_row)
+
+
+def embed_job(
+    model: Any, tokenizer: Any, column: str, char_spans_column: str | None, keep: Sequence[str] = (), **options: Any
+) -> Job:
+    """`embed` on a table. Those of the columns `keep` that it has are copied beside each vector."""
+    return partial(_embed_table, model, tokenizer, column, char_spans_column, keep, options)
+
+
+def _embed_table(
+    model: Any,
+    tokenizer: Any,
+    column: str,
+    char_spans_column: str | None,
+    keep: Sequence[str],
+    options: dict[str, Any],
+    table: pa.Table,
+    first_row: int,
+) -> Iterator[pa.Table]:
+    columns = ColumnReader().read(table, filter(None, [column, char_spans_column]))
+    spans = None if char_spans_column is None else columns[char_spans_column]
+    kept = table.select([name for name in keep if name in table.column_names])
+    repeats = Repeats(
+        options.get("by", "text"), "Leave it out of --keep: `row`, `start` and `end` point into the input."
+    )
+    for vectors in embed_tables(model, tokenizer, columns[column], char_spans=spans, first_row=first_row, **options):
+        rows = vectors["row"].to_numpy() - first_row
+        for piece in repeats.pieces(kept, rows, first_row):
+            joined = vectors[piece]
+            for name, values in repeated(kept, rows[piece]).items():
+                while name in joined.column_names:
+                    name = f"source_{name}"
+                joined = joined.append_column(name, values)
+            yield joined
 
 
 @dataclass
@@ -221,14 +263,18 @@ def _collect(tables: Iterator[pa.Table]) -> datasets.Dataset:
     return datasets.Dataset.from_file(path)
 
 
-def _column(table: Any, name: str) -> Iterable[Any]:
-    names = table.column_names if hasattr(table, "column_names") else list(table.columns)
-    if names is not None and name not in names:  # a streaming set may not know its columns
-        raise ValueError(f"There is no column {name!r}. Name one of {names}.")
-    if isinstance(table, datasets.Dataset | datasets.IterableDataset):
-        batches = table.select_columns(name).with_format(None).iter(256)
-        return (value for batch in batches for value in batch[name])
-    return table[name]
+def _columns(table: Any, names: list[str]) -> list[Iterable[Any]]:
+    """The columns of one pass over the table, since a stream or a transform may give other rows in the next."""
+    if not isinstance(table, datasets.Dataset | datasets.IterableDataset):
+        return [table[check_column(name, getattr(table, "column_names", table.columns))] for name in names]
+    reader = ColumnReader.of(table)
+    if reader.transform is None and table.column_names is not None:
+        table = table.select_columns([check_column(name, table.column_names) for name in dict.fromkeys(names)])
+    batches = table.with_format("arrow" if isinstance(table, datasets.Dataset) else None).iter(256)
+    copies = itertools.tee((reader.read(batch, names) for batch in batches), len(names))
+    return [
+        itertools.chain.from_iterable(map(itemgetter(name), copy)) for name, copy in zip(names, copies, strict=True)
+    ]
 
 
 def _check_count(name: str, value: Any, lowest: int) -> None:

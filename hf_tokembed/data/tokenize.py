@@ -1,16 +1,26 @@
-"""Tokenizes a column of a dataset, Arrow to Arrow."""
+"""Tokenizes columns of a dataset, Arrow to Arrow."""
 
-from collections.abc import Iterable
-from functools import partial
+import os
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from datasets import Dataset, DatasetDict, Features, IterableDataset, IterableDatasetDict
+from datasets.fingerprint import Hasher, get_temporary_cache_files_directory
 
+from hf_tokembed.data.columns import ColumnReader, check_column
+from hf_tokembed.data.ray import is_ray_dataset, run_on_ray
+from hf_tokembed.data.repeats import Repeats, repeated, shared
 from hf_tokembed.errors import rows_counted_from
+from hf_tokembed.tokenization.tokenizer import Tokenizer
 
 _SAMPLE = "overflow_to_sample_mapping"
+# Each argument of a call that has a value per row, and the argument here that names its column.
+_COLUMN_ARGUMENTS = {"text_pair": "pair_column", "char_spans": "char_spans_column"}
 _MAP_OPTIONS = (
     "batch_size",
     "cache_file_name",
@@ -20,6 +30,8 @@ _MAP_OPTIONS = (
     "num_proc",
     "writer_batch_size",
 )
+_REMOVE = "Leave it out with remove_columns=[{name!r}]."
+_MEASURED_ROWS = 1000
 
 
 def tokenize_dataset(
@@ -38,110 +50,198 @@ def tokenize_dataset(
     load_from_cache_file, num_proc, remove_columns and writer_batch_size. Of those, a streaming set takes
     batch_size and remove_columns.
     """
-    from hf_tokembed.data import ray_data  # which builds on this module
-
     if not hasattr(tokenizer, "encode_arrow"):
         kind = type(tokenizer).__name__
         raise TypeError(f"tokenize_dataset cannot use a {kind}. Load it with hf_tokembed.WordPieceTokenizer instead.")
-    columns = {"pair_column": pair_column, "char_spans_column": char_spans_column}
-    for name, remedy in (("text_pair", "pair_column"), ("char_spans", "char_spans_column")):
-        if name in options:
-            raise TypeError(f"tokenize_dataset reads {name} from a column. Name that with {remedy}=.")
-    if ray_data.is_ray_dataset(dataset):
-        return ray_data.tokenize_ray(dataset, tokenizer, column, **columns, **options)
+    map_options = {name: options.pop(name) for name in _MAP_OPTIONS if name in options}
+    removed = options.pop("remove_columns", None)
+    job = tokenize_job(
+        tokenizer, column, removed, pair_column=pair_column, char_spans_column=char_spans_column, **options
+    )
+    job.no_tokens()  # A fault in the options shows here, and not first in a worker or halfway through a stream.
     if isinstance(dataset, DatasetDict | IterableDatasetDict):
-        if "cache_file_name" in options:
+        if "cache_file_name" in map_options:
             raise ValueError("One cache_file_name cannot serve every split. Tokenize the splits one at a time.")
-        return type(dataset)(
-            {k: tokenize_dataset(v, tokenizer, column, **columns, **options) for k, v in dataset.items()}
-        )
+        return type(dataset)({name: _tokenized(split, job, map_options) for name, split in dataset.items()})
+    return _tokenized(dataset, job, map_options)
+
+
+def tokenize_job(
+    tokenizer: Tokenizer, column: str, removed: str | Iterable[str] | None = (), remedy: str = _REMOVE, **options: Any
+) -> "TokenizeJob":
+    """`options` are those of `tokenize_dataset`, but for `map`'s. `remedy` says how to leave out the column `name`."""
+    inputs = {"text": column}
+    for argument, column_argument in _COLUMN_ARGUMENTS.items():
+        if argument in options:
+            raise TypeError(f"tokenize_dataset reads {argument} from a column. Name that with {column_argument}=.")
+        if (name := options.pop(column_argument, None)) is not None:
+            inputs[argument] = name
+    names = [removed] if isinstance(removed, str) else list(removed or ())
+    return TokenizeJob(tokenizer, inputs, names, options, Repeats("window", remedy))
+
+
+@dataclass(frozen=True)
+class TokenizeJob:
+    """A table to the same table with token columns. Rows count from `first_row`, in errors and the windows' mapping."""
+
+    tokenizer: Tokenizer
+    inputs: dict[str, str]  # a call's argument -> its column
+    removed: list[str]
+    options: dict[str, Any]
+    repeats: Repeats
+    reader: ColumnReader = field(default_factory=ColumnReader)
+
+    def __call__(self, table: pa.Table, first_row: int) -> Iterator[pa.Table]:
+        tokens = self.tokens(table, len(table), first_row)
+        carried = table.select(self.carried(table.column_names, tokens.column_names))
+        rows = _source_rows(tokens, first_row)
+        for piece in self.repeats.pieces(carried, rows, first_row):
+            joined = self.joined(table.column_names, repeated(carried, rows[piece]), _columns(tokens[piece]))
+            yield pa.table(joined, metadata=table.schema.metadata)
+
+    @property
+    def has_windows(self) -> bool:
+        return bool(self.options.get("return_overflowing_tokens"))
+
+    def tokens(self, batch: pa.Table | Mapping[str, Any], count: int, first_row: int) -> pa.Table:
+        columns = self.reader.read(batch, self.inputs.values())
+        if not count:
+            return self.no_tokens()
+        arguments = {argument: columns[name] for argument, name in self.inputs.items()}
+        # A call would read a column of strings as the words of one text.
+        if self.options.get("is_split_into_words") and isinstance(_first(arguments["text"]), str):
+            problem = f"The column {self.inputs['text']!r} holds strings, not lists of words."
+            raise TypeError(f"{problem} Remove is_split_into_words=True.")
+        with rows_counted_from(first_row):
+            tokens = self.tokenizer.encode_arrow(**arguments, **self.options)
+        if self.has_windows:
+            tokens = pa.table(_columns(tokens) | {_SAMPLE: pc.add(tokens[_SAMPLE], first_row)})
+        return tokens
+
+    def no_tokens(self) -> pa.Table:
+        # Among split words, an empty list is one text.
+        texts: list[Any] = [[]] if self.options.get("is_split_into_words") else []
+        return self.tokenizer.encode_arrow(texts, **self.options).slice(0, 0)
+
+    def carried(self, names: Iterable[str], new: Iterable[str]) -> list[str]:
+        """Which of the input's columns stay as they are."""
+        gone = {*(check_column(name, names) for name in self.removed), *new}
+        return [name for name in names if name not in gone]
+
+    def joined(self, names: Iterable[str], carried: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
+        """As in `map`, a new column that replaces one of the input's `names` takes its place."""
+        return {name: carried.get(name) for name in names if name not in self.removed} | dict(new)
+
+
+def _tokenized(dataset: Any, job: TokenizeJob, map_options: dict[str, Any]) -> Any:
+    if is_ray_dataset(dataset):
+        _refuse(map_options, "a Ray dataset, whose work Ray schedules")
+        return run_on_ray(dataset, job, list(job.inputs.values()), numbered=job.has_windows)
     if not isinstance(dataset, Dataset | IterableDataset):
         raise TypeError(f"Got a {type(dataset).__name__}. Give a Dataset, or for a list of texts use encode_arrow.")
-
-    removed = options.pop("remove_columns", None)
-    map_options = {name: options.pop(name) for name in _MAP_OPTIONS if name in options}
-    if isinstance(dataset, IterableDataset):
-        for name in map_options.keys() - {"batch_size"}:
-            if map_options.pop(name) is not None:
-                raise TypeError(f"{name}= does not apply to a streaming set, which is tokenized as read. Remove it.")
-    whole_options = columns | options | {"remove_columns": removed}
-    tokenize = partial(_map_batch, tokenizer=tokenizer, column=column, options=whole_options)
+    job = replace(job, reader=ColumnReader.of(dataset))
     features = None
-    if dataset.features is not None:
-        # An empty batch checks the columns and the options before any work, and gives the new columns' types.
-        empty = tokenize(dataset.features.arrow_schema.empty_table(), [])
-        new = Features.from_arrow_schema(_no_tokens(tokenizer, options).schema)
-        features = Features({name: new[name] if name in new else dataset.features[name] for name in empty.column_names})
-    if isinstance(dataset, Dataset) and len(dataset) == 0:  # `map` would skip the function, and add no columns
-        mapped = Dataset.from_dict({name: [] for name in empty.column_names}, features, split=dataset.split)
-    else:
-        mapped = dataset.with_format("arrow").map(
-            tokenize, batched=True, with_indices=True, features=features, **map_options
-        )
-    return _in_format_of(dataset, mapped)
-
-
-def tokenize_table(
-    table: pa.Table,
-    tokenizer: Any,
-    column: str,
-    *,
-    pair_column: str | None = None,
-    char_spans_column: str | None = None,
-    remove_columns: str | Iterable[str] | None = None,
-    first_row: int = 0,
-    **options: Any,
-) -> pa.Table:
-    """The table with token columns. Its rows count from `first_row`, in errors and in the windows' mapping."""
-    texts, pairs, spans = (
-        None if name is None else _column(table, name) for name in (column, pair_column, char_spans_column)
-    )
-    removed = [remove_columns] if isinstance(remove_columns, str) else list(remove_columns or ())
-    for name in removed:
-        _column(table, name)
-    # A call would read a column of strings as the words of one text.
-    if options.get("is_split_into_words") and table.num_rows and isinstance(table[column][0].as_py(), str):
-        raise TypeError(f"The column {column!r} holds strings, not lists of words. Remove is_split_into_words=True.")
-    with rows_counted_from(first_row):
-        if table.num_rows:
-            tokens = tokenizer.encode_arrow(texts, pairs, char_spans=spans, **options)
-        else:
-            tokens = _no_tokens(tokenizer, options)
-    columns = {name: table[name] for name in table.column_names if name not in removed}
-    if tokens.num_rows != table.num_rows:
-        columns = {name: _repeated(values, tokens[_SAMPLE]) for name, values in columns.items()}
-    columns |= zip(tokens.column_names, tokens.columns, strict=True)
-    if _SAMPLE in tokens.column_names:
-        columns[_SAMPLE] = pc.add(tokens[_SAMPLE], first_row)
-    return pa.table(columns)
-
-
-def _no_tokens(tokenizer: Any, options: dict[str, Any]) -> pa.Table:
-    # Among split words, an empty list is one text.
-    return tokenizer.encode_arrow([[]] if options.get("is_split_into_words") else [], **options).slice(0, 0)
-
-
-def _repeated(values: pa.ChunkedArray, rows: pa.ChunkedArray) -> Any:
-    try:
-        return values.take(rows)
-    except pa.ArrowNotImplementedError:  # view types, at any depth
-        return pa.concat_arrays([chunk for row in rows.to_pylist() for chunk in values.slice(row, 1).chunks])
-
-
-def _column(table: pa.Table, name: str) -> pa.ChunkedArray:
-    if name not in table.column_names:
-        raise ValueError(f"There is no column {name!r}. Choose one of {table.column_names}.")
-    return table[name]
-
-
-def _map_batch(table: pa.Table, rows: list[int], *, tokenizer: Any, column: str, options: dict[str, Any]) -> pa.Table:
-    return tokenize_table(table, tokenizer, column, first_row=rows[0] if rows else 0, **options)
-
-
-def _in_format_of(original: Dataset | IterableDataset, mapped: Any) -> Any:
-    if isinstance(original, IterableDataset):
-        return mapped.with_format(original._formatting and original._formatting.format_type)
-    format = original.format
-    hidden = set(original.column_names) - set(format["columns"])
+    if (old := dataset.features) is not None:
+        for name in job.inputs.values() if job.reader.transform is None else ():
+            check_column(name, old)
+        new = Features.from_arrow_schema(job.no_tokens().schema)
+        features = Features(job.joined(old, {name: old[name] for name in job.carried(old, new)}, new))
+    if isinstance(dataset, IterableDataset):
+        batch_size = map_options.get("batch_size", 1000)
+        _refuse(map_options | {"batch_size": None}, "a streaming set, which is tokenized as read")
+        mapped = _map_stream(dataset, job, features, batch_size)
+        return mapped.with_format(dataset._formatting and dataset._formatting.format_type)
+    mapped = _map_stored(dataset.with_format("arrow"), job, features, map_options)
+    format = dataset.format
+    hidden = set(dataset.column_names) - set(format["columns"])
     shown = [name for name in mapped.column_names if name not in hidden] if hidden else None
     return mapped.with_format(format["type"], shown, format["output_all_columns"], **format["format_kwargs"])
+
+
+def _refuse(map_options: dict[str, Any], kind: str) -> None:
+    for name, value in map_options.items():
+        if value is not None:
+            raise TypeError(f"{name}= does not apply to {kind}. Remove it.")
+
+
+def _map_stream(dataset: IterableDataset, job: TokenizeJob, features: Features | None, batch_size: int) -> Any:
+    options = {"batched": True, "batch_size": batch_size, "with_indices": True, "features": features}
+    if dataset._ex_iterable.iter_arrow is not None:
+        return dataset.with_format("arrow").map(_sharing_values, fn_kwargs={"job": job}, **options)
+    # Rows that are made in Python stay so, since they may hold what Arrow cannot.
+    return dataset.with_format(None).map(_as_lists, fn_kwargs={"job": job}, remove_columns=job.removed, **options)
+
+
+def _sharing_values(table: pa.Table, indices: list[int], job: TokenizeJob) -> pa.Table:
+    """A stream writes nothing, so its windows can point at their row's values and need no copies."""
+    tokens = job.tokens(table, len(table), indices[0])
+    carried = table.select(job.carried(table.column_names, tokens.column_names))
+    return pa.table(job.joined(table.column_names, shared(carried, _source_rows(tokens, indices[0])), _columns(tokens)))
+
+
+def _as_lists(batch: dict[str, list[Any]], indices: list[int], job: TokenizeJob) -> dict[str, list[Any]]:
+    tokens = job.tokens(batch, len(indices), indices[0])
+    rows = _source_rows(tokens, indices[0]).tolist()
+    carried = {name: [batch[name][row] for row in rows] for name in job.carried(batch, tokens.column_names)}
+    return job.joined(batch, carried, tokens.to_pydict())
+
+
+class _ManyPiecesError(Exception):
+    """`map` takes one table for each batch, and this batch's would be too large."""
+
+
+def _in_one_piece(table: pa.Table, indices: list[int], job: TokenizeJob) -> pa.Table:
+    pieces = job(table, indices[0])
+    first = next(pieces)
+    if next(pieces, None) is not None:
+        raise _ManyPiecesError
+    return first
+
+
+def _map_stored(dataset: Dataset, job: TokenizeJob, features: Any, map_options: dict[str, Any]) -> Dataset:
+    if len(dataset) == 0:  # `map` would skip the function, and add no columns
+        return Dataset.from_dict({name: [] for name in features}, features, split=dataset.split)
+    options = {"batched": True, "with_indices": True} | map_options
+    try:
+        return dataset.map(_in_one_piece, fn_kwargs={"job": job}, features=features, **options)
+    except _ManyPiecesError:
+        pass
+
+    # The tokens alone first, and then each piece of them with its copies. Only on request does that stay in memory.
+    placed = dataset.cache_files or options.get("keep_in_memory")
+    scratch = None if placed else os.path.join(get_temporary_cache_files_directory(), f"{uuid.uuid4().hex}.arrow")
+    tokens = dataset.map(_tokens_alone, fn_kwargs={"job": job}, **options | {"cache_file_name": scratch})
+    carried = dataset.select_columns(job.carried(dataset.column_names, tokens.column_names))
+    rows = tokens.data[_SAMPLE].to_numpy()
+    pieces = []
+    for first_row in range(0, len(carried), _MEASURED_ROWS):
+        start, stop = rows.searchsorted([first_row, first_row + _MEASURED_ROWS]).tolist()
+        found = job.repeats.pieces(
+            carried[first_row : first_row + _MEASURED_ROWS], rows[start:stop] - first_row, first_row
+        )
+        pieces += [slice(start + piece.start, start + piece.stop) for piece in found]
+
+    def write(_: pa.Table, indices: list[int]) -> pa.Table:
+        piece = pieces[indices[0]]
+        first, last = rows[piece][[0, -1]].tolist()
+        copies = repeated(carried[first : last + 1], rows[piece] - first)
+        return pa.table(job.joined(dataset.column_names, copies, _columns(tokens[piece])))
+
+    options |= {"batch_size": 1, "num_proc": None, "new_fingerprint": Hasher.hash([tokens._fingerprint, "repeats"])}
+    return tokens.select(range(len(pieces))).map(write, features=features, **options)
+
+
+def _tokens_alone(table: pa.Table, indices: list[int], job: TokenizeJob) -> pa.Table:
+    return job.tokens(table, len(table), indices[0])
+
+
+def _source_rows(tokens: pa.Table, first_row: int) -> np.ndarray:
+    return tokens[_SAMPLE].to_numpy() - first_row if _SAMPLE in tokens.column_names else np.arange(len(tokens))
+
+
+def _columns(table: pa.Table) -> dict[str, pa.ChunkedArray]:
+    return dict(zip(table.column_names, table.columns, strict=True))
+
+
+def _first(column: Any) -> Any:
+    return column[0].as_py() if isinstance(column, pa.ChunkedArray) else column[0]

@@ -47,14 +47,14 @@ class Watched:
     def loads(self):
         return (self.folder / "loads").read_text().split()
 
-    def encode_arrow(self, texts, *args, **options):
+    def encode_arrow(self, text, **options):
         deadline = time.monotonic() + 200
-        while len(texts) and len(self.loads()) < 2 and time.monotonic() < deadline:
+        while len(text) and len(self.loads()) < 2 and time.monotonic() < deadline:
             time.sleep(0.1)
-        if self.fatal_text in map(str, texts) and not (self.folder / "victim").exists():
+        if self.fatal_text in map(str, text) and not (self.folder / "victim").exists():
             (self.folder / "victim").write_text(str(os.getpid()))
             os.kill(os.getpid(), signal.SIGKILL)
-        return self.tokenizer.encode_arrow(texts, *args, **options)
+        return self.tokenizer.encode_arrow(text, **options)
 
 
 def load_watched(tokenizer, folder, fatal_text):
@@ -90,6 +90,14 @@ def use(ray, address):
 
     vectors = te.embed(model, tokenizer, alone, by="tag").to_list()
     seen["embed"] = {"alone": vectors, "ray": rows_of(te.embed(model, tokenizer, blocks, by="tag"))}
+
+    empty, filtered = ray.data.from_arrow(ROWS[:0]), blocks.filter(lambda row: False)
+    seen["empty"] = [
+        te.tokenize_dataset(empty, tokenizer).columns(),
+        te.tokenize_dataset(empty, tokenizer, **windows).columns(),
+        te.tokenize_dataset(filtered, tokenizer).columns(),
+        te.embed(model, tokenizer, empty).columns(),
+    ]
 
     def command(line):
         program = Path(sys.executable).with_name("hf-tokembed")

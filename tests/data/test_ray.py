@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import os
+import pickle
 import shutil
 import signal
 import subprocess
@@ -11,6 +12,9 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+import torch
+
+from hf_tokembed.data.ray import _OnOwnGpu
 
 
 def unavailable(reason):
@@ -78,3 +82,22 @@ def test_a_workers_error_names_the_file_and_line(seen):
     *_, message = seen["fault"]["stderr"].splitlines()  # Ray's core prints a line of its own
     assert message.startswith("error: bad.txt, line 2: ")
     assert not seen["fault"]["wrote"]
+
+
+def test_an_empty_dataset_gains_the_columns(seen):
+    plain, windows, filtered, vectors = seen["empty"]
+    assert plain == list(seen["tokenize"]["alone"][0])
+    assert windows == list(seen["killed"]["alone"][0])
+    assert "input_ids" in filtered
+    assert vectors == ["row", "start", "end", "label", "embedding"]
+
+
+def test_weights_from_any_gpu_arrive_on_the_workers_own(monkeypatch):
+    """Without a GPU: the weights claim to be on the fourth, and moving them is only recorded."""
+    if importlib.util.find_spec("ray") is None:
+        unavailable("Ray is not installed.")
+    layer, moves = torch.nn.Linear(2, 2), []
+    monkeypatch.setattr(torch.serialization, "location_tag", lambda storage: "cuda:3")
+    monkeypatch.setattr(torch.UntypedStorage, "cuda", lambda storage, device: moves.append(device) or storage)
+    assert torch.equal(pickle.loads(pickle.dumps(_OnOwnGpu(layer))).weight, layer.weight)
+    assert moves == [0, 0]
