@@ -14,52 +14,34 @@ import pyarrow as pa
 
 JSON = pa.json_()
 
-_FLAT_TYPES = {
-    frozenset(): pa.null(),
-    frozenset([str]): pa.string(),
-    frozenset([bool]): pa.bool_(),
-    frozenset([int]): pa.int64(),
-    frozenset([float]): pa.float64(),
-    frozenset([int, float]): pa.float64(),
-}
+_SCALARS = {str: pa.string(), bool: pa.bool_(), int: pa.int64(), float: pa.float64(), type(None): pa.null()}
 _DEEPEST = 24  # Arrow's readers refuse a schema that is nested much deeper
 _MOST_CELLS_PER_VALUE = 100
 
 
-def _flat_type(values: list[Any]) -> pa.DataType | None:
-    return _FLAT_TYPES.get(frozenset(map(type, values)) - {type(None)})
-
-
-def _nested_type(values: list[Any]) -> pa.DataType | None:
+def array_of(values: list[Any], nested: bool) -> pa.Array:
     """Arrow's own inference takes true for 1.0, and gives every row a cell for the keys of every other."""
-    cells = given = 0
+    spare = 0
 
-    def walk(values: list[Any], rows: int, depth: int) -> pa.DataType:
-        nonlocal cells, given
-        cells, given = cells + rows, given + len(values)
-        if (flat := _flat_type(values)) is not None:
-            return flat
-        kinds = set(map(type, values)) - {type(None)}
-        if kinds == {list} and depth:
+    def type_of(values: list[Any], rows: int, depth: int) -> pa.DataType:
+        nonlocal spare
+        spare += _MOST_CELLS_PER_VALUE * len(values) - rows
+        kinds = set(map(type, values)) - {type(None)} or {type(None)}
+        [kind] = {float} if kinds == {int, float} else kinds
+        if kind is list and depth:
             items = list(chain.from_iterable(filter(None, values)))
-            return pa.list_(walk(items, len(items), depth - 1))
-        if kinds == {dict} and depth and any(values):  # Parquet has no struct without fields
+            return pa.list_(type_of(items, len(items), depth - 1))
+        if kind is dict and depth and any(values):  # Parquet has no struct without fields
             fields = defaultdict(list)
             for key, value in chain.from_iterable(map(dict.items, filter(None, values))):
                 fields[key].append(value)
-            return pa.struct({key: walk(field, rows, depth - 1) for key, field in fields.items()})
-        raise TypeError
+            return pa.struct({key: type_of(field, rows, depth - 1) for key, field in fields.items()})
+        return _SCALARS[kind]
 
-    found = walk(values, len(values), _DEEPEST)
-    return found if cells <= _MOST_CELLS_PER_VALUE * given else None
-
-
-def array_of(values: list[Any] | pa.ChunkedArray, nested: bool = True) -> pa.Array | pa.ChunkedArray:
-    if not isinstance(values, list):
-        return values
-    # Arrow refuses an integer that the type would round, and a lone surrogate.
-    with suppress(TypeError, OverflowError, UnicodeError, pa.ArrowInvalid):
-        if (found := _nested_type(values) if nested else _flat_type(values)) is not None:
+    # Mixed kinds fail above. Arrow refuses an integer that the type would round, and a lone surrogate.
+    with suppress(KeyError, ValueError, OverflowError):
+        found = type_of(values, len(values), _DEEPEST * nested)
+        if spare >= 0:
             return pa.array(values, found)
     return json_array(values)
 

@@ -60,13 +60,16 @@ def test_one_column_keeps_the_rows_above_the_word_text(encode):
     [
         ("word\ntext\nplum\n", "word", ["text", "plum"]),
         ("word\napple\n\ntext\nplum\n", "word", ["apple", "text", "plum"]),
+        ("By: us\nAt: noon\ntext\nplum\n", None, ["At: noon", "text", "plum"]),
+        ("# Exported\nreview\ngood\n", None, ["review", "good"]),
         ("id,kind\n1,photo\n\n2,text\n3,photo\n", "kind", ["photo", "text", "photo"]),
         ("who,kind,\nada,photo,\nbo,text,x\ncy,text,y\n", "who", ["ada", "bo", "cy"]),
     ],
 )
 def test_where_either_line_could_be_the_header_it_asks(encode, content, name, expected):
     assert "--skip-lines" in encode("a.csv", content, status=2)
-    assert column(encode("a.csv", content, f"--skip-lines 0 --column {name}"), name) == expected
+    rows = encode("a.csv", content, "--skip-lines 0" + f" --column {name}" * bool(name))
+    assert column(rows, name or content.split("\n")[0]) == expected
 
 
 @pytest.mark.parametrize("last", [104, 1000])
@@ -82,11 +85,20 @@ def test_stray_quotes_do_not_swallow_rows(encode, suffix, header, last):
     assert len(encode(f"a.{suffix}", content, "--quotes")) == 1000 - (last - 103)
 
 
-@pytest.mark.parametrize("text", ["Hello\nworld, again", "So, then\nwell, now\nyes, sir", "Total\nsum,due", "a\n\nb"])
+@pytest.mark.parametrize(
+    "text",
+    ["Hello\nworld, again", "So, then\nwell, now\nyes, sir", 'Well\n"Go," she said', "Up\nby 45,000 men", "a\n\nb"],
+)
 def test_prose_over_several_lines_is_one_cell(encode, text):
     file = io.StringIO()
-    csv.writer(file).writerows([["id", "text"], [1, text], [2, "b"]])
+    csv.writer(file).writerows([["label", "text"], ["good", text], ["bad", "b"]])
     assert column(encode("a.csv", file.getvalue())) == [text, "b"]
+
+
+def test_several_lines_in_the_only_column_of_a_csv_are_one_cell_and_counted(cli, carried):
+    Path("a.csv").write_text('text\n"Best\n27"\n')
+    assert "1 cell of several lines, which --no-quotes" in cli("encode MODEL a.csv -o out.jsonl").stderr
+    assert carried("out.jsonl") == [{"text": "Best\n27"}]
 
 
 @pytest.mark.parametrize("header", ["a_3,a,a,text", "column_2,,column_2_2,text", "a,a,a,text"])

@@ -66,7 +66,8 @@ class Columns:
         return [nested(value, keys) for value in outer]
 
     def carried(self, name: str) -> pa.ChunkedArray:
-        return array_of(self.values(name), self.typed)
+        values = self.values(name)
+        return array_of(values, self.typed) if isinstance(values, list) else values
 
     def named(self, wanted: str) -> str:
         found = [wanted] if wanted in self.names else [name for name in self.names if folded(name) == folded(wanted)]

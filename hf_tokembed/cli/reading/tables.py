@@ -51,11 +51,9 @@ def _parse(
     taken: list[tuple[int, str]] = []
     feed = (taken.append(line) or line[1] for line in lines)  # type: ignore[func-returns-value]
     quoting: Any = csv.QUOTE_NONE if source.options.no_quotes else csv.QUOTE_MINIMAL
-    # A comma before a space is prose.
-    split = re.compile(re.escape(delimiter) + ("(?! )" if delimiter in ",;" and not spaced else "")).split
     try:
         for cells in csv.reader(feed, delimiter=delimiter, quoting=quoting, skipinitialspace=spaced, strict=True):
-            if width and len(taken) > 1 and _are_rows([split(line) for _, line in taken if line.strip()], cells, width):
+            if width and len(taken) > 1 and _are_rows(taken, cells, width, delimiter, spaced):
                 raise source.error(
                     f'a cell opens with " and runs to line {taken[-1][0]}, over lines that look like rows. If '
                     "quotation marks are ordinary text in this file, pass --no-quotes; if it is one cell, --quotes.",
@@ -71,11 +69,17 @@ def _parse(
         ) from None
 
 
-def _are_rows(lines: list[list[str]], cells: list[str], width: int) -> bool:
-    """Whether most lines have the table's width and, if they are few, numbers wherever `cells` has them."""
-    rows = [line for line in lines if len(line) == width]
-    numbers = [index for index, cell in enumerate(cells) if cell and not is_text(cell) and len(cells) == width]
-    return len(rows) > 0.7 * len(lines) and (len(rows) > 3 or not any(is_text(r[i]) for r in rows for i in numbers))
+def _are_rows(lines: list[tuple[int, str]], cells: list[str], width: int, delimiter: str, spaced: bool) -> bool:
+    """Whether most lines have the table's width. Prose has commas and semicolons too: those do not count, and a few
+    lines must also resemble `cells` in where they have numbers and blanks.
+    """
+    is_prose = delimiter in ",;" and not spaced
+    # With two columns, neither does one at the end of a line or inside 1,000.
+    prose = r"""(?![ '’”—]|""|--""" + (r"|\s|(?<=\d,)\d{3})" if width == 2 else ")")
+    split = [re.split(re.escape(delimiter) + prose * is_prose, line) for _, line in lines if line.strip()]
+    rows = [row for row in split if len(row) == width]
+    kinds = {tuple((is_text(cell), bool(cell.strip())) for cell in row) for row in (cells, *rows)}
+    return len(rows) > 0.7 * len(split) and (len(rows) > 3 or not is_prose or len(kinds) == 1)
 
 
 def _sample(source: Source, lines: list[tuple[int, str]], delimiter: str) -> list[Row]:
@@ -116,7 +120,7 @@ def _naming_row(source: Source, rows: list[Row]) -> int | None:
         naming = naming[is_table:]  # a title that happens to be the column's name
     for index in naming[:1]:
         above = [_size(cells) for _, cells in rows[:index]]
-        if max(above, default=0) < _size(rows[index][1]) or (index <= 10 and (not above[-1] or sum(above) == 1)):
+        if max(above, default=0) < _size(rows[index][1]) or (index <= 10 and (not above[-1] or max(above) == 1)):
             return index
     return None
 
@@ -124,26 +128,27 @@ def _naming_row(source: Source, rows: list[Row]) -> int | None:
 def _header(source: Source, rows: list[Row]) -> tuple[int, bool]:
     """The index of the header, and whether that is sure. If not, it could as well be the first filled row."""
     first, *later = (index for index, (_, cells) in enumerate(rows) if filled(cells))
-    index = _naming_row(source, rows)
+    index, widest = _naming_row(source, rows), max(filled(cells) for _, cells in rows)
     if index == first or not later or source.options.skip_lines is not None or source.options.no_header:
         return first, True
-    widest = max(filled(cells) for _, cells in rows)
+    above = [cells for _, cells in rows[: index or later[0]]]
+    if widest == 1:  # only a gap, a note's punctuation or --column tells a title from a row
+        text, is_apart = "\n".join(map("".join, above[first:])), not filled(above[-1])
+        if index is None:
+            is_title = (is_apart or text.startswith(("# ", "```"))) and not source.options.column
+            return (later[0], False) if is_title else (first, True)
+        if source.options.column or text.startswith("# ") or (is_apart and index == later[0]):
+            return index, True
+        return (index, False) if is_apart or index == later[0] or re.search("[,;:|\t]", text) else (first, True)
     if index is None:
-        if widest == 1:  # a gap under the first line makes it look like a title
-            return (first, True) if later[0] == first + 1 or source.options.column else (later[0], False)
         index = next(index for index in (first, *later) if _size(rows[index][1]) >= widest)
-        if index == first or 2 * filled(rows[first][1]) > widest:
-            return first, True
-        return index, not filled(rows[index - 1][1])
-    header, above = rows[index][1], [_size(cells) for _, cells in rows[:index]]
-    below = [cells for _, cells in rows[index + 1 :] if filled(cells)]
-    if filled(header) == 1:
-        return index, index == later[0] and not above[-1]
-    if max(above) == 1:
+        return (first, True) if 2 * _size(rows[first][1]) > widest else (index, not filled(rows[index - 1][1]))
+    header, below = rows[index][1], [cells for _, cells in rows[index + 1 :] if filled(cells)]
+    if max(map(_size, above)) == 1 or max(map(len, above)) < len(header):
         return index, 2 * sum(len(cells) > 1 for cells in below) >= len(below)
-    # A data row gives itself away by a number, or by sharing that word with the rows below.
-    is_shared = any(any(map(source.options.names_text, cells)) for cells in below if cells != header)
-    return index, not is_shared and all(is_text(cell) for cell in header if cell.strip())
+    # A data row gives itself away by a number, or by sharing that word with its column.
+    shared = (a for cells in below if cells != header for a, b in zip(header, cells, strict=False) if a == b)
+    return index, not any(map(source.options.names_text, shared)) and all(is_text(c) for c in header if c.strip())
 
 
 def table_blocks(source: Source, rows: Iterator[Row], *, ragged: bool = False) -> Iterator[Block]:
@@ -181,6 +186,8 @@ def table_blocks(source: Source, rows: Iterator[Row], *, ragged: bool = False) -
                 )
             if len(cells) < width and not ragged and filled(cells):
                 source.tally("row", "with fewer cells than the header, filled up with empty ones", place)
+            if width == 1 and cells and "\n" in cells[0] and not ragged:
+                source.tally("cell", "of several lines, which --no-quotes would read as rows", place)
             if cells == header and width > 1:
                 source.tally("row", "the same as the header, kept as data", place)
             yield place, cells
