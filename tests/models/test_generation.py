@@ -117,3 +117,20 @@ def test_a_model_without_tags_or_segments_takes_any_cache(checkpoint, tok):
     model = te.TokEmbedForCausalLM.from_backbone(checkpoint("llama", "CausalLM"), tok, max_segments=0)
     inputs = prompts(tok, ["a b c d e", "f g"])
     assert_same(generate(model, inputs, prefill_chunk_size=2), generate(model, inputs))
+
+
+@pytest.mark.parametrize("family", DECODERS)
+def test_guidance_sees_the_tags_of_the_negative_prompt(build, tok, family):
+    model, inputs, negative = build(family, "CausalLM"), prompts(tok, PROMPTS[:1]), prompts(tok, ["<B> z"]).input_ids
+    out = generate(model, inputs, guidance_scale=2.0, negative_prompt_ids=negative, output_scores=True)
+    new = out.sequences[:, -10:]
+    rows = (torch.cat([start, new], 1) for start in (inputs.input_ids, negative))
+    wanted, unwanted = (model(ids, torch.ones_like(ids)).logits[0, -11:-1].log_softmax(-1) for ids in rows)
+    torch.testing.assert_close(torch.cat(out.scores), 2 * wanted - unwanted, atol=1e-4, rtol=0)
+
+
+def test_continuous_batching_is_refused_by_name(build, tok):
+    model, ids = build("llama", "CausalLM"), prompts(tok, PROMPTS[:1]).input_ids
+    for call in (lambda: model.generate(ids, cache_implementation="paged"), lambda: model.generate_batch(ids.tolist())):
+        with pytest.raises(ValueError, match="Continuous batching"):
+            call()

@@ -97,6 +97,26 @@ def test_accumulated_steps_equal_one_large_batch(build, tok, tmp_path, family, h
     torch.testing.assert_close(*weights)
 
 
+@pytest.mark.parametrize(
+    ("family", "head"),
+    [("modernbert", "MaskedLM"), ("bert", "MaskedLM"), ("bert", "TokenClassification"), ("t5", "Seq2SeqLM")],
+)
+def test_accumulated_steps_weigh_each_label_equally(build, tok, tmp_path, family, head):
+    rows = labelled(tok, head, 4)
+    for count, row in zip((0, 1, 4, 9), rows, strict=True):
+        row["labels"] = [label if index < count else -100 for index, label in enumerate(row["labels"])]
+    weights, losses = [], []
+    for size, steps in ((4, 1), (1, 4)):
+        torch.manual_seed(0)
+        model = build(family, head)
+        model.train = lambda mode=True: None  # No dropout.
+        batches = {"per_device_train_batch_size": size, "gradient_accumulation_steps": steps, "max_steps": 1}
+        losses.append(trainer(model, rows, tmp_path, **batches, optim="sgd", learning_rate=0.1).train().training_loss)
+        weights.append(model.state_dict())
+    assert losses[0] == pytest.approx(losses[1])
+    torch.testing.assert_close(*weights)
+
+
 def test_label_smoothing_shifts_a_causal_models_labels(build, tok, tmp_path):
     model, ids = build("gpt2", "CausalLM"), encode(tok, TAGGED[0]).input_ids
     run = trainer(model, None, tmp_path, label_smoothing_factor=1e-9)
@@ -184,7 +204,7 @@ def test_a_lora_adapter_trains_and_saves_the_tag_rows_and_segments(
     model.eval().save_pretrained(tmp_path)
     expected = model(**inputs).logits
 
-    loaded = PeftModel.from_pretrained(start(1), tmp_path)  # Its tag rows start out different.
+    loaded = PeftModel.from_pretrained(start(1), tmp_path)
     torch.testing.assert_close(loaded(**inputs).logits, expected)
     if head == "CausalLM":
         assert torch.equal(*(loaded.generate(**inputs, max_new_tokens=5, use_cache=cached) for cached in (True, False)))
