@@ -10,6 +10,7 @@ from pathlib import Path
 from hf_tokembed.tokenization import backend
 from hf_tokembed.tokenization.spec import Added, Spec, WordPieceModel
 from hf_tokembed.vocab import Vocab
+from hf_tokembed.vocab_files import read_vocab_file
 
 _SAMPLE = 256  # Checking every token would take longer than loading them.
 _RESERVED = re.compile(r"\[.+\]|<.+>")
@@ -112,7 +113,10 @@ def warn_of_lost_tags(spec: Spec) -> None:
 
 def warn_if_lines_differ(path: str, written: Iterable[str], spec: Spec) -> None:
     """Compare a vocab.txt with the lines that `spec`, from the tokenizer.json beside it, would be `written` as."""
-    lines = Path(path).read_bytes().decode("utf-8-sig", "replace").removesuffix("\n").split("\n")
+    try:
+        lines = list(read_vocab_file(path, "lines"))
+    except ValueError:  # the folder still loads, since this file is not used
+        lines = []
     if lines == list(spec.pieces):
         return
     for id, (line, expected) in enumerate(zip_longest(map(str.rstrip, lines), written, fillvalue="")):

@@ -104,8 +104,10 @@ def test_a_vocab_txt_that_holds_the_same_tokens_is_not_reported(tmp_path):
     tok.save_pretrained(tmp_path)
     file = tmp_path / "vocab.txt"
     assert load(tmp_path).get_vocab() == tok.get_vocab()
-    file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes().replace(b"\n", b"\r\n") + b"\r\n")
-    assert load(tmp_path).get_vocab() == tok.get_vocab()
+    text = file.read_bytes().decode() + "\n"
+    for encoding, end in (("utf-8-sig", "\r\n"), ("utf-16", "\r")):
+        file.write_text(text, encoding, newline=end)
+        assert load(tmp_path).get_vocab() == tok.get_vocab()
     file.unlink()
     assert load(tmp_path).get_vocab() == tok.get_vocab()
 
