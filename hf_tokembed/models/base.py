@@ -126,7 +126,7 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
         stock, report = folders.load_stock(auto_class, name, found, options)
         cls._check_backbone(stock.config, auto_class)
         feeding.check_same_from_vectors(stock)
-        warn_of_another_vocabulary(tokenizer.vocab_size, needs, stock.config.vocab_size, name)
+        warn_of_another_vocabulary(tokenizer, needs, stock.config.vocab_size, name)
         grow_for_tags(stock, needs.rows, needs.tag_ids)
 
         settings = {"sep_token_id": tokenizer.sep_token_id, "tag_tokens": needs.tag_tokens} | settings

@@ -17,12 +17,15 @@ from transformers import (
     UnbatchedClassifierFreeGuidanceLogitsProcessor,
 )
 from transformers.utils import can_return_tuple
+from transformers.utils.deprecation import deprecate_kwarg
 
 from hf_tokembed import _compat
 from hf_tokembed.layers import marks
 from hf_tokembed.models import feeding
 from hf_tokembed.models.balancing import BalancedTags
 from hf_tokembed.models.model import TokEmbedWithHead, view_of
+
+_old_cache_name = deprecate_kwarg("past_key_values", "5.40.0", new_name="cache")  # As on the stock classes.
 
 
 class _Generating(TokEmbedWithHead, _compat.AdjustsProcessors, GenerationMixin):
@@ -93,6 +96,7 @@ class TokEmbedForSeq2SeqLM(_Generating):
     accepts_loss_kwargs = True
 
     @can_return_tuple
+    @_old_cache_name
     def forward(
         self,
         input_ids: Tensor | None = None,
@@ -159,6 +163,7 @@ class TokEmbedForCausalLM(_Generating):
         self._takes_positions = "position_ids" in inspect.signature(self.backbone.forward).parameters
 
     @can_return_tuple
+    @_old_cache_name
     def forward(
         self,
         input_ids: Tensor | None = None,

@@ -60,9 +60,10 @@ def tags_of(tokenizer: PreTrainedTokenizerBase, names: Iterable[str]) -> dict[st
     return {name: cast(list[int], tokenizer.convert_tokens_to_ids([f"<{name}>", f"</{name}>"])) for name in names}
 
 
-def warn_of_another_vocabulary(pieces: int, needs: Needs, rows: int, checkpoint: object) -> None:
+def warn_of_another_vocabulary(tokenizer: PreTrainedTokenizerBase, needs: Needs, rows: int, checkpoint: object) -> None:
     """The sizes are all that a checkpoint's weights tell of its tokenizer."""
-    if pieces > rows:
+    pieces = tokenizer.vocab_size
+    if not set(range(rows, pieces)) <= set(tokenizer.all_special_ids):  # bart-large-cnn has no row for <mask>.
         outcome = "The extra rows start at random; merge_vocab(tokenizer, other, model=model) starts new pieces better."
     elif rows - needs.rows > _MOST_SPARE_ROWS:
         outcome = "If not, its ids and its tags' ids stand for other tokens there."
@@ -71,7 +72,7 @@ def warn_of_another_vocabulary(pieces: int, needs: Needs, rows: int, checkpoint:
     warnings.warn(
         f"The tokenizer has {pieces} pieces, but {checkpoint} was trained with {rows}. "
         f"Is it this checkpoint's tokenizer? {outcome}",
-        stacklevel=3,
+        stacklevel=4,
     )
 
 

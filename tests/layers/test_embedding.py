@@ -249,3 +249,15 @@ def test_bad_settings_are_named(options, error, message):
 def test_a_layer_without_a_table_asks_for_one():
     with pytest.raises(ValueError, match="Pass token_embeddings="):
         make(vocab_size=None)(ids("x"))
+
+
+def test_off_the_cpu_values_are_read_on_ever_fewer_calls(monkeypatch):
+    reads, read = [], torch.Tensor.__bool__
+    monkeypatch.setattr(torch.Tensor, "is_cpu", False)
+    monkeypatch.setattr(torch.Tensor, "__bool__", lambda tensor: reads.append(call) or read(tensor))
+    layer, columns = make(), {"segment_ids": torch.tensor([[0, 1]]), "tag_spans": torch.tensor([[[0, 1, 5]]])}
+    for call in range(1, 11):  # noqa: B007
+        layer(ids("x y"), **columns)
+    assert set(reads) == {1, 2, 4, 8}
+    with pytest.raises(RuntimeError, match="segment id is negative"):
+        layer(ids("x y"), segment_ids=torch.tensor([[0, -1]]))

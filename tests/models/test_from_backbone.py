@@ -233,6 +233,12 @@ def test_a_tokenizer_of_another_size_than_the_checkpoint_draws_a_warning(checkpo
         te.TokEmbedModel.from_backbone(checkpoint("bert", vocab_size=rows), tok)
 
 
+def test_a_checkpoint_that_lacks_only_a_special_token_draws_none(checkpoint, tok, recwarn):
+    tok.mask_token = "z"
+    te.TokEmbedModel.from_backbone(checkpoint("bert", vocab_size=30), tok)
+    assert not recwarn
+
+
 def test_a_stock_tokenizers_special_token_cannot_be_a_tag(checkpoint, tok):
     tok.add_special_tokens({"bos_token": "<s>", "eos_token": "</s>"})
     with pytest.raises(ValueError, match="<s> is one of the tokenizer's special tokens"):

@@ -95,6 +95,7 @@ def test_a_cache_without_its_ids_is_refused(build, tok):
     mask = torch.ones(1, 7, dtype=torch.long)
     for call in (
         lambda: model(new, cache=model(**inputs).cache),
+        lambda: model(new, past_key_values=model(**inputs).cache),
         lambda: model.base_model(new, cache=model(**inputs).cache),
         lambda: model.generate(new, attention_mask=mask, cache=model(**inputs).cache, max_new_tokens=2),
         lambda: generate(model, inputs, prefill_chunk_size=2),
@@ -127,6 +128,17 @@ def test_guidance_sees_the_tags_of_the_negative_prompt(build, tok, family):
     rows = (torch.cat([start, new], 1) for start in (inputs.input_ids, negative))
     wanted, unwanted = (model(ids, torch.ones_like(ids)).logits[0, -11:-1].log_softmax(-1) for ids in rows)
     torch.testing.assert_close(torch.cat(out.scores), 2 * wanted - unwanted, atol=1e-4, rtol=0)
+
+
+def test_a_compiled_step_serves_every_position_of_a_static_cache(build, tok):
+    model, inputs, graphs = build("llama", "CausalLM"), prompts(tok), []
+    options = {**scripted(tok, inputs), "cache_implementation": "static"}
+    expected = generate(model, inputs, **options)
+    model.forward = torch.compile(
+        model.forward, fullgraph=True, dynamic=False, backend=lambda graph, _: graphs.append(graph) or graph
+    )
+    assert_same(generate(model, inputs, **options), expected)
+    assert len(graphs) == 2  # The prompt's and the steps'.
 
 
 def test_continuous_batching_is_refused_by_name(build, tok):
