@@ -19,8 +19,10 @@ _DEEPEST = 24  # Arrow's readers refuse a schema that is nested much deeper
 _MOST_CELLS_PER_VALUE = 100
 
 
-def array_of(values: list[Any], nested: bool) -> pa.Array:
+def array_of(values: list[Any] | pa.ChunkedArray, nested: bool) -> pa.Array | pa.ChunkedArray:
     """Arrow's own inference takes true for 1.0, and gives every row a cell for the keys of every other."""
+    if not isinstance(values, list):
+        return values
     spare = 0
 
     def type_of(values: list[Any], rows: int, depth: int) -> pa.DataType:

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, compress
 from typing import Any
 
 import pyarrow as pa
@@ -65,10 +65,6 @@ class Columns:
         outer = values_of(self.values(column)) if column in self.names else [None] * len(self.places)
         return [nested(value, keys) for value in outer]
 
-    def carried(self, name: str) -> pa.ChunkedArray:
-        values = self.values(name)
-        return array_of(values, self.typed) if isinstance(values, list) else values
-
     def named(self, wanted: str) -> str:
         found = [wanted] if wanted in self.names else [name for name in self.names if folded(name) == folded(wanted)]
         found = found or [wanted] * any(value is not None for value in self.values(wanted))
@@ -102,24 +98,21 @@ class Columns:
         if isinstance(values, list) or values.type not in _STRINGS:
             values = values_of(values)
             for place, value in zip(self.places, values, strict=True):
-                if not isinstance(value, str | None):
+                if type(value) is not str and value is not None:
                     problem = f"column {name!r} holds {value!s:.40}, which is not a string."
                     raise self.source.error(f"{problem} Make it one, or choose another column with --column.", place)
             try:
                 values = pa.array(values, pa.string())
             except UnicodeEncodeError:  # JSON can spell half of a surrogate pair, as in a message cut inside an emoji
-                values = pa.array(map(self._mended, self.places, values), pa.string())
+                values, counts = zip(*(_SURROGATE.subn("\ufffd", text or "") for text in values), strict=True)
+                first = next(compress(self.places, counts))
+                self.source.tally("broken character", "replaced with U+FFFD", first, sum(counts))
+                values = pa.array(values, pa.string())
         texts = pc.fill_null(values.cast(pa.string()), "")
         if len(empty := pc.indices_nonzero(pc.equal(pc.binary_length(texts), 0))):
             first = self.places[empty[0].as_py()]
             self.source.tally("row", f"with nothing in {name!r}, kept as empty text", first, len(empty))
         return texts
-
-    def _mended(self, place: int, text: str | None) -> str:
-        text, count = _SURROGATE.subn("\ufffd", text or "")
-        if count:
-            self.source.tally("broken character", "replaced with U+FFFD", place, count)
-        return text
 
     def spans(self, name: str) -> pa.ChunkedArray:
         """As written, for the library to judge. A table's cell holds them as JSON text."""

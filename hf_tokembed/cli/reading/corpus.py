@@ -1,12 +1,9 @@
 """The user's files as one stream of Arrow tables, with the text column found and each row's origin known."""
 
-import lzma
 import time
-import zlib
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass
-from zipfile import BadZipFile
 
 import pyarrow as pa
 
@@ -14,12 +11,11 @@ from hf_tokembed.cli.reading.columns import Columns, listed
 from hf_tokembed.cli.reading.formats import blocks_of, files_in
 from hf_tokembed.cli.reading.source import BLOCK_ROWS, InputError, ReadOptions, Source, size_of
 from hf_tokembed.cli.terminal import in_flags, progress_bar
+from hf_tokembed.cli.values import array_of
 from hf_tokembed.errors import RowError
 
 # Every row gets every column, so rows with keys of their own would make the output quadratic.
 _MOST_LATE_KEYS = 2048
-# How the libraries say that a file is not what they were told it is.
-_DAMAGE = (OSError, EOFError, ValueError, KeyError, SyntaxError, RecursionError, zlib.error, lzma.LZMAError, BadZipFile)
 
 # For each column that the tokenizer reads: one file's name for it -> the corpus's name, and how it is read.
 Inputs = dict[str, tuple[str, Callable[[Columns, str], pa.Array]]]
@@ -81,16 +77,14 @@ class Corpus:
                     rate = f"{self.rows:,} rows, {self.rows / seconds:,.0f}/s, {text_bytes / seconds / 1e6:.1f} MB/s"
                     bar.update(task, completed=done + position, description=rate)
                 done += size
-        if not self.rows:
-            raise self._error("there are no rows. If a table's only line is data, pass --no-header.")
-        self._check_drop()
+        self._check_all_found(self.rows)
 
-    def _error(self, message: str) -> InputError:
-        return InputError(f"{'standard input' if self.paths == ['-'] else ', '.join(self.paths[:3])}: {message}")
-
-    def _check_drop(self) -> None:
-        for name in set(self.drop) - set(self._names):
-            raise self._error(f"there is no column {name!r} to drop. Choose among {listed(list(self._names))}.")
+    def _check_all_found(self, rows: int) -> None:
+        name = "standard input" if self.paths == ["-"] else ", ".join(self.paths[:3])
+        if not rows:
+            raise InputError(f"{name}: there are no rows. If a table's only line is data, pass --no-header.")
+        if unknown := [column for column in self.drop if column not in self._names]:
+            raise InputError(f"{name}: there is no column {unknown[0]!r}. Choose among {listed([*self._names])}.")
 
     def _read(self, path: str) -> Iterator[tuple[Batch, float]]:
         """Each batch, and about how far into the file it ends."""
@@ -107,9 +101,9 @@ class Corpus:
                         batch = Batch(table[start:end], self.rows, source, places[start:end])
                         self.rows += end - start
                         yield batch, before + (after - before) * end / len(table)
-            except InputError:
+            except (InputError, MemoryError):
                 raise
-            except _DAMAGE as why:
+            except Exception as why:  # each library has its own errors for a damaged file
                 raise source.error(f"cannot be read ({why}). It may be cut short, or need another --format.") from None
             source.finish()
             if inputs is None and len(self.paths) > 1:
@@ -139,12 +133,13 @@ class Corpus:
                 f"the rows bring more than {_MOST_LATE_KEYS:,} keys of their own, and each would be a column. Name "
                 "those you need with --keep, or move them into one object."
             )
-        if not block.is_json and len(self.paths) == 1:  # no other column can come
-            self._check_drop()
+        if not (block.is_json or self.rows) and len(self.paths) == 1:  # no other column can come
+            self._check_all_found(len(block.places))
         columns = {}
         for own in block.names | inputs | carried:
             if own in inputs:
                 columns[inputs[own][0]] = inputs[own][1](block, own)
             elif own in carried and own not in self.drop and own not in columns:
-                columns[own.encode(errors="backslashreplace").decode()] = block.carried(own)  # a lone surrogate
+                # A JSON key may hold a lone surrogate, which Arrow cannot.
+                columns[own.encode(errors="backslashreplace").decode()] = array_of(block.values(own), self.typed)
         return pa.table(columns, metadata=None if block.is_json else block.rows.schema.metadata)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from hf_tokembed.cli.reading import json_rows, tables
+from hf_tokembed.cli.reading import json_rows, tables, workbooks
 from hf_tokembed.cli.reading.source import BLOCK_BYTES, Block, InputError, Source, in_blocks
 from hf_tokembed.cli.terminal import counted, note
 
@@ -16,12 +16,6 @@ def _read_text(source: Source) -> Iterator[Block]:
     lines = (line for line in source.lines() if not line[1].isspace() or source.keeps_blank(line[0]))
     for places, texts in in_blocks(lines):
         yield places, pa.table({"text": [text.rstrip("\r\n") for text in texts]})
-
-
-def _read_xlsx(source: Source) -> Iterator[Block]:
-    from hf_tokembed.cli.reading.workbooks import read_xlsx  # a quarter of a second that other formats need not pay
-
-    return read_xlsx(source)
 
 
 def _read_parquet(source: Source) -> Iterator[Block]:
@@ -70,7 +64,7 @@ _READERS: dict[str, Callable[[Source], Iterator[Block]]] = {
     "jsonl": json_rows.read_jsonl,
     "parquet": _read_parquet,
     "arrow": _read_arrow,
-    "xlsx": _read_xlsx,
+    "xlsx": workbooks.read_xlsx,
 }
 _SUFFIXES = {f".{name}": name for name in _READERS}
 _SUFFIXES |= {".txt": "text", ".tab": "tsv", ".ndjson": "jsonl", ".feather": "arrow", ".xlsm": "xlsx"}

@@ -2,36 +2,57 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain, islice, tee
 from typing import Any
+
+import pyarrow as pa
+import pyarrow.json
 
 from hf_tokembed.cli.reading.columns import longest_texts, nested
 from hf_tokembed.cli.reading.source import Block, Source, in_blocks
 
 # Not strict: a tab typed inside a string has only one meaning.
 _JSON = json.JSONDecoder(strict=False)
+_EXACT_TYPES = {str: pa.string(), int: pa.int64(), bool: pa.bool_()}
 
 
 def read_jsonl(source: Source, lines: Iterator[tuple[int, str]] | None = None) -> Iterator[Block]:
-    # Files joined with `cat` keep their byte-order marks.
-    bare = ((place, line.removeprefix("\ufeff").strip()) for place, line in lines or source.lines())
-    for places, texts in in_blocks(line for line in bare if line[1] or source.keeps_blank(line[0])):
-        yield places, [_parsed(source, place, text or "{}") for place, text in zip(places, texts, strict=True)]
+    rows: dict[int, dict[str, Any]] = {}
+    for places, texts in in_blocks(lines or source.lines()):
+        if rows and (table := _rows_like(next(iter(rows.values())), texts)):
+            yield places, table
+            continue
+        rows = {}
+        for place, line in zip(places, texts, strict=True):
+            line = line.removeprefix("\ufeff").strip()  # files joined with `cat` keep their byte-order marks
+            try:
+                row, end = _JSON.raw_decode(line or "{}")  # much faster than `decode`
+                if end < len(line):
+                    raise json.JSONDecodeError("Extra data", line, end)
+            except json.JSONDecodeError as error:
+                remedy = "Each line must hold one JSON value."
+                if line in ("[", "{") or error.msg == "Extra data":
+                    remedy += " If the file is one JSON document, pass --format json."
+                elif not line.startswith(("{", '"')):
+                    remedy += f" If this is a title, pass --skip-lines {place}."
+                raise source.error(f"not JSON ({error.msg}, column {error.pos + 1}). {remedy}", place) from None
+            if line or source.keeps_blank(place):
+                rows[place] = row if type(row) is dict else _object(source, place, row)
+        if rows:
+            yield list(rows), list(rows.values())
 
 
-def _parsed(source: Source, place: int, line: str) -> dict[str, Any]:
-    try:
-        row, end = _JSON.raw_decode(line)  # much faster than `decode`
-        if end < len(line):
-            raise json.JSONDecodeError("Extra data", line, end)
-    except json.JSONDecodeError as error:
-        remedy = "Each line must hold one JSON value."
-        if line in ("[", "{") or error.msg == "Extra data":
-            remedy += " If the file is one JSON document, pass --format json."
-        elif not line.startswith(("{", '"')):
-            remedy += f" If this is a title, pass --skip-lines {place}."
-        raise source.error(f"not JSON ({error.msg}, column {error.pos + 1}). {remedy}", place) from None
-    return _object(source, place, row)
+def _rows_like(row: dict[str, Any], lines: list[str]) -> pa.Table | None:
+    """Pyarrow's parser is faster, but rounds integers and retypes dates. So it only gets flat rows like a known one."""
+    with suppress(KeyError, ValueError, OverflowError):
+        schema = pa.schema({key: _EXACT_TYPES[type(value)] for key, value in row.items()})
+        data, options = "".join(lines).encode(), pyarrow.json.ParseOptions(schema, unexpected_field_behavior="error")
+        if data.startswith(b"{") and data.count(b"\n{") == len(lines) - 1:
+            table = pyarrow.json.read_json(pa.BufferReader(data), pyarrow.json.ReadOptions(False, len(data)), options)
+            table.validate(full=True)
+            return table if len(table) == len(lines) else None
+    return None
 
 
 def _object(source: Source, place: int, row: Any) -> dict[str, Any]:
@@ -43,21 +64,14 @@ def _object(source: Source, place: int, row: Any) -> dict[str, Any]:
     raise source.error(problem + " If the file is one JSON list, pass --format json." * (source.unit == "line"), place)
 
 
-def _is_json(text: str) -> bool:
-    try:
-        _JSON.decode(text)
-    except json.JSONDecodeError:
-        return False
-    return True
-
-
 def read_json(source: Source) -> Iterator[Block]:
     lines, ahead = tee(source.lines())
     start = list(islice((line for _, line in ahead if not line.isspace()), 2))
     del ahead  # or it would hold every line
-    if not start or (len(start) == 2 and _is_json(start[0])):  # `datasets` saves JSON Lines as .json too
-        yield from read_jsonl(source, lines)
-        return
+    with suppress(json.JSONDecodeError):  # `datasets` saves JSON Lines as .json too
+        if not start or (len(start) == 2 and [_JSON.decode(start[0])]):
+            yield from read_jsonl(source, lines)
+            return
     text = "".join(line for _, line in lines)
     try:
         rows = _rows_of(source, _JSON.decode(text))

@@ -98,11 +98,11 @@ class Source(ExitStack):
 
     def lines(self) -> Iterator[tuple[int, str]]:
         """The number and the text of each line below --skip-lines, its end included. Only CR and LF end a line."""
-        encoding, number = self.encoding(), 0
+        encoding, number, skipped = self.encoding(), 0, self.options.skip_lines or 0
         self._text = io.TextIOWrapper(self.stream, encoding, newline="")  # held, since it would close the stream
         try:
             for number, line in enumerate(self._text, 1):
-                if number > (self.options.skip_lines or 0):
+                if number > skipped:
                     yield number, line
         except UnicodeDecodeError as error:
             unread = error.object[: error.start].decode(error.encoding, "replace")

@@ -1,38 +1,35 @@
 """A sheet of an .xlsx workbook, as the text that its owner sees."""
 
 import datetime
+import re
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any
+from typing import Any, BinaryIO
 from zipfile import ZipFile
-
-from openpyxl.cell.text import Text
-from openpyxl.reader.excel import ExcelReader
-from openpyxl.utils.escape import unescape
-from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
-from openpyxl.xml.functions import iterparse
 
 from hf_tokembed.cli.reading.source import Block, Source
 from hf_tokembed.cli.reading.tables import Row, filled, table_blocks
 
 
-class _Workbook(ExcelReader):
-    def read_strings(self) -> None:
-        """openpyxl's own deletes every `x005F_`, after which an escaped escape cannot be told from a real one."""
-        if (part := self.package.find(SHARED_STRINGS)) is not None:
-            for _, node in iterparse(self.archive.open(part.PartName[1:])):
-                if node.tag == f"{{{SHEET_MAIN_NS}}}si":
-                    self.shared_strings.append(Text.from_tree(node).content)
-                    node.clear()
+def _sheets(file: BinaryIO) -> dict[str, Any]:
+    from openpyxl.reader import excel, strings  # a quarter of a second that other formats need not pay
+
+    book = excel.ExcelReader(file, read_only=True, data_only=True)
+    book.read_strings = lambda: None  # it deletes every `x005F_`, after which an escaped escape looks like a real one
+    book.read()
+    if (part := book.package.find(excel.SHARED_STRINGS)) is not None:
+        for _, node in strings.iterparse(book.archive.open(part.PartName[1:])):
+            if node.tag.endswith("}si"):
+                book.shared_strings.append(strings.Text.from_tree(node).content)
+                node.clear()
+    return {sheet.title: sheet for sheet in book.wb.worksheets}
 
 
 def read_xlsx(source: Source) -> Iterator[Block]:
     source.unit, file, wanted = "row", source.seekable(), source.options.sheet
     if not any(name.startswith("xl/") for name in ZipFile(file).namelist()):
         raise source.error("this is a zip archive, not an Excel workbook. Unpack it, or save it as .xlsx or CSV.")
-    book = _Workbook(file, read_only=True, data_only=True)
-    book.read()
-    sheets = {sheet.title: sheet for sheet in book.wb.worksheets}
+    sheets = _sheets(file)
     if wanted is None:
         names = [name for name, sheet in sheets.items() if any(filled(cells) for _, cells in _rows(sheet))]
     else:
@@ -55,7 +52,8 @@ def _rows(sheet: Any) -> Iterator[Row]:
 def _text(cell: Any) -> str:
     value = cell.value
     if isinstance(value, str):  # ECMA-376 22.9.2.19: _xHHHH_ is one UTF-16 code unit
-        return unescape(value).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        units = re.sub("_x([0-9A-Fa-f]{4})_", lambda match: chr(int(match[1], 16)), value)
+        return units.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, datetime.datetime) and value.time() == datetime.time():
