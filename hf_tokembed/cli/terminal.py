@@ -17,7 +17,6 @@ _FLAGS = {
     r"(?<= )max_length(?=\.?$|[.,]? )": "--max-length",
     r"\bstride=": "--stride ",
     r"\badd_special_tokens=False": "--no-special-tokens",
-    r"\bremove_columns=(?![\[\w])": "--drop NAME",
 }
 _QUOTED = r"(?<![\w=])'[^']*'(?!\w)"
 

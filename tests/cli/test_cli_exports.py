@@ -14,6 +14,7 @@ import zipfile
 from decimal import Decimal
 from pathlib import Path
 
+import datasets
 import numpy as np
 import openpyxl
 import pyarrow as pa
@@ -147,6 +148,12 @@ def test_values_that_fit_no_one_type_are_carried_unchanged(encode, values, far_a
 def test_a_late_integer_among_floats_keeps_its_last_digit(encode, output):
     rows = [{"text": " " * 1000, "x": x} for x in [0.5] * 2500 + [9007199254740993]]
     assert encode("a.jsonl", rows, output=output) == rows
+
+
+def test_datasets_reads_a_json_column_back_as_values(encode, tmp_path):
+    rows = [{"text": "Nora left", "label": [[0, 4, "PER"]]}]
+    encode("a.jsonl", rows, output="out.parquet")
+    assert datasets.Dataset.from_parquet("out.parquet", cache_dir=str(tmp_path))[0]["label"] == rows[0]["label"]
 
 
 def test_json_output_adds_no_keys_inside_a_value(encode):
