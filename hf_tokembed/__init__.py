@@ -16,7 +16,9 @@ from hf_tokembed.models import (
     TokEmbedForTokenClassification,
     TokEmbedModel,
 )
-from hf_tokembed.tokenization import CharacterTokenizer, WordPieceTokenizer
+from hf_tokembed.tokenization import CharacterTokenizer, TaggedTokenizer, WordPieceTokenizer
+from hf_tokembed.tokenization.loading import load_tokenizer
+from hf_tokembed.tokenization.markup import read_tags
 from hf_tokembed.tokenization.merge import MergeReport, merge_vocab
 from hf_tokembed.tokenization.tags import find_tags
 from hf_tokembed.vocab import Vocab
@@ -26,6 +28,7 @@ __all__ = [
     "MergeReport",
     "SegmentTagEmbedding",
     "SpanPooler",
+    "TaggedTokenizer",
     "TokEmbedConfig",
     "TokEmbedForCausalLM",
     "TokEmbedForMaskedLM",
@@ -40,7 +43,9 @@ __all__ = [
     "embed",
     "find_tags",
     "flat_offsets",
+    "load_tokenizer",
     "merge_vocab",
+    "read_tags",
     "softmax_pools",
     "sparse_softmax",
     "tokenize_dataset",

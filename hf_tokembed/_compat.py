@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 SAVED_CLASS_NAMES = {
     "WordPieceTokenizer": "TokenizersBackendFastFast",
     "CharacterTokenizer": "PreTrainedTokenizerFastFastFast",
+    "TaggedTokenizer": "TokenizersBackendFastFastFastFast",
 }
 # Keys of a tokenizer's `__dict__`.
 NAMED_TOKENS = "_special_tokens_map"
@@ -52,6 +53,22 @@ def usual_tokenizer_name(model_type: str) -> tuple[str | None, bool]:
     usual = auto.TOKENIZER_MAPPING_NAMES.get(model_type)
     generic = usual in ("TokenizersBackend", "PreTrainedTokenizerFast", "PythonBackend")
     return usual, generic or model_type in auto.MODELS_WITH_INCORRECT_HUB_TOKENIZER_CLASS
+
+
+def own_rules(tokenizer: PreTrainedTokenizerBase) -> list[str]:
+    """The hooks by which a stock class encodes or decodes otherwise than its `backend_tokenizer`."""
+    from transformers import TokenizersBackend
+
+    hooks = ("__call__", "_encode_plus", "_switch_to_input_mode", "_switch_to_target_mode", "_decode")
+    return [
+        hook for hook in hooks if getattr(type(tokenizer), hook, None) is not getattr(TokenizersBackend, hook, None)
+    ]
+
+
+def tokenizer_config(name: str, **hub_options: Any) -> dict[str, Any]:
+    from transformers.models.auto.tokenization_auto import get_tokenizer_config
+
+    return get_tokenizer_config(name, **hub_options)
 
 
 def strategies(tokenizer: PreTrainedTokenizerBase, **options: Any) -> tuple[str, str, int | None]:

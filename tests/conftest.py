@@ -1,4 +1,5 @@
 import copy
+import os
 import signal
 
 import pytest
@@ -8,6 +9,8 @@ import hf_tokembed as te
 from hf_tokembed.tokenization.compiled import Compiled
 
 BERT = "google-bert/bert-base-uncased"
+
+os.environ["RUST_BACKTRACE"] = "0"  # stock panics at some options that tests try, and its traces are slow
 
 # A shell starts a background job with Ctrl-C ignored, and the processes that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)

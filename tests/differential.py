@@ -212,6 +212,21 @@ def run_case(rng, ours, stock, inputs, options):
     return "equal"
 
 
+def run_on(ours, stock, cases, seed=0):
+    """The same cases on two loaded tokenizers."""
+    rng, outcomes = random.Random(seed), Counter()
+    phrases = ["the", "Lovelace", "unbelievable", "1843", "don't", *stock.all_special_tokens[:8]]
+    for _ in range(cases):
+        options = random_options(rng)
+        inputs = random_inputs(rng, phrases, options.get("is_split_into_words"))
+        try:
+            outcomes[run_case(rng, ours, stock, inputs, options)] += 1
+        except Exception as error:
+            error.add_note(f"{inputs!a} {options}")
+            raise
+    return outcomes
+
+
 def run(cases, seed=0):
     outcomes, tuning = Counter(), Compiled.tuning
     try:

@@ -61,3 +61,22 @@ def as_spans(markup):
         else:
             text += part
     return text, spans
+
+
+WORDS = ["a", "the", "Lovelace", "unaffable", "1843", "é", "naïve", "中国", "🦉", ",", "(", "x-ray", "don't"]
+
+
+def random_markup(rng, names, in_words=True, faults=0.0):
+    """Words under nested tags. Without `in_words`, a space parts every tag from the next word."""
+    parts, waiting = [], []
+    for _ in range(rng.randint(0, 30)):
+        if rng.random() < faults:
+            parts.append(f"<{rng.choice(['', '/'])}{rng.choice(names)}>")
+        elif rng.random() < 0.2 and len(waiting) < 3:
+            waiting.append(rng.choice(names))
+            parts.append(f"<{waiting[-1]}>")
+        elif rng.random() < 0.3 and waiting:
+            parts.append(f"</{waiting.pop()}>")
+        else:
+            parts.append(rng.choice(WORDS) + rng.choice(["", " ", " ", " ", "  ", "\n"] if in_words else " "))
+    return "".join(parts) + "".join(f"</{name}>" for name in reversed(waiting))

@@ -6,7 +6,8 @@ from pathlib import Path
 import hf_tokembed as te
 
 PUBLIC = """
-    WordPieceTokenizer CharacterTokenizer find_tags Vocab merge_vocab MergeReport
+    WordPieceTokenizer CharacterTokenizer TaggedTokenizer load_tokenizer read_tags find_tags
+    Vocab merge_vocab MergeReport
     SegmentTagEmbedding SpanPooler sparse_softmax softmax_pools flat_offsets
     TokEmbedForSpanClassification TokEmbedForSeq2SeqLM
     TokEmbedConfig TokEmbedModel TokEmbedForCausalLM TokEmbedForMaskedLM TokEmbedForSequenceClassification

@@ -7,15 +7,14 @@ from typing import Any
 
 import transformers
 from safetensors import SafetensorError
-from transformers.models.auto.tokenization_auto import get_tokenizer_config
 
 import hf_tokembed
-from hf_tokembed._compat import SAVED_CLASS_NAMES
+from hf_tokembed._compat import SAVED_CLASS_NAMES, tokenizer_config
 from hf_tokembed.cli.terminal import counted, note
-from hf_tokembed.tokenization.character import CharacterTokenizer
-from hf_tokembed.tokenization.wordpiece import WordPieceTokenizer
-
-Tokenizer = WordPieceTokenizer | CharacterTokenizer
+from hf_tokembed.tokenization import files
+from hf_tokembed.tokenization.document import Unsupported
+from hf_tokembed.tokenization.tagged import as_ours
+from hf_tokembed.tokenization.tokenizer import Tokenizer
 
 
 @contextmanager
@@ -33,25 +32,17 @@ def _loading(name: str, what: str) -> Iterator[None]:
 
 def load_tokenizer(name: str, tags: Sequence[str] = (), bad_tags: str | None = None) -> Tokenizer:
     with _loading(name, "a tokenizer"):
-        saved_class = None if Path(name).is_file() else get_tokenizer_config(name).get("tokenizer_class")
-        kind = CharacterTokenizer if saved_class == SAVED_CLASS_NAMES["CharacterTokenizer"] else WordPieceTokenizer
-        tokenizer = kind.from_pretrained(name, on_bad_tags=bad_tags) if bad_tags else kind.from_pretrained(name)
-    if tags:
-        tokenizer.add_tags(list(tags))
-    return tokenizer
+        return hf_tokembed.load_tokenizer(name, tags=list(tags), **({"on_bad_tags": bad_tags} if bad_tags else {}))
 
 
-def load_any_tokenizer(name: str, tags: Sequence[str] = (), bad_tags: str | None = None) -> Any:
-    """Ours where it can be; else the stock one, as for GPT-2, which knows no tags."""
+def load_any_tokenizer(name: str, tags: Sequence[str] = (), bad_tags: str | None = None) -> Tokenizer:
+    """For commands that need only a text's tokens, which a stock class with rules of its own can give too."""
     try:
         return load_tokenizer(name, tags, bad_tags)
-    except ValueError as refusal:
+    except Unsupported:
         if tags or Path(name).is_file():
             raise
-        try:
-            return transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        except ValueError:
-            raise refusal from None
+        return as_ours(files.load_stock(name))
 
 
 def load_stock_tokenizer(name: str) -> Any:
@@ -59,12 +50,12 @@ def load_stock_tokenizer(name: str) -> Any:
     if Path(name).is_file():
         raise ValueError(f"AutoTokenizer cannot load the single file {name}. Give a hub name or a saved folder.")
     with _loading(name, "a tokenizer"):
-        if get_tokenizer_config(name).get("tokenizer_class") in SAVED_CLASS_NAMES.values():
+        if tokenizer_config(name).get("tokenizer_class") in SAVED_CLASS_NAMES.values():
             return transformers.PreTrainedTokenizerFast.from_pretrained(name)
         return transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
 
 
-def length_limit(tokenizer: Any) -> int | None:
+def length_limit(tokenizer: transformers.PreTrainedTokenizerBase) -> int | None:
     return tokenizer.model_max_length if tokenizer.model_max_length < 2**31 else None
 
 

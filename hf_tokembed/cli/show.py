@@ -1,7 +1,6 @@
 """`hf-tokembed show`."""
 
 from pathlib import Path
-from typing import Any
 
 from rich import box
 from rich.table import Table
@@ -12,6 +11,7 @@ from hf_tokembed.cli.reading import ReadOptions, Source
 from hf_tokembed.cli.terminal import console
 from hf_tokembed.cli.writing import new_file
 from hf_tokembed.tokenization.picture import COLUMNS, INK, Picture, Token, page
+from hf_tokembed.tokenization.tokenizer import Tokenizer
 
 
 def show(*, model: str, text: str, pair: str | None, tags: list[str], bad_tags: str | None, html: Path | None) -> None:
@@ -26,10 +26,8 @@ def show(*, model: str, text: str, pair: str | None, tags: list[str], bad_tags: 
     print_picture(picture)
 
 
-def picture_of(tokenizer: Any, text: str, pair: str | None = None) -> Picture:
-    row = tokenizer(text, pair, return_offsets_mapping=True, verbose=False)
-    texts = [text] if pair is None else [text, pair]
-    return Picture.of(tokenizer, row["input_ids"], row["offset_mapping"], row.sequence_ids(), texts)
+def picture_of(tokenizer: Tokenizer, text: str, pair: str | None = None) -> Picture:
+    return Picture.of(tokenizer, tokenizer._encode(text, pair, verbose=False))
 
 
 def _style(token: Token | None) -> str:

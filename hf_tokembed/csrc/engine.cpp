@@ -23,10 +23,12 @@ void set(std::vector<bool>& bits, size_t index) {
 Engine::Engine(EngineSpec from)
     : spec(std::move(from)),
       kernels(spec.tuning.vectorized ? best_kernels() : plain_kernels()),
-      model(spec.word_piece ? make_word_piece_model(spec, kernels) : make_character_model(spec)),
+      model(spec.word_piece   ? make_word_piece_model(spec, kernels)
+            : spec.characters ? make_character_model(spec)
+                              : nullptr),
       added(source_tokens(spec)),
       tag_syntax(spec.tags),
-      splits_at_spaces(model->splits_at_spaces() && !spec.keep_first_space) {
+      splits_at_spaces(model && model->splits_at_spaces() && !spec.keep_first_space) {
     const auto add_candidate = [&](uint32_t code) { code < 0x80 ? ascii_candidates.add(code) : set(candidates, code); };
     for (const auto& pattern : added.patterns()) {
         add_candidate(pattern.labels[0]);

@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "inputs.hpp"
 #include "pieces/splitter.hpp"
 #include "spec.hpp"
 #include "text/added_tokens.hpp"
@@ -20,13 +21,17 @@ struct Engine {
         return static_cast<size_t>(id) < tag_ids.size() && tag_ids[static_cast<size_t>(id)];
     }
 
+    bool finds_tags(const Source& source, const Options& options) const {
+        return !spec.tags.empty() && !source.has_spans && !options.split_special_tokens;
+    }
+
     // The position of the next character in text[position, end) that may start an added token or a tag, or `end`.
     uint32_t next_candidate(const Text& text, uint32_t position, uint32_t end) const;
 
     EngineSpec spec;  // without its vocabulary
     const Kernels& kernels;
-    std::unique_ptr<Model> model;
-    AddedTokens added;  // those matched in the source text
+    std::unique_ptr<Model> model;  // null if the pieces come from another library
+    AddedTokens added;             // those matched in the source text
     TagSyntax tag_syntax;
     // With `trim_offsets`: the tokens that start or end with something to trim.
     std::unordered_map<int32_t, std::string> trimmed_tokens;

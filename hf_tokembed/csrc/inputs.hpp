@@ -1,6 +1,7 @@
 // The texts of one call. They point into memory that the caller keeps alive and unchanged.
 #pragma once
 
+#include <string>
 #include <vector>
 
 #include "errors.hpp"
@@ -8,10 +9,74 @@
 
 namespace tokembed {
 
-// A tag over the characters [start, end) of a text.
+// The characters [start, end) of a sample's text number `text`.
 struct CharSpan {
     int64_t start, end;
-    uint32_t tag;
+    uint32_t label;  // the index of a tag, or of a Label
+    uint32_t text = 0;
+    uint32_t order = 0;  // among the sample's spans as they were given
+};
+
+inline std::string describe(const CharSpan& span, const std::string& name) {
+    return "(" + std::to_string(span.start) + ", " + std::to_string(span.end) + (name.empty() ? "" : ", " + name) +
+           (span.text ? ", " + std::to_string(span.text) : "") + ")";
+}
+
+inline void check_span(const CharSpan& span, const std::string& name, int64_t length) {
+    if (0 <= span.start && span.start <= span.end && span.end <= length) return;
+    throw InputError("the span " + describe(span, name) + " does not lie in its text. Give 0 <= start <= end <= " +
+                     std::to_string(length) + ", counting characters.");
+}
+
+struct SpanRange {
+    const CharSpan *first = nullptr, *last = nullptr;
+
+    const CharSpan* begin() const { return first; }
+    const CharSpan* end() const { return last; }
+    size_t size() const { return static_cast<size_t>(last - first); }
+    bool empty() const { return first == last; }
+};
+
+// The label that losses leave out.
+constexpr int32_t kIgnored = -100;
+
+// The ids of one name, by where in a span a token lies.
+struct Label {
+    static constexpr int32_t kMissing = -1;
+    std::string name;
+    int32_t first, inside, last, only;
+};
+
+// One argument's spans, for every sample.
+struct SpanTable {
+    bool given = false;
+    std::vector<CharSpan> spans;  // by sample, and within that by text
+    std::vector<size_t> ends;     // of each sample's
+    std::vector<Label> labels;
+    int32_t outside = 0;
+
+    // Makes the spans that were pushed since the last call those of the next sample.
+    void end_sample() {
+        const auto first = spans.begin() + static_cast<ptrdiff_t>(ends.empty() ? 0 : ends.back());
+        for (auto span = first; span != spans.end(); ++span) span->order = static_cast<uint32_t>(span - first);
+        if (!std::is_sorted(first, spans.end(), by_text)) std::stable_sort(first, spans.end(), by_text);
+        ends.push_back(spans.size());
+        given = true;
+    }
+
+    SpanRange of(size_t sample) const {
+        if (!given) return {};
+        return {spans.data() + (sample ? ends[sample - 1] : 0), spans.data() + ends[sample]};
+    }
+    SpanRange of(size_t sample, size_t text) const {
+        const SpanRange all = of(sample);
+        const CharSpan key{0, 0, 0, static_cast<uint32_t>(text)};
+        const auto [first, last] = std::equal_range(all.first, all.last, key, by_text);
+        return {first, last};
+    }
+
+private:
+    static bool by_text(const CharSpan& a, const CharSpan& b) { return a.text < b.text; }
 };
 
 // One sequence: a text, or the words of one that comes already split.
@@ -19,7 +84,8 @@ struct Source {
     const Text* texts = nullptr;
     size_t count = 0;
     bool split_into_words = false;
-    const std::vector<CharSpan>* spans = nullptr;  // given these, the text is not searched for tags
+    bool has_spans = false;  // its tags are given, so it is not searched for any
+    SpanRange spans{};
 
     uint64_t size() const {
         uint64_t total = 0;
@@ -28,7 +94,7 @@ struct Source {
     }
 };
 
-// The first or the second sequence of every sample.
+// The first or the second sequence of every sample, or else all the segments of each in turn.
 struct InputColumn {
     std::vector<Text> texts;
     std::vector<size_t> word_ends;  // if split into words: where each sample's words end in `texts`
@@ -56,24 +122,38 @@ struct InputColumn {
 struct Inputs {
     InputColumn columns[2];
     bool split_into_words = false;
-    std::vector<std::vector<CharSpan>> spans;  // empty, or a list for each sample's first text
+    bool segmented = false;
+    std::vector<size_t> segment_ends;  // if so: where each sample's sequences end in the first column
+    SpanTable tags, label_spans, target_spans;
+    SpanTable word_labels;  // an entry for each word of a sample's first sequence
 
-    size_t count(int side) const {
-        return split_into_words ? columns[side].word_ends.size() : columns[side].texts.size();
+    size_t count(int column) const {
+        return split_into_words ? columns[column].word_ends.size() : columns[column].texts.size();
     }
-    size_t size() const { return count(0); }
+    size_t size() const { return segmented ? segment_ends.size() : count(0); }
+    bool has_labels() const { return label_spans.given || word_labels.given; }
+    bool needs_places() const { return has_labels() || target_spans.given; }
 
-    bool is_pair(size_t sample) const {
-        return sample < count(1) && (columns[1].absent.empty() || !columns[1].absent[sample]);
+    size_t sequences(size_t sample) const {
+        if (segmented) return segment_ends[sample] - first_segment(sample);
+        return size_t{1} + (sample < count(1) && (columns[1].absent.empty() || !columns[1].absent[sample]));
     }
 
-    Source source(size_t sample, int side) const {
-        const InputColumn& column = columns[side];
-        if (!split_into_words)
-            return {&column.texts[sample], 1, false, side == 0 && !spans.empty() ? &spans[sample] : nullptr};
-        const size_t first = sample ? column.word_ends[sample - 1] : 0;
-        return {column.texts.data() + first, column.word_ends[sample] - first, true, nullptr};
+    Source source(size_t sample, size_t text) const {
+        const InputColumn& column = columns[segmented ? 0 : text];
+        const size_t index = segmented ? first_segment(sample) + text : sample;
+        if (split_into_words) {
+            const size_t first = index ? column.word_ends[index - 1] : 0;
+            return {column.texts.data() + first, column.word_ends[index] - first, true};
+        }
+        if (!tags.given) return {&column.texts[index], 1};
+        // The second text of a pair is searched for markup unless a span lies in it.
+        const SpanRange spans = tags.of(sample, text);
+        return {&column.texts[index], 1, false, text == 0 || segmented || !spans.empty(), spans};
     }
+
+private:
+    size_t first_segment(size_t sample) const { return sample ? segment_ends[sample - 1] : 0; }
 };
 
 }  // namespace tokembed

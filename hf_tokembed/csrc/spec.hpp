@@ -26,15 +26,17 @@ struct Tag {
     int32_t opener, closer;
 };
 
-// One part of a row: a special token, or the first (side 0) or second (side 1) text.
+// One part of a row: a special token, or the sample's text of this number.
 struct Slot {
     static constexpr int kSpecial = -1;
-    int side;
+    int text;
     int32_t id;
     int32_t type;
     int32_t overflow_type;  // the reference gives a text its template's type id in the text's first window only
 };
 using Layout = std::vector<Slot>;
+
+inline bool is_text(const Slot& slot) { return slot.text != Slot::kSpecial; }
 
 struct WordPieceSpec {
     NormalizerSpec normalizer;
@@ -59,10 +61,12 @@ struct Tuning {
 struct EngineSpec {
     std::vector<Entry> vocabulary;  // ids are below kIdLimit, here and in the rest
     std::optional<WordPieceSpec> word_piece;
-    CharacterSpec characters;  // applies without `word_piece`
+    std::optional<CharacterSpec> characters;  // with neither, the pieces come from another library
     std::vector<AddedToken> added_tokens;
     std::vector<Tag> tags;
-    Layout layouts[2][2];  // [pair][with special tokens]; each holds each of its sides once
+    // The library takes the tags for plain added tokens, as a stock tokenizer does, so they stay in the text.
+    bool tags_are_added = false;
+    Layout layouts[2][2];  // [pair][with special tokens]; each holds each of its texts once
     // RoBERTa's post-processor leaves a token's surrounding spaces out of its offsets,
     // but may let the first token keep one.
     bool trim_offsets = false;
@@ -70,7 +74,7 @@ struct EngineSpec {
     Tuning tuning;
 };
 
-enum class Truncation { none, longest_first, only_first, only_second };
+enum class Truncation { none, longest_first, only_first, only_second, only_segment };
 enum class Padding { none, longest, max_length };
 enum class BadTags { error, repair, keep };
 
@@ -79,6 +83,7 @@ struct Options {
     bool split_special_tokens = false;
 
     Truncation truncation = Truncation::none;
+    int64_t cut_segment = 0;  // for only_segment; negative counts from the end
     uint64_t max_length = 0;
     bool truncate_left = false;
     bool overflow = false;
@@ -91,11 +96,18 @@ struct Options {
     int32_t pad_type = 0;
 
     bool tag_tokens = true;
-    bool pad_tag_spans = false;
+    bool pad_spans = false;
     BadTags bad_tags = BadTags::error;
+
+    bool counts_separators = false;  // one written in a text starts a new segment
+    int32_t separator_id = -1;
+
+    bool label_all_tokens = false;
+    bool longest_label_wins = false;
 
     bool aligned = false;  // record offsets and word ids
     bool byte_offsets = false;
+    bool surfaces = false;  // ask another library for its tokens' texts
 };
 
 }  // namespace tokembed

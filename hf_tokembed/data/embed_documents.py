@@ -11,8 +11,8 @@ from transformers import PreTrainedTokenizerBase
 from hf_tokembed.errors import RowTypeError, RowValueError, check_choice, rows_counted_from
 from hf_tokembed.models.config import TokEmbedConfig
 from hf_tokembed.models.tags import tags_of
-from hf_tokembed.tokenization.inputs import Labels, span_fields
 from hf_tokembed.tokenization.options import ON_BAD_TAGS
+from hf_tokembed.tokenization.spans import as_tags, read_spans
 
 Tag = tuple[int, int, str]  # character start, character end, name
 
@@ -171,12 +171,15 @@ class DocumentReader:
     def _checked_spans(self, spans: Any, length: int, row: int) -> list[Tag]:
         """Without declared tags the spans only say what to pool, so any label will do."""
         names = list(self.tag_ids)
-        labels, tags = Labels(names), []
-        for start, end, label in span_fields(spans, row):
+        with rows_counted_from(row):
+            read = read_spans("char_spans", [spans])
+            labels = [names[ids.only] for ids in as_tags(read, names).ids] if names else list(map(str, read.labels))
+        tags = []
+        for start, end, label, _ in read.table.tolist():
             if not 0 <= start <= end <= length:
                 problem = f"the span ({start}, {end}) does not fit a text of {length} characters."
                 raise RowValueError(row, f"{problem} Give 0 <= start <= end <= {length}.")
-            tags.append((start, end, names[labels.index(label, row)] if names else str(label)))
+            tags.append((start, end, labels[label]))
         return tags
 
 

@@ -2,7 +2,11 @@
 
 from hf_tokembed._compat import register_tokenizer
 from hf_tokembed.tokenization.character import CharacterTokenizer
+from hf_tokembed.tokenization.loading import CLASSES
+from hf_tokembed.tokenization.tagged import TaggedTokenizer
 from hf_tokembed.tokenization.wordpiece import WordPieceTokenizer
 
-for _kind in (WordPieceTokenizer, CharacterTokenizer):
+__all__ = ["CharacterTokenizer", "TaggedTokenizer", "WordPieceTokenizer"]
+
+for _kind in CLASSES:
     register_tokenizer(_kind)

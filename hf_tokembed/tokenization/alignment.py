@@ -82,8 +82,8 @@ class Rows(MutableSequence["Row"]):
     def __reduce__(self) -> tuple[Any, ...]:
         return list, (list(self),)
 
-    def aligned(self) -> _core.Encoded:
-        if not self.encoded.is_aligned:
+    def aligned(self, surfaces: bool = False) -> _core.Encoded:
+        if not (self.encoded.has_surfaces if surfaces else self.encoded.is_aligned):
             self.encoded = self.encoded.aligned(False)
         return self.encoded
 
@@ -119,12 +119,12 @@ class Row:
     def _work_out(self, name: str) -> Any:
         rows, index = self._rows, self._index
         if name == "n_sequences":
-            return 1 + rows.encoded.is_pair(rows.encoded.row("overflow_to_sample_mapping", index))
+            return rows.encoded.sequences(rows.encoded.row("overflow_to_sample_mapping", index))
         if name == "overflowing":
             return rows.later_windows(index)
         if name != "tokens":
             return (rows.aligned() if name in _ALIGNED else rows.encoded).row(name, index)
-        surfaces, compiled = rows.aligned().surfaces(index), rows.compiled
+        surfaces, compiled = rows.aligned(surfaces=True).surfaces(index), rows.compiled
         contents = compiled.spec.added_contents
         ids = enumerate(self._get("input_ids"))
         return [surfaces.get(at) or contents.get(id) or compiled.spec.pieces.token(id) for at, id in ids]
@@ -167,10 +167,9 @@ class Row:
 
     def _repr_html_(self) -> str | None:
         rows = getattr(self, "_rows", None)
-        texts = None if rows is None or rows.encoded.has_byte_offsets else rows.encoded.texts(self._index)
-        if rows is None or texts is None:
+        if rows is None or rows.encoded.has_byte_offsets or rows.encoded.texts(self._index) is None:
             return None
-        return page([Picture.of(rows.tokenizer, self.ids, self.offsets, self.sequence_ids, texts)])
+        return page([Picture.of(rows.tokenizer, rows.encoded, self._index)])
 
     def _positions(self, sequence_index: int) -> range:
         """Stock searches the whole row for a sequence that it does not have."""

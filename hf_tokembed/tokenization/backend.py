@@ -56,7 +56,7 @@ class Backend:
         stock = self.tokenizer
         model, size = stock.model, stock.get_vocab_size(with_added_tokens=False)
         parts = (stock.normalizer, stock.pre_tokenizer, stock.post_processor, stock.decoder)
-        settings = ("unk_token", "continuing_subword_prefix", "max_input_chars_per_word")
+        settings = ("unk_token", "continuing_subword_prefix", "max_input_chars_per_word", "dropout")
         return (
             [None if part is None else part.__getstate__() for part in parts],
             [type(model), size, *(getattr(model, name, None) for name in settings)],

@@ -7,7 +7,9 @@ from typing import Any, ClassVar, NoReturn
 
 from hf_tokembed import _core
 from hf_tokembed.tokenization import backend
-from hf_tokembed.tokenization.spec import Spec, WordPieceModel
+from hf_tokembed.tokenization.document import library_steps
+from hf_tokembed.tokenization.library import Library, LibraryPieces
+from hf_tokembed.tokenization.spec import LibraryModel, Spec, WordPieceModel
 from hf_tokembed.vocab import Vocab
 
 # Raise it when a corrected result should miss the caches that `datasets` made before.
@@ -31,6 +33,7 @@ class Compiled:
     def __init__(self, spec: Spec, stock: backend.Backend | None = None) -> None:
         self.spec = spec
         self.backend = stock
+        self.has_warned_of_joined_words = False
         self.plans: dict[tuple[Any, ...], Any] = {}
         self.latest_plan: tuple[Any, Any] = (None, None)  # with its key, which is quicker to compare than to hash
 
@@ -41,10 +44,23 @@ class Compiled:
 
     @cached_property
     def engine(self) -> _core.Engine:
-        return _core.Engine(self.spec, self.spec.pieces.items(), self.tuning)
+        return _core.Engine(
+            self.spec, () if isinstance(self.spec.model, LibraryModel) else self.spec.pieces.items(), self.tuning
+        )
 
     @cached_property
-    def decoder(self) -> _core.Decoder:
+    def library(self) -> Library | None:
+        model = self.spec.model
+        return (
+            Library(self.spec, library_steps(self.spec), model.tags_are_added)
+            if isinstance(model, LibraryModel)
+            else None
+        )
+
+    @cached_property
+    def decoder(self) -> _core.Decoder | Library:
+        if self.library is not None:
+            return self.library
         spec = self.spec
         special = [id for id, token in self.added_forms.items() if token in spec.special_contents]
         entries = [*spec.pieces.items(), *((token, id) for id, token in self.added_forms.items())]
@@ -66,6 +82,8 @@ class Compiled:
         return ReadOnlyDict([*self.spec.pieces.items(), *self.spec.added_ids.items()])
 
     def token(self, id: int) -> str | None:
+        if self.library is not None:
+            return self.library.token(id)
         found = self.added_forms.get(id)
         return self.spec.pieces.token(id) if found is None else found
 
@@ -73,10 +91,13 @@ class Compiled:
         return Compiled(self.spec)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # One string hashes a hundred times faster than the dictionary it holds.
         rest = [getattr(self.spec, field.name) for field in fields(Spec)[1:]]
-        return _restore, (BEHAVIOUR_VERSION, json.dumps(dict(self.spec.pieces.items())), *rest)
+        pieces = self.spec.pieces
+        # One string hashes a hundred times faster than the dictionary it holds.
+        text = pieces.json if isinstance(pieces, LibraryPieces) else json.dumps(dict(pieces.items()))
+        return _restore, (BEHAVIOUR_VERSION, text, *rest)
 
 
 def _restore(behaviour_version: int, pieces: str, *rest: Any) -> Compiled:
-    return Compiled(Spec(Vocab(json.loads(pieces)), *rest))
+    is_library = isinstance(rest[0], LibraryModel)
+    return Compiled(Spec(LibraryPieces.from_json(pieces) if is_library else Vocab(json.loads(pieces)), *rest))

@@ -7,10 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from hf_tokembed.tokenization.library import LibraryPieces
 from hf_tokembed.tokenization.spec import (
     Added,
     CharacterModel,
     Joining,
+    LibraryModel,
+    Model,
     Slot,
     Spec,
     Template,
@@ -23,6 +26,10 @@ Json = dict[str, Any]
 
 _SPLIT_CHARACTERS = {"type": "Split", "pattern": {"Regex": r"[\s\S]"}, "behavior": "Isolated", "invert": False}
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+
+
+class Unsupported(ValueError):
+    """A sound tokenizer that this class cannot give exactly."""
 
 
 class Document:
@@ -45,12 +52,12 @@ class Document:
     def from_file(cls, path: str | os.PathLike[str]) -> "Document":
         return cls(Path(path).read_bytes(), os.fspath(path))
 
-    def spec(self, kind: type[WordPieceModel | CharacterModel], *, vocabulary_only: bool = False) -> Spec:
+    def spec(self, kind: type[Model], *, vocabulary_only: bool = False) -> Spec:
         """With `vocabulary_only`, the pieces and added tokens in a default pipeline."""
         try:
             return _read(self.json, kind, vocabulary_only)
         except (TypeError, ValueError) as error:
-            raise ValueError(f"{self.source}: {error}") from None
+            raise (Unsupported if isinstance(error, Unsupported) else ValueError)(f"{self.source}: {error}") from None
         except (LookupError, AttributeError) as error:
             raise ValueError(f"{self.source} is not a whole tokenizer.json ({error!r}). Restore it.") from None
 
@@ -59,8 +66,10 @@ def _kind(part: Json | None) -> str | None:
     return None if part is None else part.get("type", "unnamed")
 
 
-def _refusal(name: str, kind: str | None, supported: str) -> ValueError:
-    return ValueError(f"its {name} is {kind}, and only {supported} is supported. Load it with AutoTokenizer instead.")
+def _refusal(
+    name: str, kind: str | None, supported: str, loader: str = "hf_tokembed.load_tokenizer or AutoTokenizer"
+) -> ValueError:
+    return Unsupported(f"its {name} is {kind}, and only {supported} is supported. Load it with {loader} instead.")
 
 
 def _is_count(value: Any, limit: int) -> bool:
@@ -81,8 +90,10 @@ def _typed(part: Json, key: str, kind: Any, default: Any = None) -> Any:
 
 def _read(document: Json, kind: type, vocabulary_only: bool) -> Spec:
     if document.get("version", "1.0") != "1.0":
-        raise _refusal("format version", document["version"], "1.0")
+        raise _refusal("format version", document["version"], "1.0", "AutoTokenizer")
     model = document["model"]
+    if kind is LibraryModel:
+        return _with_added(library_spec(LibraryPieces.from_json(json.dumps(model)), document), document)
     expected = "WordPiece" if kind is WordPieceModel else "WordLevel"
     # Early files do not name their model.
     found = model.get("type") or ("WordPiece" if "max_input_chars_per_word" in model else "of another kind")
@@ -98,10 +109,43 @@ def _read(document: Json, kind: type, vocabulary_only: bool) -> Spec:
         spec = Spec(pieces, WordPieceModel(), Joining(" ", "##", True))
     else:
         spec = Spec(pieces, _read_word_piece(document), _read_joining(document.get("decoder")))
+    spec = _with_added(spec, document)
+    return spec if vocabulary_only else replace(spec, template=_read_template(document.get("post_processor")))
+
+
+def _with_added(spec: Spec, document: Json) -> Spec:
     listed = sorted(document.get("added_tokens") or [], key=lambda token: token["id"])
     added = (Added(_typed(t, "content", str), -1, *(_typed(t, flag, bool, False) for flag in _FLAGS)) for t in listed)
-    spec, _ = spec.with_tokens(added)
-    return spec if vocabulary_only else replace(spec, template=_read_template(document.get("post_processor")))
+    return spec.with_tokens(added)[0]
+
+
+def library_spec(pieces: LibraryPieces, steps: Json) -> Spec:
+    model = LibraryModel(json.dumps({name: steps.get(name) for name in LibraryModel.STEPS}))
+    return Spec(pieces, model, Joining(""), _library_template(steps.get("post_processor")))
+
+
+def library_steps(spec: Spec) -> Json:
+    """The steps of a `LibraryModel`, with the spec's template if that has been changed since."""
+    assert isinstance(spec.model, LibraryModel)
+    steps = json.loads(spec.model.steps)
+    if _library_template(steps["post_processor"]) != spec.template:
+        steps["post_processor"] = _processor_of(spec.template)
+    return steps
+
+
+def _library_template(processor: Json | None) -> Template:
+    """A ByteLevel step only trims offsets, which the library has done by the time that the core sees them."""
+    steps = [] if processor is None else processor["processors"] if _kind(processor) == "Sequence" else [processor]
+    framing = [step for step in steps if _kind(step) != "ByteLevel"]
+    if len(framing) > 1:
+        raise _refusal(
+            "post_processor", " + ".join(str(_kind(step)) for step in steps), "one template", "AutoTokenizer"
+        )
+    template = _read_template(framing[0] if framing else None)
+    for step in steps:
+        if _kind(step) == "ByteLevel" and step.get("trim_offsets", True):
+            template = replace(template, trim_offsets=True, keep_first_space=step.get("add_prefix_space", True))
+    return template
 
 
 def _read_word_piece(document: Json) -> WordPieceModel:
@@ -166,24 +210,29 @@ def _read_slots(processor: Json, name: str, texts: list[bool]) -> tuple[Slot, ..
         ((kind, part),) = item.items()
         type = _typed(part, "type_id", int)
         if type > 127:
-            raise _refusal("post_processor's type id", str(type), "one up to 127")
+            raise _refusal("post_processor's type id", str(type), "one up to 127", "AutoTokenizer")
         if kind == "Sequence":
             slots.append(text_slot(part["id"] == "B", type))
         else:
             special = processor["special_tokens"][part["id"]]
             slots += [_special_slot(pair, type) for pair in zip(special["tokens"], special["ids"], strict=True)]
     if sorted(slot.is_second for slot in slots if slot.is_second is not None) != texts:
-        raise _refusal(f"post_processor's {name} template", "one that drops or repeats a text", "each text once")
+        raise _refusal(
+            f"post_processor's {name} template", "one that drops or repeats a text", "each text once", "AutoTokenizer"
+        )
     return tuple(slots)
 
 
 def document_of(spec: Spec) -> Json:
+    added = [{"id": token.id, "content": token.content, **flags_of(token)} for token in spec.added]
+    common = {"version": "1.0", "truncation": None, "padding": None, "added_tokens": added}
+    if isinstance(spec.model, LibraryModel):
+        assert isinstance(spec.pieces, LibraryPieces)
+        return common | library_steps(spec) | {"model": json.loads(spec.pieces.json)}
     vocabulary = dict(spec.pieces.items())
     # Stock numbers added tokens from the count of pieces, gaps left out, and seeks its unknown token among the pieces.
     if len(spec.pieces) < spec.pieces.size or (spec.model.unknown and spec.model.unknown not in spec.pieces):
         vocabulary |= spec.added_ids
-    added = [{"id": token.id, "content": token.content, **flags_of(token)} for token in spec.added]
-    common = {"version": "1.0", "truncation": None, "padding": None, "added_tokens": added}
     model = spec.model
     if isinstance(model, CharacterModel):
         return common | {

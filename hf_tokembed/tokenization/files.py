@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from transformers import AutoTokenizer
 from transformers.utils import cached_file
 
-from hf_tokembed._compat import SAVED_CLASS_NAMES, tokenizer_class
+from hf_tokembed._compat import SAVED_CLASS_NAMES, tokenizer_class, tokenizer_config
 from hf_tokembed.saving import FORMAT_KEY, SHIM_MODULE, check_format_version, format_entry, write_shim
 from hf_tokembed.tokenization.document import Document, document_of
-from hf_tokembed.tokenization.spec import CharacterModel, Spec, WordPieceModel
+from hf_tokembed.tokenization.spec import LibraryModel, Model, Spec
 from hf_tokembed.vocab import Vocab
 
 if TYPE_CHECKING:
@@ -76,7 +77,7 @@ class Folder:
         path = cached_file(self.name, "config.json", _raise_exceptions_for_missing_entries=False, **self.hub_options)
         return Document.from_file(path).json if path else {}
 
-    def own_spec(self, kind: type[WordPieceModel | CharacterModel]) -> Spec:
+    def own_spec(self, kind: type[Model]) -> Spec:
         """The spec of a folder that we saved, checked against the ids in its tokenizer_config.json."""
         if self.document is None or self.config is None:
             raise OSError(f"{self.name} has no tokenizer.json. Restore it, or save the tokenizer again.")
@@ -85,7 +86,9 @@ class Folder:
         # Stock saves our keys again but not that one, and may have added tokens.
         by_stock = listed is None and self.settings.get("tokenizer_class") not in SAVED_CLASS_NAMES.values()
         size = self.settings.get("tokembed_vocab_size")
-        if type(size) is int and size < spec.pieces.size:  # see document_of on vocabularies with gaps
+        if (
+            type(size) is int and size < spec.pieces.size and kind is not LibraryModel
+        ):  # see document_of on vocabularies with gaps
             kept = {token: id for token, id in spec.pieces.items() if id < size or token not in spec.added_ids}
             spec = replace(spec, pieces=Vocab(kept))
         ids = {str(token.id): token.content for token in spec.added}
@@ -131,8 +134,9 @@ def complete(tokenizer: "Tokenizer", config_file: Path, prefix: str | None) -> s
     # A subclass goes by its own name only if AutoTokenizer knows it.
     subclass = type(tokenizer).__name__
     registered = subclass != name and tokenizer_class(subclass) is type(tokenizer)
+    fits_format_1 = tokenizer.tag_tokens and not isinstance(spec.model, LibraryModel)
     config |= {
-        **(format_entry() if tokenizer.tag_tokens else format_entry(2)),  # format 1 has no such setting
+        **(format_entry() if fits_format_1 else format_entry(2)),
         "auto_map": {"AutoTokenizer": [f"{SHIM_MODULE}.{name}", None]},
         "tokenizer_class": subclass if registered else SAVED_CLASS_NAMES[name],
         "tokembed_tags": [tag.name for tag in spec.tags],
@@ -143,6 +147,22 @@ def complete(tokenizer: "Tokenizer", config_file: Path, prefix: str | None) -> s
     _write_json(tokenizer_file, document_of(spec))
     write_shim(config_file.parent)
     return str(tokenizer_file)
+
+
+def saved_settings(name: str, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """The tokenizer_config.json of a folder or a hub name. What cannot be read is left for loading to report."""
+    try:
+        return tokenizer_config(name, **{key: kwargs[key] for key in _HUB_OPTIONS if key in kwargs})
+    except (OSError, ValueError, TypeError):
+        return {}
+
+
+def load_stock(name: str, *inputs: Any, **kwargs: Any) -> Any:
+    stock = AutoTokenizer.from_pretrained(name, *inputs, **{"trust_remote_code": False} | kwargs)
+    # From a config.json alone, it makes a tokenizer that has nothing but special tokens.
+    if stock.is_fast and stock.vocab_size <= len(stock.all_special_tokens) + 1:
+        raise OSError(f"{name} has no tokenizer files. Give the folder that the tokenizer is in.")
+    return stock
 
 
 def prefixed(folder: str | os.PathLike[str], prefix: str | None, name: str) -> Path:

@@ -1,17 +1,14 @@
-"""Turns whatever holds a call's texts and spans into what the core reads."""
+"""Turns whatever holds a call's texts into what the core reads."""
 
-import json
-import operator
 from collections.abc import Iterable, Mapping, Set
-from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from datasets import Column
 
-from hf_tokembed.errors import RowTypeError, RowValueError
-from hf_tokembed.tokenization.spec import Tag
+from hf_tokembed.errors import RowTypeError
 
 
 class ArrowStrings:
@@ -37,6 +34,34 @@ def as_batch(text: Any, text_pair: Any, words: bool) -> tuple[Any, Any, bool]:
     if isinstance(second, str):
         raise TypeError("text is a batch but text_pair is one string. Give a second text for each row.")
     return first, second, True
+
+
+def as_segments(segments: Any, words: bool) -> tuple[Any, np.ndarray, bool]:
+    """All the texts in turn, where each row's end, and whether they were a batch."""
+    if isinstance(segments, pa.ChunkedArray):
+        segments = segments.combine_chunks()
+    if isinstance(segments, pa.ListArray | pa.LargeListArray) and not segments.null_count and not words:
+        texts = segments.flatten()
+        if not texts.null_count:
+            return _from_arrow(texts, False), np.cumsum(pc.list_value_length(segments).to_numpy(), dtype=np.int64), True
+    if isinstance(segments, str):
+        raise TypeError(f"segments is the string {segments!r:.60}. Give a list of texts, or pass it as text.")
+    rows = as_list(segments, "segments")
+    first = rows[0][0] if words and len(rows) and _is_list(rows[0]) and len(rows[0]) else rows[0] if len(rows) else []
+    batched = not isinstance(first, str) and not (words and len(rows) and _is_list(rows[0]) and not len(rows[0]))
+    rows = rows if batched else [rows]
+    for row, texts in enumerate(rows):
+        if not _is_list(texts):
+            raise RowTypeError(row, f"segments holds {texts!r:.60}. Give a list of texts for each row.")
+    return [text for texts in rows for text in texts], np.cumsum([len(t) for t in rows], dtype=np.int64), batched
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
+
+
+def as_list(texts: Any, name: str) -> Any:
+    return texts.to_pylist() if hasattr(texts, "to_pylist") else _as_sequence(texts, name, False)
 
 
 def _as_sequence(texts: Any, name: str, words: bool) -> Any:
@@ -66,62 +91,3 @@ def _from_arrow(column: pa.Array | pa.ChunkedArray, words: bool) -> Any:
     if not words and (pa.types.is_string(column.type) or pa.types.is_large_string(column.type)):
         return ArrowStrings(column)
     return column.to_pylist()
-
-
-def read_char_spans(char_spans: Any, batched: bool, words: bool, tags: tuple[Tag, ...]) -> list[list[tuple[int, ...]]]:
-    """Each row's spans as (start, end, index of the tag). The core checks that they lie in their text."""
-    if words:
-        raise ValueError("char_spans counts characters of whole texts, so it cannot go with is_split_into_words=True.")
-    labels = Labels(tag.name for tag in tags)
-    rows = char_spans.to_pylist() if hasattr(char_spans, "to_pylist") else char_spans
-    if not isinstance(rows, Iterable):
-        raise TypeError(f"char_spans is {rows!r:.60}. Give a list of (start, end, label), and in a batch one per text.")
-    return [
-        [(start, end, labels.index(label, row)) for start, end, label in span_fields(spans, row)]
-        for row, spans in enumerate(rows if batched else [rows])
-    ]
-
-
-class Labels:
-    def __init__(self, names: Iterable[str]) -> None:
-        self.indices = {name: index for index, name in enumerate(names)}
-
-    @cached_property
-    def _by_lower_case(self) -> dict[str, list[int]]:
-        found: dict[str, list[int]] = {}
-        for name, index in self.indices.items():
-            found.setdefault(name.lower(), []).append(index)
-        return found
-
-    def index(self, label: Any, row: int) -> int:
-        """As in written tags: the exact name, or else the only one that differs in case."""
-        if isinstance(label, str):
-            if label in self.indices:
-                return self.indices[label]
-            similar = self._by_lower_case.get(label.lower(), [])
-            if len(similar) == 1:
-                return similar[0]
-        raise RowValueError(row, f"the span label {label!r:.60} is not a declared tag. Declare it with add_tags.")
-
-
-def span_fields(spans: Any, row: int) -> list[tuple[int, int, Any]]:
-    """One row's spans as (start, end, label), whichever way they were written."""
-    try:
-        spans = json.loads(spans) if isinstance(spans, str) else spans  # a cell of a JSON column
-        if isinstance(spans, Mapping):  # how `datasets` may store a list of records: a list for each field
-            spans = list(zip(spans["start"], spans["end"], spans["label"], strict=True))
-        fields = [(s["start"], s["end"], s["label"]) if isinstance(s, Mapping) else s for s in _or_empty(spans)]
-        return [(_position(start), _position(end), label) for start, end, label in fields]
-    except (KeyError, TypeError, ValueError):
-        problem = (
-            f"char_spans holds {spans!r:.80}. Give each text a list of (start, end, label), with integer positions."
-        )
-        raise RowTypeError(row, problem) from None
-
-
-def _or_empty(spans: Any) -> Any:
-    return () if spans is None else spans
-
-
-def _position(value: Any) -> int:
-    return max(-(2**62), min(operator.index(value), 2**62))

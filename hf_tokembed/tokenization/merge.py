@@ -34,7 +34,7 @@ def merge_vocab(tokenizer: Any, other: Any, model: Any = None) -> MergeReport:
     saved tokenizer. With `model`, its tables grow, and each new row starts at the mean of the pieces that its token
     used to split into. A merge that fails changes neither the tokenizer nor the model.
     """
-    if not hasattr(tokenizer, "_set_pieces"):
+    if not hasattr(tokenizer, "_unmatchable"):
         raise TypeError(
             f"merge_vocab cannot change a {type(tokenizer).__name__}. "
             "Load the tokenizer with hf_tokembed.WordPieceTokenizer or CharacterTokenizer."

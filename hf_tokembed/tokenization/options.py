@@ -1,11 +1,15 @@
 """Checks a call's options once, and turns them into a plan that later calls with the same options reuse."""
 
 from collections.abc import Mapping
+from math import inf
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from hf_tokembed import _core
 from hf_tokembed._compat import strategies
 from hf_tokembed.errors import check_choice, check_whole
+from hf_tokembed.vocab_files import ID_LIMIT
 
 if TYPE_CHECKING:
     from hf_tokembed.tokenization.tokenizer import Tokenizer
@@ -37,6 +41,11 @@ class Request(NamedTuple):
     offset_unit: str = "char"
     on_bad_tags: str | None = None
     tag_tokens: bool | None = None
+    cut_segment: int | None = None
+    return_segment_ids: bool | None = None
+    label_all_tokens: bool = False
+    on_overlap: str = "error"
+    separator_id: int | None = None  # for a model that counts segments by another token than the tokenizer's
 
     def updated(self, options: Mapping[str, Any]) -> "Request":
         # transformers lets any call name its languages, and one vocabulary serves them all.
@@ -52,6 +61,7 @@ class Settings(NamedTuple):
     add_special_tokens: bool
     split_special_tokens: bool
     truncation: str
+    cut_segment: int
     max_length: int
     truncate_left: bool
     overflow: bool
@@ -62,8 +72,12 @@ class Settings(NamedTuple):
     pad_id: int
     pad_type: int
     tag_tokens: bool
-    pad_tag_spans: bool
+    pad_spans: bool
     on_bad_tags: str
+    counts_separators: bool
+    separator_id: int
+    label_all_tokens: bool
+    longest_label_wins: bool
     aligned: bool
     byte_offsets: bool
 
@@ -74,12 +88,18 @@ class Plan(NamedTuple):
     tensors: str | None
     words: bool
     unwraps: bool  # a lone text gives flat lists
+    may_join_words: bool
     warn_above: float  # a longer row gets stock's warning
 
 
 def check_count(name: str, value: Any) -> int:
     """A whole number from zero up, with None as zero."""
     return 0 if value is None else min(check_whole(name, value), _LARGEST)
+
+
+def _canonical(value: Any) -> Any:
+    """Plans are found again by equality, so values that are equal, as 4 and 4.0 are, must make the same plan."""
+    return int(value) if isinstance(value, float | np.floating) and value.is_integer() else value
 
 
 def pads_left(tokenizer: "Tokenizer", side: str | None) -> bool:
@@ -91,6 +111,13 @@ def tensor_kind(return_tensors: Any) -> str | None:
 
 
 def make_plan(tokenizer: "Tokenizer", request: Request) -> Plan:
+    request = Request(*map(_canonical, request))
+    padding, truncation = (bool(value) if value in (0, 1) else value for value in (request.padding, request.truncation))
+    request = request._replace(padding=padding, truncation=truncation)
+    if request.cut_segment is not None:
+        if request.truncation not in (None, True, "longest_first"):
+            raise ValueError(f"cut_segment says which text to cut, so leave out truncation={request.truncation!r}.")
+        request = request._replace(truncation=True)
     check_count("max_length", request.max_length)
     multiple = check_count("pad_to_multiple_of", request.pad_to_multiple_of)
     padding, truncation, max_length = strategies(
@@ -112,10 +139,12 @@ def make_plan(tokenizer: "Tokenizer", request: Request) -> Plan:
         value = getattr(request, f"return_{column}")
         return column in tokenizer.model_input_names if value is None else value
 
+    separator_id = tokenizer.sep_token_id if request.separator_id is None else request.separator_id
     settings = Settings(
         add_special_tokens=bool(request.add_special_tokens),
         split_special_tokens=bool(chosen("split_special_tokens")),
-        truncation=truncation,
+        truncation=truncation if request.cut_segment is None or truncation == "do_not_truncate" else "only_segment",
+        cut_segment=check_whole("cut_segment", request.cut_segment or 0, -_LARGEST, _LARGEST),
         max_length=check_count("model_max_length", max_length),
         truncate_left=check_choice("truncation_side", tokenizer.truncation_side, ("right", "left")) == "left",
         overflow=bool(request.return_overflowing_tokens),
@@ -126,8 +155,12 @@ def make_plan(tokenizer: "Tokenizer", request: Request) -> Plan:
         pad_id=tokenizer.pad_token_id if pads else 0,
         pad_type=tokenizer.pad_token_type_id,
         tag_tokens=bool(chosen("tag_tokens")),
-        pad_tag_spans=pads or tensors is not None,
+        pad_spans=pads or tensors is not None,
         on_bad_tags=check_choice("on_bad_tags", chosen("on_bad_tags"), ON_BAD_TAGS),
+        counts_separators=bool(request.return_segment_ids),
+        separator_id=-1 if separator_id is None else check_whole("separator_id", separator_id, 0, ID_LIMIT),
+        label_all_tokens=bool(request.label_all_tokens),
+        longest_label_wins=check_choice("on_overlap", request.on_overlap, ("error", "longest")) == "longest",
         aligned=bool(request.return_offsets_mapping),
         byte_offsets=check_choice("offset_unit", request.offset_unit, ("char", "byte")) == "byte",
     )
@@ -137,6 +170,7 @@ def make_plan(tokenizer: "Tokenizer", request: Request) -> Plan:
         "attention_mask": wanted("attention_mask"),
         "special_tokens_mask": request.return_special_tokens_mask,
         "offset_mapping": request.return_offsets_mapping,
+        "segment_ids": request.return_segment_ids,
         "tag_spans": not settings.tag_tokens,
         "length": request.return_length,
         "overflow_to_sample_mapping": settings.overflow,
@@ -148,5 +182,6 @@ def make_plan(tokenizer: "Tokenizer", request: Request) -> Plan:
         tensors=tensors,
         words=bool(request.is_split_into_words),
         unwraps=tensors is None and not settings.overflow,
-        warn_above=tokenizer.model_max_length if warns else float("inf"),
+        may_join_words=bool(request.verbose) and tokenizer._joins_words(settings.tag_tokens),
+        warn_above=tokenizer.model_max_length if warns else inf,
     )

@@ -10,7 +10,8 @@ from transformers import BatchEncoding
 from hf_tokembed import _core
 
 _SCALARS = ("length", "overflow_to_sample_mapping")
-_WIDTHS = {"offset_mapping": 2, "tag_spans": 3}
+_WIDTHS = {"offset_mapping": 2, "tag_spans": 3, "target_spans": 2}
+_PER_SPAN = ("tag_spans", "target_spans", "span_labels")
 # `datasets` narrows these columns by name, but not in a table that it is handed.
 _ARROW_TYPES = {
     "input_ids": pa.int32(),
@@ -61,8 +62,8 @@ def as_tensors(encoded: _core.Encoded, columns: tuple[str, ...], tensors: str) -
         shape: tuple[int, ...] = (rows, length)
         if name in _SCALARS:
             shape = (rows,)
-        elif name == "tag_spans":
-            shape = (rows, encoded.total_items(name) // max(rows, 1), 3)
+        elif name in _PER_SPAN:
+            shape = (rows, encoded.total_items(name) // max(rows, 1), *([_WIDTHS[name]] if name in _WIDTHS else []))
         elif ragged:
             data[name] = _ragged(encoded, name)
             continue
@@ -74,13 +75,24 @@ def as_tensors(encoded: _core.Encoded, columns: tuple[str, ...], tensors: str) -
     return data
 
 
-def _ragged(encoded: _core.Encoded, name: str) -> np.ndarray:
-    """An array of arrays, as stock gives for rows of different lengths."""
+def flat(encoded: _core.Encoded, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """A column's values end to end, with -1 for None, and where each row starts and the last ends."""
     count = encoded.total_items(name)
     values = np.empty((count, _WIDTHS[name]) if name in _WIDTHS else count, np.int64)
     starts = np.empty(len(encoded) + 1, np.int32)
     encoded.write(name, values, 8)
     encoded.write_row_starts(name, starts)
+    return values, starts.astype(np.int64)
+
+
+def target_ranges(encoded: _core.Encoded) -> np.ndarray:
+    """[spans, 2]: for each of `target_spans` in turn, the range of `token_index` that it covers in its text."""
+    return np.frombuffer(encoded.target_ranges(), np.int64).reshape(-1, 2)
+
+
+def _ragged(encoded: _core.Encoded, name: str) -> np.ndarray:
+    """An array of arrays, as stock gives for rows of different lengths."""
+    values, starts = flat(encoded, name)
     bounds = starts.tolist()
     return np.fromiter(map(values.__getitem__, map(slice, bounds, bounds[1:])), object, len(encoded))
 

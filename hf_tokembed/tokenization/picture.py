@@ -4,7 +4,12 @@ import html
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
+
+from hf_tokembed import _core
+
+if TYPE_CHECKING:
+    from hf_tokembed.tokenization.tokenizer import Tokenizer
 
 # Backgrounds for dark text. Neighbouring tokens take turns; unknowns and tags each keep one.
 _TURNS = ("#bfdbfe", "#bbf7d0", "#fde68a", "#e9d5ff", "#a5f3fc")
@@ -28,7 +33,7 @@ class Token:
     id: int
     start: int
     end: int
-    text_index: int | None  # which text of the pair it comes from
+    text_index: int | None  # which of the texts it comes from
     segment: int
     tags: tuple[str, ...]
     kind: str  # "text", or a key of _KINDS
@@ -41,36 +46,28 @@ class Picture:
     tokens: Sequence[Token]
 
     @classmethod
-    def of(
-        cls,
-        tokenizer: Any,
-        ids: Sequence[int],
-        offsets: Sequence[Sequence[int]],
-        sequence_ids: Sequence[int | None],
-        texts: Sequence[str],
-    ) -> "Picture":
-        """`offsets` are in characters. Segments and tags follow from the ids, as in the embedding layer."""
-        tag_ids = getattr(tokenizer, "tag_ids", {})
-        openers = {opener: name for name, (opener, _) in tag_ids.items()}
-        closers = {closer: name for name, (_, closer) in tag_ids.items()}
-        kinds = dict.fromkeys(tokenizer.all_special_ids, "special") | dict.fromkeys([*openers, *closers], "tag")
-        kinds[tokenizer.unk_token_id] = "unknown"
-        separator, pad = tokenizer.sep_token_id, tokenizer.pad_token_id
-        pieces = tokenizer.convert_ids_to_tokens(list(ids))
+    def of(cls, tokenizer: "Tokenizer", encoded: _core.Encoded, index: int = 0) -> "Picture":
+        """A row of whole texts, whose offsets count characters."""
+        encoded = encoded.aligned(overflow=False, separators=True)
+        columns = ("input_ids", "offset_mapping", "sequence_ids", "segment_ids")
+        ids, *rest = (encoded.row(name, index) for name in columns)
+        kinds: dict[int | None, str] = dict.fromkeys(tokenizer.all_special_ids, "special")
+        if tokenizer.unk_token_id != tokenizer.eos_token_id:  # byte-level vocabularies name it, and never need it
+            kinds[tokenizer.unk_token_id] = "unknown"
+        kinds |= {id_: "tag" for pair in tokenizer.tag_ids.values() for id_ in pair}
+        around: list[list[str]] = [[] for _ in ids]
+        for start, end, name in encoded.tags(index):
+            for names in around[start:end]:
+                names.append(name)
         tokens: list[Token] = []
-        latest_first: list[str] = []
-        segment = 0
-        for piece, id_, (start, end), text_index in zip(pieces, ids, offsets, sequence_ids, strict=True):
-            if id_ in openers:
-                latest_first.insert(0, openers[id_])
-            elif closers.get(id_) in latest_first:
-                latest_first.remove(closers[id_])
+        for piece, id_, (start, end), text_index, segment, names in zip(
+            tokenizer.convert_ids_to_tokens(ids), ids, *rest, around, strict=True
+        ):
             kind = kinds.get(id_, "text")
-            tags = () if kind == "tag" or id_ == pad else tuple(reversed(latest_first))
             colour = _KINDS.get(kind) or _TURNS[len(tokens) % len(_TURNS)]
-            tokens.append(Token(piece, id_, start, end, text_index, 0 if id_ == pad else segment, tags, kind, colour))
-            segment += id_ == separator
-        return cls(texts, tokens)
+            tags = () if kind == "tag" else tuple(names)
+            tokens.append(Token(piece, id_, start, end, text_index, segment, tags, kind, colour))
+        return cls(encoded.texts(index) or (), tokens)
 
     def runs(self, text_index: int) -> Iterator[tuple[str, Token | None]]:
         """One of the texts, made `visible` and cut into tokens and the gaps between them."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from hf_tokembed.vocab import Vocab
 from hf_tokembed.vocab_files import ID_LIMIT
@@ -98,6 +98,20 @@ class CharacterModel:
     unknown: str | None = None
 
 
+@dataclass(frozen=True)
+class LibraryModel:
+    """The pieces come from the `tokenizers` library. Its model is the spec's `pieces`, and this is the rest."""
+
+    STEPS: ClassVar[tuple[str, ...]] = ("normalizer", "pre_tokenizer", "post_processor", "decoder")
+    unknown: ClassVar[None] = None
+
+    steps: str  # as JSON
+    tags_are_added: bool = False  # the library finds the tags itself, as in a stock tokenizer that was given some
+
+
+Model = WordPieceModel | CharacterModel | LibraryModel
+
+
 class Joining(NamedTuple):
     """How decoding joins tokens. A later token that starts with `prefix` loses it, and takes no separator."""
 
@@ -109,7 +123,7 @@ class Joining(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Spec:
     pieces: Vocab
-    model: WordPieceModel | CharacterModel
+    model: Model
     joining: Joining
     template: Template = Template()
     added: tuple[Added, ...] = ()  # in id order
@@ -137,6 +151,8 @@ class Spec:
     def matched_tokens(self) -> list[Added]:
         """The added tokens that the core searches for, a tie's winner first. Tags have a syntax of their own."""
         tokens = (token for token in self.added if token.id not in self.tag_token_ids)
+        if isinstance(self.model, LibraryModel):  # the library searches, and the core need only know what hides a tag
+            tokens = (token for token in (self.added if self.model.tags_are_added else tokens) if "<" in token.content)
         marked = (token._replace(special=token.content in self.special_contents) for token in tokens)
         return sorted(marked, key=lambda token: not token.special)
 

@@ -11,6 +11,7 @@ from transformers import AddedToken
 
 from hf_tokembed._compat import tokenizer_class, usual_tokenizer_name
 from hf_tokembed.tokenization import backend
+from hf_tokembed.tokenization.document import Unsupported
 from hf_tokembed.tokenization.files import Folder
 from hf_tokembed.tokenization.spec import Spec, WordPieceModel
 
@@ -32,9 +33,9 @@ def complete_stock_arguments(folder: Folder, kwargs: dict[str, Any]) -> Spec | N
     whole = generic or (rebuilt and "__init__" not in vars(stock))
     spec = document.spec(WordPieceModel, vocabulary_only=not whole) if document else None
     if not rebuilt and not generic:
-        raise ValueError(
-            f"{folder.name} is saved for {name}, which has rules of its own. Load it with AutoTokenizer, "
-            "or pass its tokenizer.json as tokenizer_file= to use that file as it stands."
+        raise Unsupported(
+            f"{folder.name} is saved for {name}, which has rules of its own. Load it with load_tokenizer or "
+            "AutoTokenizer, or pass its tokenizer.json as tokenizer_file= to use that file as it stands."
         )
 
     if document and spec:

@@ -1,16 +1,17 @@
-"""Tags on the Python side: finding their names, declaring them, and reading their spans back."""
+"""The names of tags: finding them and declaring them. Only the core parses and pairs the tags themselves."""
 
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
+from hf_tokembed import _core
 from hf_tokembed.tokenization.spec import Added, Spec, Tag
 from hf_tokembed.tokenization.training import iter_texts
 
-_NAME = r"""[^\s<>/"'=]+"""
-# What the core takes for a tag, for names that start as words do. No quantifier gives back, so a failure is quick.
-_MARKUP = re.compile(rf"""<(/?)((?=[^\W\d]){_NAME}+)(?:\s(?:[^<>"']|"[^"]*+"|'[^']*+')*+|/)?>""")
+_NAME = re.compile(r"""[^\s<>/"'=]+""")
+_FOUND_NAME = re.compile(rf"(?=[^\W\d]){_NAME.pattern}")  # unless it is declared, `<3` starts no tag
 
 
 def find_tags(strings: Any) -> list[str]:
@@ -21,14 +22,20 @@ def find_tags(strings: Any) -> list[str]:
     if hasattr(strings, "get_vocab"):
         specials = set(strings.all_special_tokens)
         strings = [token for token in strings.get_vocab() if token not in specials]
-    opened, closed = set(), set()
-    for text in iter_texts(list(strings) if isinstance(strings, Mapping) else strings):
-        for match in _MARKUP.finditer(text):
-            if not match[1]:
-                opened.add(match[2])
-            if match[1] or match[0].endswith("/>"):
-                closed.add(match[2].lower())
-    return sorted(name for name in opened if name.lower() in closed)
+    opened, closed = names_in(iter_texts(list(strings) if isinstance(strings, Mapping) else strings))
+    folded = {name.lower() for name in closed}
+    return sorted(name for name in opened if name.lower() in folded)
+
+
+def names_in(texts: Iterable[str]) -> tuple[set[str], set[str]]:
+    """The names that open a tag, and those that close one."""
+    opened: set[str] = set()
+    closed: set[str] = set()
+    remaining = iter(texts)
+    while batch := list(islice(remaining, 1000)):
+        for names, found in zip((opened, closed), _core.markup_names(batch), strict=True):
+            names.update(filter(_FOUND_NAME.fullmatch, found))
+    return opened, closed
 
 
 def tag_names(names: str | Iterable[str]) -> list[str]:
@@ -38,9 +45,10 @@ def tag_names(names: str | Iterable[str]) -> list[str]:
     for name in listed:
         if not isinstance(name, str):
             raise TypeError(f"The tag name {name!r:.60} is not a string. Give names such as 'PER'.")
-        if not re.fullmatch(_NAME, name):
+        if not _NAME.fullmatch(name):
             raise ValueError(
-                f"{name!r:.60} cannot name a tag. Give a bare name such as 'PER', without spaces or <>/\"'=."
+                f"{name!r:.60} cannot name a tag. Give a bare name such as 'PER', without spaces or <>/\"'=. "
+                "In char_spans, a label's spaces and slashes stand for _."
             )
     return [str(name) for name in dict.fromkeys(listed)]
 
@@ -56,20 +64,3 @@ def with_tags(spec: Spec, names: str | Iterable[str]) -> Spec:
     spec, _ = spec.with_tokens(map(Added, tokens))
     tags = (Tag(name, spec.added_ids[f"<{name}>"], spec.added_ids[f"</{name}>"]) for name in new)
     return replace(spec, tags=(*spec.tags, *tags))
-
-
-def written_spans(
-    text: str, ids: list[int], offsets: list[tuple[int, int]], tags: tuple[Tag, ...]
-) -> list[tuple[int, int, str]]:
-    """The characters between each opener and its closer, or the end of the text, given the text's tokens."""
-    openers = {tag.opener: tag for tag in tags}
-    spans: list[tuple[int, int, str]] = []
-    waiting: dict[int, list[int]] = {}
-    for id, (start, end) in zip(ids, offsets, strict=True):
-        if id in openers:
-            waiting.setdefault(openers[id].closer, []).append(len(spans))
-            spans.append((end, len(text), openers[id].name))
-        elif waiting.get(id):
-            index = waiting[id].pop()
-            spans[index] = (spans[index][0], start, spans[index][2])
-    return spans

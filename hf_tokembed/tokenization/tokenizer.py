@@ -18,16 +18,15 @@ from hf_tokembed.errors import check_choice
 from hf_tokembed.grow import grow_for_tags, unwrapped
 from hf_tokembed.saving import FORMAT_KEY, staged_folder
 from hf_tokembed.tokenization import backend, files
-from hf_tokembed.tokenization.call import call, call_in_full, run
+from hf_tokembed.tokenization.call import NOTHING_GIVEN, Given, call, call_in_full, run, sorted_options
 from hf_tokembed.tokenization.compiled import Compiled
 from hf_tokembed.tokenization.decoding import flat_ids
 from hf_tokembed.tokenization.files import SETTINGS, Folder
-from hf_tokembed.tokenization.inputs import read_char_spans
 from hf_tokembed.tokenization.options import ON_BAD_TAGS, Request
 from hf_tokembed.tokenization.outputs import as_table
 from hf_tokembed.tokenization.padding import pad
-from hf_tokembed.tokenization.spec import Slot, Spec, Template
-from hf_tokembed.tokenization.tags import with_tags, written_spans
+from hf_tokembed.tokenization.spec import CharacterModel, LibraryModel, Slot, Spec, Template
+from hf_tokembed.tokenization.tags import with_tags
 from hf_tokembed.vocab import Vocab
 
 # The private hook that transformers' own version of each method calls, and ours skips.
@@ -287,40 +286,63 @@ class Tokenizer(PreTrainedTokenizer):
         on_bad_tags: str | None = None,
         tag_tokens: bool | None = None,
         char_spans: Any = None,
+        segments: Any = None,
+        cut_segment: int | None = None,
+        return_segment_ids: bool | None = None,
+        label_spans: Any = None,
+        word_labels: Any = None,
+        target_spans: Any = None,
+        label2id: Mapping[Any, int] | None = None,
+        label_all_tokens: bool = False,
+        on_overlap: str = "error",
         **kwargs: Any,
     ) -> BatchEncoding:
-        """Encode a text, a pair or a batch. The arguments are transformers', and four more:
+        """Encode a text, a pair or a batch. The arguments are transformers', and these:
 
         offset_unit: "char", or "byte" for offsets into the UTF-8 form.
         on_bad_tags: "error", "repair" or "keep", for a stray closer or an opener never closed.
         tag_tokens: False leaves tags out of `input_ids` and lists them in a `tag_spans` column. Like
             `on_bad_tags`, it defaults to the tokenizer's attribute of that name.
-        char_spans: (start, end, label) spans, a list per text in a batch, that tag the first text in place of markup.
+        char_spans: (start, end, label) spans that tag the text in place of markup. A fourth item is the number of
+            the text. Like the other spans, they are a list for one text, and a list for each text in a batch.
+        segments: any number of texts, in place of `text` and `text_pair`. `cut_segment` names the one to truncate.
+        return_segment_ids: adds `segment_ids`, the number of each token's text, as `segments` does.
+        label_spans, word_labels: give `labels` by the names in `label2id`, on each word's first piece unless
+            `label_all_tokens`. Spans may overlap only with `on_overlap="longest"`.
+        target_spans: gives each span's tokens in `target_spans`, and with `label2id` its class in `span_labels`.
         """
         # A plain tuple in the order of Request, which would take a microsecond to build.
         request = (
             add_special_tokens, padding, truncation, max_length, stride, is_split_into_words, pad_to_multiple_of,
             padding_side, return_tensors, return_token_type_ids, return_attention_mask, return_overflowing_tokens,
             return_special_tokens_mask, return_offsets_mapping, return_length, verbose, split_special_tokens,
-            offset_unit, on_bad_tags, tag_tokens,
+            offset_unit, on_bad_tags, tag_tokens, cut_segment, return_segment_ids, label_all_tokens, on_overlap,
         )  # fmt: skip
         if tokenizer_kwargs:
             kwargs = tokenizer_kwargs | kwargs
-        if kwargs or text_target is not None or text is None:
-            texts = (text, text_pair, text_target, text_pair_target)
-            return call_in_full(self, texts, Request(*request), char_spans, kwargs)
-        return call(self, text, text_pair, request, char_spans)
+        if (
+            kwargs or text is None or text_target is not None or char_spans is not None or segments is not None
+            or label_spans is not None or word_labels is not None or target_spans is not None
+        ):  # fmt: skip
+            given = Given(char_spans, segments, label_spans, word_labels, target_spans, label2id)
+            return call_in_full(
+                self, (text, text_pair, text_target, text_pair_target), Request(*request), given, kwargs
+            )
+        return call(self, text, text_pair, request, None)
 
-    def encode_arrow(self, text: Any, text_pair: Any = None, **options: Any) -> pa.Table:
+    def encode_arrow(self, text: Any = None, text_pair: Any = None, **options: Any) -> pa.Table:
         """Encode to an Arrow table with the column types that `datasets` gives stock's output.
 
         It takes the options of a call, but for `return_tensors` and the targets. No Python object is made per row.
         """
-        spans = options.pop("char_spans", None)
-        _, plan, encoded, _ = run(self, text, text_pair, Request().updated(options), spans)
+        _, plan, encoded, _ = run(self, text, text_pair, *sorted_options(Request(), NOTHING_GIVEN, options))
         if plan.tensors:
             raise ValueError(f"encode_arrow gives a table, so it cannot honour return_tensors={plan.tensors!r}.")
         return as_table(encoded, plan.columns)
+
+    def _encode(self, text: Any = None, text_pair: Any = None, **options: Any) -> _core.Encoded:
+        """The core's rows, which know where each token came from. `outputs.flat` reads their columns."""
+        return run(self, text, text_pair, *sorted_options(Request(), NOTHING_GIVEN, options))[2]
 
     def encode(
         self,
@@ -356,25 +378,25 @@ class Tokenizer(PreTrainedTokenizer):
     def tokenize(self, text: Any, pair: Any = None, add_special_tokens: bool = False, **kwargs: Any) -> list[str]:
         return self._encode_plus(text=text, text_pair=pair, add_special_tokens=add_special_tokens, **kwargs).tokens()
 
-    def _spans(self, texts: list[str], char_spans: Any = None, on_bad_tags: str | None = None) -> list[list[Any]]:
+    def _spans(self, texts: list[str], on_bad_tags: str | None = None) -> list[list[tuple[int, int, str]]]:
         """Each text's tags as (start, end, name), in characters of the text as given, in the order that they open."""
-        mode = on_bad_tags or self.on_bad_tags
-        # Encoding also checks the spans and the markup.
-        request = Request(
-            False,
-            return_offsets_mapping=True,
-            verbose=False,
-            on_bad_tags=mode.replace("repair", "keep"),
-            tag_tokens=True,
-        )
-        rows, tags = call(self, texts, None, request, char_spans), self._spec.tags
-        if char_spans is None:
-            return [
-                written_spans(*row, tags) for row in zip(texts, rows["input_ids"], rows["offset_mapping"], strict=True)
-            ]
-        # As given: among tag tokens, overlapping spans of one name would swap their ends.
-        ordered = (sorted(row, key=lambda s: (s[0], -s[1])) for row in read_char_spans(char_spans, True, False, tags))
-        return [[(start, end, tags[tag].name) for start, end, tag in row] for row in ordered]
+        if self.split_special_tokens:
+            return [[] for _ in texts]
+        mode = check_choice("on_bad_tags", on_bad_tags or self.on_bad_tags, ON_BAD_TAGS)
+        return [[span[2:] for span in spans] for _, spans in self._current.engine.read_markup(texts, mode)]
+
+    def _plain(self, texts: list[str]) -> list[str]:
+        """The texts without their declared tags, balanced or not."""
+        return [plain for plain, _ in self._current.engine.read_markup(texts, "repair")] if self._spec.tags else texts
+
+    def _joins_words(self, tag_tokens: bool) -> bool:
+        """Whether the text on the two sides of a tag can end up in one token."""
+        model = self._spec.model
+        return isinstance(model, LibraryModel) or not (tag_tokens or isinstance(model, CharacterModel))
+
+    def _cleans_up(self) -> bool:
+        """Whether `clean_up_tokenization_spaces` is heeded. Stock ignores it for BPE."""
+        return True
 
     def pad(
         self,
@@ -428,7 +450,10 @@ class Tokenizer(PreTrainedTokenizer):
         starts, ids, batched = flat_ids(token_ids)
         stop_id = self.eos_token_id if stop_at_eos else None
         texts = self._current.decoder.decode(starts, ids, bool(skip_special_tokens), bool(skip_tags), stop_id)
-        if self.clean_up_tokenization_spaces if clean_up_tokenization_spaces is None else clean_up_tokenization_spaces:
+        cleans = (
+            self.clean_up_tokenization_spaces if clean_up_tokenization_spaces is None else clean_up_tokenization_spaces
+        )
+        if cleans and self._cleans_up():
             texts = [self.clean_up_tokenization(text) for text in texts]
         return texts if batched else texts[0]
 

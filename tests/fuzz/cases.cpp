@@ -45,7 +45,7 @@ EngineSpec make_spec(uint32_t seed, bool with_tags) {
 
     EngineSpec spec;
     if (seed % 8 == 7) {
-        spec.characters = {static_cast<CharacterSpec::OnUnknown>(seed % 3), kUnknown, seed};
+        spec.characters = CharacterSpec{static_cast<CharacterSpec::OnUnknown>(seed % 3), kUnknown, seed};
     } else {
         const NormalizerSpec normalizer{!choices.rarely(), !choices.rarely(), choices.below(3) > 0, choices.flag()};
         spec.word_piece = WordPieceSpec{normalizer, choices.rarely() ? "" : "##", choices.flag() ? 100u : 6u, kUnknown};
@@ -153,6 +153,11 @@ Stored::Stored(std::string_view bytes, Encoding encoding) : bytes_(new char[byte
 }
 
 Stored::Stored(const std::u32string& characters, Encoding encoding) : Stored(encoded(characters, encoding)) {}
+
+void Call::add_spans(SpanTable& table, const std::vector<CharSpan>& spans) {
+    table.spans.insert(table.spans.end(), spans.begin(), spans.end());
+    table.end_sample();
+}
 
 Call call_of(Stored text) {
     Call call;

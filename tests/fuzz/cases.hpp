@@ -82,6 +82,8 @@ private:
 // One call's texts. `inputs` points into `stored`.
 struct Call {
     void add(int side, Stored text) { inputs.columns[side].texts.push_back(stored.emplace_back(std::move(text)).text); }
+    // Gives the next sample these spans.
+    static void add_spans(SpanTable& table, const std::vector<CharSpan>& spans);
 
     Inputs inputs;
     std::vector<Stored> stored;

@@ -43,7 +43,7 @@ Written write(const Batch& batch, const Row& row) {
     Written written;
     for (size_t i = 0; i < written.columns.size(); ++i) {
         const auto column = static_cast<Column>(i);
-        if (needs_alignment(column) && !batch.options.aligned) continue;
+        if (!has_column(batch, column)) continue;
         Numbers& numbers = written.columns[i] = Numbers(item_count(batch, row, column) * item_width(column));
         ArraySink<int64_t> sink{numbers.data()};
         write_row(batch, row, column, sink);

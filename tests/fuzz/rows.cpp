@@ -17,7 +17,7 @@ Options choose_options(Choices& choices) {
     options.pad_multiple = options.padding != Padding::none && choices.rarely() ? 4 : 0;
     options.pad_left = choices.flag();
     options.pad_id = kPad;
-    options.pad_tag_spans = choices.flag();
+    options.pad_spans = choices.flag();
     options.aligned = choices.flag();
     return options;
 }
@@ -31,7 +31,7 @@ Call choose_call(Choices& choices, bool with_tags) {
             for (uint32_t texts = words ? choices.below(6) : 1; texts > 0; --texts) {
                 const std::u32string text = choose_text(choices, choices.below(words ? 6 : pair ? 16 : 48), with_tags);
                 call.add(side, Stored(text, static_cast<Encoding>(choices.below(4))));
-                if (has_spans && side == 0) call.inputs.spans.push_back(choose_spans(choices, text.size()));
+                if (has_spans && side == 0) Call::add_spans(call.inputs.tags, choose_spans(choices, text.size()));
             }
             if (words) call.inputs.columns[side].word_ends.push_back(call.inputs.columns[side].texts.size());
         }
@@ -75,7 +75,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     Choices tunings = choices.set_aside(9);
     const Call call = choose_call(choices, with_tags);
     const Inputs& inputs = call.inputs;
-    const bool pair = inputs.is_pair(0);
+    const bool pair = inputs.sequences(0) == 2;
 
     const Result windows = run_plainly(subject, inputs, options);
     CHECK(run_tuned(subject, inputs, options, tunings) == windows);
@@ -97,7 +97,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     Options bare = options;
     bare.padding = cut.padding = Padding::none;
     bare.pad_multiple = cut.pad_multiple = 0;
-    bare.pad_tag_spans = cut.pad_tag_spans = false;
+    bare.pad_spans = cut.pad_spans = false;
     Result firsts = run_plainly(subject, inputs, bare);
     const auto same_sample = [](const Written& a, const Written& b) { return a[Column::sample] == b[Column::sample]; };
     firsts.rows.erase(std::unique(firsts.rows.begin(), firsts.rows.end(), same_sample), firsts.rows.end());

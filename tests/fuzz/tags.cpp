@@ -60,7 +60,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
 
     Call wide = call_of(Stored(text, Encoding::ucs4));
     Call other = call_of(Stored(text, static_cast<Encoding>(settings.below(4))));
-    if (has_spans) other.inputs.spans = wide.inputs.spans = {choose_spans(settings, text.size())};
+    if (has_spans) Call::add_spans(wide.inputs.tags, choose_spans(settings, text.size()));
+    other.inputs.tags = wide.inputs.tags;
     const Result result = run_plainly(subject, wide.inputs, options);
     CHECK(run_tuned(subject, other.inputs, options, settings) == result);
     if (!result.error.empty()) return 0;
@@ -71,7 +72,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     const auto [written, rest] = take_out_tags(text);
     if (has_spans || options.bad_tags != BadTags::keep) covered_tokens(row, 0);
     if (options.tag_tokens) {
-        if (has_spans) CHECK(found.size() == 2 * wide.inputs.spans[0].size());
+        if (has_spans) CHECK(found.size() == 2 * wide.inputs.tags.spans.size());
         if (!has_spans && options.bad_tags != BadTags::repair) CHECK(found == written);
         return 0;
     }
@@ -80,7 +81,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
         std::all_of(rest.begin(), rest.end(), [](char32_t code) { return code < 0x80 && code != '['; });
     if (!has_spans && (!is_ascii || subject.plain.spec.added_tokens.size() > 1)) return 0;
     Call untagged = call_of(Stored(has_spans ? text : rest, Encoding::ucs4));
-    untagged.inputs.spans.emplace_back();
+    Call::add_spans(untagged.inputs.tags, {});
     CHECK(run_plainly(subject, untagged.inputs, options).rows.at(0)[Column::ids] == row[Column::ids]);
     return 0;
 }

@@ -24,7 +24,7 @@ constexpr int32_t kAbsent = -1;
 }
 
 struct CharacterModel final : Model {
-    explicit CharacterModel(const EngineSpec& engine) : spec(engine.characters), ids(0x100, kAbsent) {
+    explicit CharacterModel(const EngineSpec& engine) : spec(*engine.characters), ids(0x100, kAbsent) {
         std::vector<int32_t> special;
         for (const AddedToken& token : engine.added_tokens) {
             if (token.special) special.push_back(token.id);

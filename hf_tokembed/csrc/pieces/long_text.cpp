@@ -33,12 +33,13 @@ std::vector<Slice> make_slices(const Text& text, uint32_t slice_size, const Host
 
 bool scan_in_slices(const Engine& engine, const Source& source, const Options& options, const Host& host, Tokens& out) {
     const uint32_t slice_size = 4 * engine.spec.tuning.block;
-    if (!engine.splits_at_spaces || source.split_into_words || source.spans || source.size() < 2 * uint64_t{slice_size})
+    if (!engine.splits_at_spaces || source.split_into_words || source.has_spans ||
+        source.size() < 2 * uint64_t{slice_size})
         return false;
     std::vector<Slice> slices = make_slices(source.texts[0], slice_size, host);
     // With tags declared, an opener's attributes could cross a cut, so a text that may hold one is read in one go.
-    const bool finds_tags = !engine.spec.tags.empty() && !options.split_special_tokens;
-    if (finds_tags && engine.next_candidate(source.texts[0], 0, source.texts[0].size) < source.texts[0].size)
+    if (engine.finds_tags(source, options) &&
+        engine.next_candidate(source.texts[0], 0, source.texts[0].size) < source.texts[0].size)
         return false;
     try {
         run_jobs(slices.size(), host, [&](JobQueue& jobs, Pulse& pulse) {

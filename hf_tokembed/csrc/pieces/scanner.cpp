@@ -12,7 +12,7 @@ Scanner::Scanner(const Engine& engine, const Options& options, Pulse& pulse, Tok
 
 void Scanner::start(const Source& source) {
     source_ = source;
-    finds_tags_ = !engine_.spec.tags.empty() && !source.spans && !options_.split_special_tokens;
+    finds_tags_ = engine_.finds_tags(source, options_);
     first_ = out_.size();
     out_.words = 0;
     index_ = 0;
@@ -36,12 +36,12 @@ void Scanner::read(uint64_t tokens) {
     }
 }
 
-void Scanner::finish() {
+Sequence Scanner::finish() {
     if (!done()) {
         splitter_->reset();
         end_text();
     }
-    tags_.finish();
+    return tags_.finish(first_);
 }
 
 // A chunk never ends after whitespace, which the next added token may claim, or inside a run of marks.
@@ -150,7 +150,8 @@ void Scanner::trim(Place& place, int32_t id) {
         if (place.start == 0) {
             leading = 0;
         } else {
-            surface.first_space = Ruler(text_, options_.byte_offsets).size_of(text_.at(place.start));
+            surface.first_space = surface.lone_space =
+                Ruler(text_, options_.byte_offsets).size_of(text_.at(place.start));
         }
     }
     for (; leading > 0 && place.start < place.end; --leading) place.start += text_.at(place.start).width;

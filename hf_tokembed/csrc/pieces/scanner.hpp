@@ -19,10 +19,9 @@ public:
     // Reads on until the sequence has at least `tokens` tokens, or ends.
     void read(uint64_t tokens);
     // Completes the offsets and spans of what was read.
-    void finish();
+    Sequence finish();
 
     bool done() const { return index_ == source_.count; }
-    uint32_t first() const { return first_; }
     uint32_t count() const { return out_.size() - first_; }
 
 private:

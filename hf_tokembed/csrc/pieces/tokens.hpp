@@ -1,4 +1,4 @@
-// Tokens as the scanner leaves them: those of many texts in flat arrays, with no special tokens or padding.
+// The seam between pieces and rows: the tokens of many texts in flat arrays, with no special tokens or padding.
 #pragma once
 
 #include <cstdint>
@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "buffer.hpp"
+#include "text/tag_pairing.hpp"
 
 namespace tokembed {
 
@@ -23,6 +24,13 @@ struct Place {
 struct Surface {
     std::string text;
     uint32_t first_space = 0;  // how far its start moves back when it comes first in a window
+    uint32_t lone_space = 0;   // and its end, if trimming left it empty: a lone space is still trimmed, from its end
+};
+
+// What another library's token holds besides its leading whitespace.
+struct Ink {
+    uint32_t start;
+    bool blank, starts_word;
 };
 
 // With tag tokens, `begin` and `end` are the opener's and the closer's index. Without, the tokens are [begin, end).
@@ -41,19 +49,46 @@ struct Cut {
     int32_t link;  // a word's surface, or a tag's span
 };
 
+inline Cut::Kind cut_kind(const Edge& edge) {
+    if (edge.kind == Edge::Kind::stray_closer) return Cut::Kind::stray_closer;
+    return edge.opens() ? Cut::Kind::opener : Cut::Kind::closer;
+}
+
+// One text's tokens [first, last), and its spans.
+struct Sequence {
+    uint32_t first, last;
+    uint32_t first_span, last_span;
+
+    uint32_t size() const { return last - first; }
+};
+
 struct Tokens {
     bool aligned = false;
     Buffer<int32_t> ids;
-    Buffer<Place> places;  // beside `ids`, if aligned
+    Buffer<Place> places;    // beside `ids`, if aligned
+    Buffer<Ink> inks;        // beside `places`, if the tokens are another library's
+    Buffer<int32_t> labels;  // beside `ids`, if the call has any
     std::vector<Surface> surfaces;
-    std::vector<TagSpan> spans;  // of the latest text alone, in the order of their openers
-    int32_t words = 0;           // seen so far in that text
+    std::vector<TagSpan> spans;  // in the order of their openers
+    int32_t words = 0;           // seen so far in the latest text
+    bool joins_words = false;    // leaving markup out ran two words together
 
     uint32_t size() const { return static_cast<uint32_t>(ids.size()); }
 
     void keep_first(uint32_t count) {
         ids.resize(count);
         if (aligned) places.resize(count);
+        if (inks.size()) inks.resize(count);
+        if (labels.size()) labels.resize(count);
+    }
+
+    // Ends the latest sequence. Its spans that were never reached, or never closed, end with it.
+    Sequence finish(uint32_t first, uint32_t first_span) {
+        for (size_t i = first_span; i < spans.size(); ++i) {
+            spans[i].begin = std::min(spans[i].begin, size());
+            spans[i].end = std::min(spans[i].end, size());
+        }
+        return {first, size(), first_span, static_cast<uint32_t>(spans.size())};
     }
 
     int32_t add_surface(std::string text) {

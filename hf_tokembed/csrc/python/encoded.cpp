@@ -10,12 +10,17 @@ namespace {
 // Below this much work, winning the GIL back from another thread could take far longer than the work.
 constexpr uint64_t kUnitsWorthReleasing = 1 << 14;
 
-Batch run(const Engine& engine, const Texts& texts, const Options& options) {
+Batch run(const Engine& engine, const Texts& texts, const Options& options, Library& library) {
+    for (const CharSpan& span : texts.inputs.tags.spans) {
+        if (span.label >= engine.spec.tags.size()) throw nb::index_error("There is no such tag.");
+    }
+    const LibraryTexts pieces = engine.model ? LibraryTexts() : library.read(engine, texts.inputs, options);
+    const LibraryTexts* const given = engine.model ? nullptr : &pieces;
     if (texts.units < std::min<uint64_t>(kUnitsWorthReleasing, engine.spec.tuning.block))
-        return encode(engine, texts.inputs, options, {});
+        return encode(engine, texts.inputs, options, {}, given);
     const unsigned threads = available_threads();  // reads the environment, which the GIL guards
     ReleasedGil released;
-    return encode(engine, texts.inputs, options, {threads, [&] { released.raise_pending_signal(); }});
+    return encode(engine, texts.inputs, options, {threads, [&] { released.raise_pending_signal(); }}, given);
 }
 
 template <class T>
@@ -36,32 +41,35 @@ void write_as(const Batch& batch, Column column, const Bytes& out) {
 
 }  // namespace
 
-Encoded::Encoded(nb::object engine, std::shared_ptr<const Texts> texts, const Options& options)
+Encoded::Encoded(nb::object engine, std::shared_ptr<const Texts> texts, const Options& options, Library library)
     : engine_(std::move(engine)),
       texts_(std::move(texts)),
-      batch_(run(*nb::inst_ptr<Engine>(engine_), *texts_, options)) {}
+      library_(std::move(library)),
+      batch_(run(*nb::inst_ptr<Engine>(engine_), *texts_, options, library_)) {}
 
-Encoded Encoded::aligned(bool overflow) const {
+Encoded Encoded::aligned(bool overflow, bool separators) const {
     Options options = batch_.options;
-    options.aligned = true;
+    options.aligned = options.surfaces = true;
+    options.counts_separators |= separators;
     options.overflow |= overflow;
-    return {engine_, texts_, options};
+    return {engine_, texts_, options, library_};
 }
 
 Column Encoded::column(nb::handle name) const {
     static constexpr std::pair<std::string_view, Column> kNames[] = {
-        {"input_ids", Column::ids},          {"token_type_ids", Column::type_ids},
-        {"word_ids", Column::word_ids},      {"attention_mask", Column::attention_mask},
-        {"offset_mapping", Column::offsets}, {"special_tokens_mask", Column::special_mask},
-        {"tag_spans", Column::tag_spans},    {"sequence_ids", Column::sequence_ids},
-        {"length", Column::length},          {"overflow_to_sample_mapping", Column::sample}};
+        {"input_ids", Column::ids},           {"token_type_ids", Column::type_ids},
+        {"word_ids", Column::word_ids},       {"attention_mask", Column::attention_mask},
+        {"offset_mapping", Column::offsets},  {"special_tokens_mask", Column::special_mask},
+        {"tag_spans", Column::tag_spans},     {"sequence_ids", Column::sequence_ids},
+        {"length", Column::length},           {"overflow_to_sample_mapping", Column::sample},
+        {"segment_ids", Column::segment_ids}, {"token_index", Column::token_index},
+        {"labels", Column::labels},           {"target_spans", Column::target_spans},
+        {"span_labels", Column::span_labels}};
     Py_ssize_t size = 0;
     const char* text = PyUnicode_AsUTF8AndSize(name.ptr(), &size);
     if (!text) throw nb::python_error();
     for (const auto& [known, found] : kNames) {
-        if (known == std::string_view(text, static_cast<size_t>(size)) &&
-            (batch_.options.aligned || !needs_alignment(found)))
-            return found;
+        if (known == std::string_view(text, static_cast<size_t>(size)) && has_column(batch_, found)) return found;
     }
     throw nb::key_error(text);
 }
@@ -93,8 +101,8 @@ nb::dict Encoded::surfaces(size_t index) const {
     const Row& found = row_at(index);
     nb::dict texts;
     for_each_text(batch_, found, [&](const Slot& slot, uint32_t position) {
-        const Window& window = found.window(slot.side);
-        const Tokens& tokens = found.sides[slot.side].tokens;
+        const Window& window = found.window(slot.text);
+        const Tokens& tokens = found.side(slot.text).tokens;
         for (uint32_t i = window.begin; tokens.aligned && i < window.end; ++i) {
             if (tokens.places[i].surface == kNoSurface) continue;
             const std::string& text = tokens.surfaces[static_cast<size_t>(tokens.places[i].surface)].text;
@@ -104,12 +112,43 @@ nb::dict Encoded::surfaces(size_t index) const {
     return texts;
 }
 
+nb::list Encoded::tags(size_t index) const {
+    const Row& found = row_at(index);
+    nb::list tags;
+    for_each_text(batch_, found, [&](const Slot& slot, uint32_t position) {
+        const Window& window = found.window(slot.text);
+        const auto place = [&](uint32_t token) {
+            return position + window.reopened + std::clamp(token, window.begin, window.end) - window.begin;
+        };
+        for (uint32_t i = window.sequence.first_span; i < window.sequence.last_span; ++i) {
+            const TagSpan& span = found.side(slot.text).tokens.spans[i];
+            const uint32_t start = place(span.begin + batch_.options.tag_tokens), end = place(span.end);
+            if (start < end) tags.append(nb::make_tuple(start, end, batch_.engine->spec.tags[span.tag].name.c_str()));
+        }
+    });
+    return tags;
+}
+
+nb::bytes Encoded::target_ranges() const {
+    std::vector<int64_t> ranges;
+    for (size_t i = 0; i < batch_.rows.size(); ++i) {
+        const Row& row = batch_.rows[i];
+        if (i > 0 && batch_.rows[i - 1].sample == row.sample) continue;
+        for (uint32_t k = 0; k < row.targets; ++k) {
+            const Target& target = row.part->targets[row.first_target + k];
+            const uint32_t first = row.window(static_cast<int>(target.text)).sequence.first;
+            ranges.insert(ranges.end(), {target.begin - first, target.end - first});
+        }
+    }
+    return nb::bytes(ranges.data(), ranges.size() * sizeof(int64_t));
+}
+
 nb::object Encoded::texts(size_t index) const {
     const size_t sample = row_at(index).sample;
     if (inputs().split_into_words) return nb::none();
     nb::list found;
-    for (int side = 0; side <= int{inputs().is_pair(sample)}; ++side) {
-        const Text& text = *inputs().source(sample, side).texts;
+    for (size_t i = 0; i < inputs().sequences(sample); ++i) {
+        const Text& text = *inputs().source(sample, i).texts;
         const std::string utf8 = to_utf8(text, 0, text.size);
         found.append(nb::str(utf8.data(), utf8.size()));
     }

@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "library.hpp"
 #include "rows/columns.hpp"
 #include "texts.hpp"
 
@@ -11,17 +12,22 @@ namespace tokembed::python {
 class Encoded {
 public:
     // `engine` is a Python-owned Engine.
-    Encoded(nb::object engine, std::shared_ptr<const Texts> texts, const Options& options);
+    Encoded(nb::object engine, std::shared_ptr<const Texts> texts, const Options& options, Library library);
 
-    // The same rows with offsets and word ids. With `overflow`, also the windows that the call did not ask for.
-    Encoded aligned(bool overflow) const;
+    // The same rows with offsets, word ids and tokens' texts. With `overflow`, also the windows that the call did not
+    // ask for. With `separators`, those that are written start segments.
+    Encoded aligned(bool overflow, bool separators) const;
 
     nb::dict lists(nb::handle names, nb::handle list_type) const;
     nb::dict first_row_lists(nb::handle names) const;
     nb::object row(nb::handle name, size_t index) const;
     // Maps a position in the row to its token's own text, where that differs from the vocabulary's.
     nb::dict surfaces(size_t index) const;
-    // The row's one or two texts, or None if they came split into words.
+    // The row's tags as (start, end, name), by the positions of the tokens inside them, outer ones first.
+    nb::list tags(size_t index) const;
+    // For each target span, the range of its tokens among those of its text, as int64.
+    nb::bytes target_ranges() const;
+    // The row's texts, or None if they came split into words.
     nb::object texts(size_t index) const;
 
     uint64_t total_items(nb::handle name) const;
@@ -39,6 +45,7 @@ private:
 
     nb::object engine_;
     std::shared_ptr<const Texts> texts_;
+    Library library_;
     Batch batch_;
 };
 

@@ -6,6 +6,7 @@
 
 #include "encoded.hpp"
 #include "lists.hpp"
+#include "markup.hpp"
 #include "pieces/decoder.hpp"
 
 namespace tokembed::python {
@@ -66,9 +67,12 @@ EngineSpec read_spec(nb::handle from, nb::handle vocabulary, std::tuple<bool, ui
                                         field<std::string>(model, "prefix"),
                                         field<uint64_t>(model, "max_word_length"),
                                         checked_id(from.attr("unknown_id"))};
+    } else if (nb::hasattr(model, "tags_are_added")) {
+        spec.tags_are_added = field<bool>(model, "tags_are_added");
     } else {
-        spec.characters = {choice<CharacterSpec::OnUnknown>(model, "on_unknown", {"error", "unk", "random"}),
-                           checked_id(from.attr("unknown_id")), field<uint64_t>(model, "seed")};
+        spec.characters =
+            CharacterSpec{choice<CharacterSpec::OnUnknown>(model, "on_unknown", {"error", "unk", "random"}),
+                          checked_id(from.attr("unknown_id")), field<uint64_t>(model, "seed")};
     }
     for (nb::handle token : from.attr("matched_tokens")) {
         spec.added_tokens.push_back({field<std::string>(token, "content"), checked_id(token.attr("id")),
@@ -95,8 +99,9 @@ Options read_options(nb::handle from) {
     Options options;
     options.special_tokens = field<bool>(from, "add_special_tokens");
     options.split_special_tokens = field<bool>(from, "split_special_tokens");
-    options.truncation =
-        choice<Truncation>(from, "truncation", {"do_not_truncate", "longest_first", "only_first", "only_second"});
+    options.truncation = choice<Truncation>(
+        from, "truncation", {"do_not_truncate", "longest_first", "only_first", "only_second", "only_segment"});
+    options.cut_segment = field<int64_t>(from, "cut_segment");
     options.max_length = field<uint64_t>(from, "max_length");
     options.truncate_left = field<bool>(from, "truncate_left");
     options.overflow = field<bool>(from, "overflow");
@@ -107,8 +112,12 @@ Options read_options(nb::handle from) {
     options.pad_id = checked_id(from.attr("pad_id"));
     options.pad_type = field<int32_t>(from, "pad_type");
     options.tag_tokens = field<bool>(from, "tag_tokens");
-    options.pad_tag_spans = field<bool>(from, "pad_tag_spans");
+    options.pad_spans = field<bool>(from, "pad_spans");
     options.bad_tags = choice<BadTags>(from, "on_bad_tags", {"error", "repair", "keep"});
+    options.counts_separators = field<bool>(from, "counts_separators");
+    options.separator_id = field<int32_t>(from, "separator_id");
+    options.label_all_tokens = field<bool>(from, "label_all_tokens");
+    options.longest_label_wins = field<bool>(from, "longest_label_wins");
     options.aligned = field<bool>(from, "aligned");
     options.byte_offsets = field<bool>(from, "byte_offsets");
     return options;
@@ -159,6 +168,8 @@ NB_MODULE(_core, module) {
     nb::register_exception_translator(translate);
 
     module.def("flatten", flatten, "rows"_a.none());
+    module.def("markup_names",
+               [](nb::handle texts) { return markup_names(Texts(texts, nb::none(), false, nb::none()).inputs); });
     module.def("available_threads", available_threads);
     module.def("join", [](const std::vector<std::string>& tokens, nb::handle rules) {
         const Joining joining = read_joining(rules);
@@ -180,11 +191,16 @@ NB_MODULE(_core, module) {
         .def(
             "encode",
             [](nb::pointer_and_handle<Engine> self, nb::handle first, nb::handle second, const Options& options,
-               bool words, nb::handle spans) {
-                return Encoded(nb::borrow(self.h),
-                               std::make_shared<Texts>(first, second, words, spans, self.p->spec.tags.size()), options);
+               bool words, nb::handle extras, nb::object library) {
+                return Encoded(nb::borrow(self.h), std::make_shared<Texts>(first, second, words, extras), options,
+                               Library(std::move(library)));
             },
-            "first"_a, "second"_a.none(), "options"_a, "split_into_words"_a, "spans"_a.none());
+            "first"_a, "second"_a.none(), "options"_a, "split_into_words"_a, "extras"_a.none(), "library"_a.none())
+        .def("read_markup", [](const Engine& self, nb::handle texts, const std::string& on_bad_tags) {
+            Options options;
+            options.bad_tags = on_bad_tags == "error" ? BadTags::error : BadTags::repair;
+            return read_markup(self, Texts(texts, nb::none(), false, nb::none()).inputs, options);
+        });
 
     nb::class_<Encoded>(module, "Encoded")
         .def("__len__", [](const Encoded& self) { return self.batch().rows.size(); })
@@ -193,8 +209,24 @@ NB_MODULE(_core, module) {
         .def_prop_ro("is_aligned", [](const Encoded& self) { return self.batch().options.aligned; })
         .def_prop_ro("has_overflow", [](const Encoded& self) { return self.batch().options.overflow; })
         .def_prop_ro("has_byte_offsets", [](const Encoded& self) { return self.batch().options.byte_offsets; })
-        .def("is_pair", [](const Encoded& self, size_t sample) { return self.inputs().is_pair(sample); })
-        .def("aligned", &Encoded::aligned)
+        .def_prop_ro("has_surfaces",
+                     [](const Encoded& self) {
+                         return self.batch().options.surfaces ||
+                                (self.batch().engine->model && self.batch().options.aligned);
+                     })
+        .def_prop_ro("joins_words", [](const Encoded& self) { return self.batch().joins_words; })
+        .def_prop_ro("misses",
+                     [](const Encoded& self) {
+                         const Misses& misses = self.batch().misses;
+                         return std::make_tuple(misses.count, misses.sample, misses.first);
+                     })
+        .def("sequences",
+             [](const Encoded& self, size_t sample) {
+                 return sample < self.inputs().size() ? self.inputs().sequences(sample) : 1;
+             })
+        .def("tags", &Encoded::tags)
+        .def("target_ranges", &Encoded::target_ranges)
+        .def("aligned", &Encoded::aligned, "overflow"_a, "separators"_a = false)
         .def("lists", &Encoded::lists)
         .def("first_row_lists", &Encoded::first_row_lists)
         .def("row", &Encoded::row)

@@ -1,5 +1,6 @@
 #include "texts.hpp"
 
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 
 #include <optional>
@@ -36,11 +37,29 @@ Text text_of(PyObject* string, size_t row) {
                                            : Encoding::ucs4};
 }
 
+std::vector<size_t> read_ends(nb::handle from) {
+    const Bytes bytes(from);
+    const int64_t* values = bytes.as<int64_t>(bytes.count<int64_t>());
+    const std::vector<size_t> ends(values, values + bytes.count<int64_t>());
+    if (!std::is_sorted(ends.begin(), ends.end()) || (!ends.empty() && ends.back() > kMaxOutputTokens)) {
+        throw nb::value_error("The rows' ends do not ascend, or there are too many items. Pass fewer rows at a time.");
+    }
+    return ends;
+}
+
 }  // namespace
 
-Texts::Texts(nb::handle first, nb::handle second, bool split_into_words, nb::handle spans, size_t tag_count) {
+Texts::Texts(nb::handle first, nb::handle second, bool split_into_words, nb::handle extras) {
     inputs.split_into_words = split_into_words;
-    read_side(first, 0, second.is_none());
+    if (const nb::object ends = extras.is_none() ? nb::none() : nb::object(extras.attr("segment_ends"));
+        !ends.is_none()) {
+        inputs.segment_ends = read_ends(ends);
+        inputs.segmented = true;
+    }
+    read_side(first, 0, second.is_none() && !inputs.segmented);
+    if (inputs.segmented && (inputs.size() ? inputs.segment_ends.back() : 0) != inputs.count(0)) {
+        throw nb::value_error("The segments changed while they were read.");
+    }
     if (!second.is_none()) {
         read_side(second, 1, false);
         if (inputs.count(1) != inputs.size()) {
@@ -51,20 +70,45 @@ Texts::Texts(nb::handle first, nb::handle second, bool split_into_words, nb::han
     for (const InputColumn& column : inputs.columns) {
         for (const Text& text : column.texts) units += text.size + 16;
     }
-    if (spans.is_none()) return;
-    for (nb::handle row : spans) {
-        std::vector<CharSpan>& read = inputs.spans.emplace_back();
-        for (nb::handle span : row) {
-            const auto [start, end, tag] = nb::cast<std::tuple<int64_t, int64_t, uint32_t>>(span);
-            if (tag >= tag_count) throw nb::index_error("There is no such tag.");
-            read.push_back({start, end, tag});
+    if (extras.is_none()) return;
+    read_spans(extras, "char_spans", inputs.tags);
+    for (CharSpan& span : inputs.tags.spans) span.label = static_cast<uint32_t>(inputs.tags.labels[span.label].only);
+    read_spans(extras, "label_spans", inputs.label_spans);
+    read_spans(extras, "word_labels", inputs.word_labels);
+    read_spans(extras, "target_spans", inputs.target_spans);
+}
+
+void Texts::read_spans(nb::handle extras, const char* name, SpanTable& table) {
+    const nb::object from = extras.attr(name);
+    if (from.is_none()) return;
+    const std::vector<size_t> ends = read_ends(from.attr("ends"));
+    if (ends.size() != inputs.size()) {
+        throw InputError("There are " + std::to_string(inputs.size()) + " texts but " + std::to_string(ends.size()) +
+                         " rows of " + name + ". Give a list for each text, empty where it has none.");
+    }
+    for (nb::handle label : from.attr("ids")) {
+        const auto [text, first, inside, last, only] =
+            nb::cast<std::tuple<std::string, int32_t, int32_t, int32_t, int32_t>>(label);
+        table.labels.push_back({text, first, inside, last, only});
+    }
+    table.outside = nb::cast<int32_t>(from.attr("outside"));
+    table.given = true;
+    const Bytes bytes(from.attr("table"));
+    const int64_t* span = bytes.as<int64_t>(ends.empty() ? 0 : 4 * uint64_t{ends.back()});
+    for (const size_t end : ends) {
+        for (; table.spans.size() < end; span += 4) {
+            const auto label = static_cast<uint64_t>(span[2]), text = static_cast<uint64_t>(span[3]);
+            if (label >= table.labels.size() || text > kMaxOutputTokens) throw nb::index_error("A span is damaged.");
+            table.spans.push_back({span[0], span[1], static_cast<uint32_t>(label), static_cast<uint32_t>(text)});
         }
+        table.end_sample();
     }
-    if (inputs.spans.size() != inputs.size()) {
-        throw InputError("There are " + std::to_string(inputs.size()) + " texts but " +
-                         std::to_string(inputs.spans.size()) +
-                         " rows of char_spans. Give a list of spans for each text, empty where it has none.");
-    }
+}
+
+size_t Texts::row_of(size_t sequence) const {
+    const std::vector<size_t>& ends = inputs.segment_ends;
+    return inputs.segmented ? static_cast<size_t>(std::upper_bound(ends.begin(), ends.end(), sequence) - ends.begin())
+                            : sequence;
 }
 
 PyObject* Texts::snapshot(PyObject* sequence) {
@@ -99,7 +143,7 @@ void Texts::read_side(nb::handle items, int side, bool may_hold_pairs) {
         PyObject* item = PyTuple_GET_ITEM(rows, static_cast<Py_ssize_t>(row));
         // The snapshot is tested again, since making it may have let another thread run.
         if (!may_hold_pairs || !is_pair(item) || !is_pair(item = snapshot(item))) {
-            read_sequence(item, side, row);
+            read_sequence(item, side, row_of(row));
             continue;
         }
         InputColumn& seconds = inputs.columns[1];

@@ -13,8 +13,8 @@ namespace tokembed::python {
 class Texts {
 public:
     // Each side is a list or tuple, or an object whose `chunks` describe Arrow strings. `second` may be None,
-    // and then an item of `first` may itself be a pair. `spans` is None, or (start, end, tag index) lists.
-    Texts(nb::handle first, nb::handle second, bool split_into_words, nb::handle spans, size_t tag_count);
+    // and then an item of `first` may itself be a pair. `extras` is None, or an `inputs.Extras`.
+    Texts(nb::handle first, nb::handle second, bool split_into_words, nb::handle extras);
 
     Inputs inputs;
     uint64_t units = 0;  // about the work that they are
@@ -22,6 +22,8 @@ public:
 private:
     void read_side(nb::handle items, int side, bool may_hold_pairs);
     void read_sequence(PyObject* item, int side, size_t row);
+    void read_spans(nb::handle from, const char* name, SpanTable& table);
+    size_t row_of(size_t sequence) const;
     bool is_pair(PyObject* item) const;
     PyObject* snapshot(PyObject* sequence);
 

@@ -5,127 +5,219 @@
 
 #include "pieces/long_text.hpp"
 #include "pieces/scanner.hpp"
+#include "rows/truncation.hpp"
 
 namespace tokembed {
 namespace {
 
 using std::to_string;
 
-struct Rooms {
-    uint64_t of[2];
-};
+void check_output_size(uint64_t size) {
+    if (size <= kMaxOutputTokens) return;
+    throw InputError("The call would give " + to_string(size) +
+                     " tokens or more, padding included, past the limit of " + to_string(kMaxOutputTokens) +
+                     ". Truncate, pad less, or pass fewer texts at a time.");
+}
 
-// How the reference shares `budget` tokens between two sequences that together have more.
-Rooms share(uint64_t first, uint64_t second, bool pair, uint64_t budget, Truncation strategy) {
-    if (budget == 0) return {{0, 0}};
-    if (strategy == Truncation::longest_first) {
-        const uint64_t shorter = std::min({first, second, budget / 2});
-        return first > second ? Rooms{{budget - shorter, shorter}} : Rooms{{shorter, budget - shorter}};
+// The pair's layout, with the tokens between its two texts repeated before each further one.
+Layout repeat_middle(const Layout& pair, size_t texts) {
+    const auto first = std::find_if(pair.begin(), pair.end(), is_text);
+    const auto second = std::find_if(first + 1, pair.end(), is_text);
+    Slot further = first->text == 1 ? *first : *second;
+    Layout layout(pair.begin(), second + 1);
+    for (further.text = 2; static_cast<size_t>(further.text) < texts; ++further.text) {
+        for (auto slot = first + 1; slot != second; ++slot) layout.emplace_back(*slot).type = further.type;
+        layout.push_back(further);
     }
-    const bool cuts_first = strategy == Truncation::only_first;
-    if (!cuts_first && !pair) {
-        throw InputError("truncation=\"only_second\" needs a text_pair to cut. Pass one, or use truncation=True.");
-    }
-    const uint64_t kept = cuts_first ? second : first;
-    if (kept >= budget) {
-        throw InputError(std::string("the ") + (cuts_first ? "second" : "first") + " text alone fills the " +
-                         to_string(budget) + " tokens that max_length leaves, and only the other may be cut. " +
-                         "Raise max_length, or use truncation=True.");
-    }
-    return cuts_first ? Rooms{{budget - kept, kept}} : Rooms{{kept, budget - kept}};
+    layout.insert(layout.end(), second + 1, pair.end());
+    return layout;
 }
 
 // Turns samples into rows, on one thread.
 class Assembler {
 public:
-    Assembler(const Engine& engine, const Inputs& inputs, const Options& options, Quota& quota, Pulse& pulse,
-              Part& part)
-        : engine_(engine), inputs_(inputs), options_(options), quota_(quota), pulse_(pulse), part_(part) {
-        for (Side& side : part.sides) side.tokens.aligned = options.aligned || !options.tag_tokens;
+    Assembler(const Engine& engine, const Inputs& inputs, const Options& options, const LibraryTexts* library,
+              Quota& quota, Pulse& pulse, Part& part)
+        : engine_(engine),
+          inputs_(inputs),
+          options_(options),
+          library_(library),
+          quota_(quota),
+          pulse_(pulse),
+          part_(part),
+          labeller_(engine, inputs, options, part.misses) {
+        for (Side& side : part.sides) {
+            side.tokens.aligned = options.aligned || inputs.needs_places() || (!options.tag_tokens && !library);
+        }
     }
 
     // With a `host`, the sample is one long text that all its threads may read.
     void add(size_t sample, const Host* host) {
-        const bool pair = inputs_.is_pair(sample);
-        const Layout& layout = engine_.spec.layouts[pair][options_.special_tokens];
-        const uint64_t specials = layout.size() - 1 - pair;
+        const size_t count = inputs_.sequences(sample);
+        check_numbers(sample, count);
+        const Layout& layout = layout_for(count);
+        const uint64_t specials = layout.size() - count;
         const bool truncates = options_.truncation != Truncation::none;
         if (truncates && options_.max_length < specials) {
             throw InputError("max_length=" + to_string(options_.max_length) + " leaves no room for the " +
                              to_string(specials) + " special tokens. Raise it, or pass add_special_tokens=False.");
         }
         const uint64_t budget = truncates ? options_.max_length - specials : Scanner::kAll;
-        const bool stops_early = truncates && !options_.overflow && !options_.truncate_left;
+        const bool stops_early = truncates && !options_.overflow && !options_.truncate_left &&
+                                 !inputs_.needs_places() && count <= (options_.counts_separators ? 1u : 2u);
+        texts_.resize(count);
+        read(sample, stops_early ? budget + 1 : Scanner::kAll, stops_early ? nullptr : host);
 
-        const uint32_t firsts[2] = {part_.sides[0].tokens.size(), part_.sides[1].tokens.size()};
-        if (stops_early || !host ||
-            !scan_in_slices(engine_, inputs_.source(sample, 0), options_, *host, part_.sides[0].tokens)) {
-            scan(sample, pair, stops_early ? budget + 1 : Scanner::kAll);
-        }
-        const uint64_t sizes[2] = {part_.sides[0].tokens.size() - firsts[0], part_.sides[1].tokens.size() - firsts[1]};
-        const Rooms rooms = sizes[0] + sizes[1] > budget ? share(sizes[0], sizes[1], pair, budget, options_.truncation)
-                                                         : Rooms{{budget, budget}};
-        uint32_t begins[2] = {0, 0}, counts[2] = {1, 1};
-        for (int side = 0; side <= int{pair}; ++side) {
-            begins[side] = static_cast<uint32_t>(part_.sides[side].windows.size());
-            cut_windows(part_.sides[side], firsts[side], rooms.of[side], engine_.spec.tags, options_, quota_, pulse_);
-            counts[side] = static_cast<uint32_t>(part_.sides[side].windows.size()) - begins[side];
-        }
-        add_rows(static_cast<uint32_t>(sample), layout, begins, counts);
+        Row row{&part_, &layout, 0, static_cast<uint32_t>(sample), 0, 0, 0, 0};
+        if (inputs_.needs_places()) label(row);
+        share_tokens(texts_, budget, options_);
+        uint32_t segment = 0;
+        for (size_t i = 0; i < count; ++i) segment = cut(side(i), texts_[i], segment) + 1;
+        add_rows(row);
     }
 
 private:
-    void scan(size_t sample, bool pair, uint64_t enough) {
-        for (int side = 0; side <= int{pair}; ++side) {
-            if (!scanners_[side]) scanners_[side].emplace(engine_, options_, pulse_, part_.sides[side].tokens);
-            const Source source = inputs_.source(sample, side);
-            if (source.split_into_words) check_text_size(source.size() + source.count, kNoRow);
-            scanners_[side]->start(source);
-            scanners_[side]->read(enough);
+    Side& side(size_t text) { return part_.sides[text > 0]; }
+
+    void check_numbers(size_t sample, size_t count) const {
+        if (count == 0) throw InputError("there is no text among its segments. Give at least one, or \"\".");
+        for (const SpanTable* table : {&inputs_.tags, &inputs_.label_spans, &inputs_.target_spans}) {
+            const SpanRange spans = table->of(sample);
+            if (spans.empty() || spans.last[-1].text < count) continue;
+            const CharSpan& span = spans.last[-1];
+            throw InputError("the span (" + to_string(span.start) + ", " + to_string(span.end) + ") lies in text " +
+                             to_string(span.text) + ", but the last is " + to_string(count - 1) +
+                             ". Count them from 0.");
         }
-        // The longer text gets the odd token of the budget, so read on until it is known which that is.
-        if (pair && options_.truncation == Truncation::longest_first && enough % 2 == 0) {
-            Scanner &a = *scanners_[0], &b = *scanners_[1];
+    }
+
+    const Layout& layout_for(size_t count) {
+        const Layout& usual = engine_.spec.layouts[count > 1][options_.special_tokens];
+        if (count <= 2) return usual;
+        Layout& layout = part_.layouts[count];
+        if (layout.empty()) layout = repeat_middle(usual, count);
+        return layout;
+    }
+
+    Scanner& start_scanner(size_t sample, size_t text) {
+        std::optional<Scanner>& scanner = scanners_[text > 0];
+        if (!scanner) scanner.emplace(engine_, options_, pulse_, side(text).tokens);
+        const Source source = inputs_.source(sample, text);
+        if (source.split_into_words) check_text_size(source.size() + source.count, kNoRow);
+        scanner->start(source);
+        return *scanner;
+    }
+
+    void read(size_t sample, uint64_t enough, const Host* host) {
+        // The longer text of a pair gets the odd token of the budget, so read on until it is known which that is.
+        if (!library_ && texts_.size() == 2 && options_.truncation == Truncation::longest_first && enough % 2 == 0) {
+            Scanner& a = start_scanner(sample, 0);
+            a.read(enough);
+            Scanner& b = start_scanner(sample, 1);
+            b.read(enough);
             while (true) {
                 Scanner& behind = a.count() <= b.count() ? a : b;
                 if (behind.done()) break;
                 behind.read(behind.count() + engine_.spec.tuning.chunk / 8 + 1);
             }
+            texts_[0].sequence = a.finish();
+            texts_[1].sequence = b.finish();
+            return;
         }
-        for (int side = 0; side <= int{pair}; ++side) scanners_[side]->finish();
+        for (size_t i = 0; i < texts_.size(); ++i) {
+            Tokens& tokens = side(i).tokens;
+            Sequence& sequence = texts_[i].sequence;
+            if (library_) {
+                sequence =
+                    add_library_tokens(engine_, inputs_.source(sample, i), (*library_)[sample][i], options_, tokens);
+                pulse_.beat(sequence.size());
+            } else if (host && scan_in_slices(engine_, inputs_.source(sample, i), options_, *host, tokens)) {
+                sequence = tokens.finish(0, 0);
+            } else {
+                Scanner& scanner = start_scanner(sample, i);
+                scanner.read(enough);
+                sequence = scanner.finish();
+            }
+            check_output_size(tokens.ids.size());
+        }
     }
 
-    // Every window of one text meets every window of the other, in the reference's order.
-    void add_rows(uint32_t sample, const Layout& layout, const uint32_t* begins, const uint32_t* counts) {
-        const auto is_text = [](const Slot& slot) { return slot.side != Slot::kSpecial; };
-        const int outer = std::find_if(layout.begin(), layout.end(), is_text)->side, inner = 1 - outer;
-        const auto add_row = [&](uint32_t i, uint32_t j) {
-            Row row{part_.sides, &layout, {}, sample, 0, 0};
-            row.windows[outer] = begins[outer] + i;
-            row.windows[inner] = begins[inner] + j;
-            uint64_t length = 0;
-            for (const Slot& slot : layout) {
-                length += is_text(slot) ? row.window(slot.side).size() : 1;
-                row.spans += is_text(slot) ? row.window(slot.side).spans : 0;
-            }
-            row.length = static_cast<uint32_t>(std::min(length, kMaxOutputTokens + 1));
-            part_.rows.push(row);
-        };
-        if (counts[0] > 1 && counts[1] > 1) quota_.take_windows(uint64_t{counts[0] - 1} * (counts[1] - 1));
-        add_row(0, 0);
-        for (uint32_t i = 1; i < counts[outer]; ++i) {
-            for (uint32_t j = 0; j < counts[inner]; ++j) add_row(i, j);
+    void label(Row& row) {
+        row.first_target = static_cast<uint32_t>(part_.targets.size());
+        row.targets = static_cast<uint32_t>(inputs_.target_spans.of(row.sample).size());
+        Target* const targets = part_.targets.spare(row.targets);
+        for (uint32_t i = 0; i < texts_.size(); ++i) {
+            labeller_.add(row.sample, i, texts_[i].sequence, side(i).tokens, targets);
         }
-        for (uint32_t j = 1; j < counts[inner]; ++j) add_row(0, j);
+        part_.targets.resize(row.first_target + row.targets);
+    }
+
+    // Cuts the windows of a text that starts in `segment`, and returns the segment in which it ends.
+    uint32_t cut(Side& side, Share& text, uint32_t segment) {
+        std::vector<uint32_t> separators;
+        for (uint32_t i = text.sequence.first; options_.counts_separators && i < text.sequence.last; ++i) {
+            if (side.tokens.ids[i] == options_.separator_id) separators.push_back(i);
+        }
+        text.first_window = static_cast<uint32_t>(side.windows.size());
+        cut_windows(side, text.sequence, text.room, engine_.spec.tags, options_, quota_, pulse_);
+        text.windows = static_cast<uint32_t>(side.windows.size()) - text.first_window;
+        for (size_t i = text.first_window; i < side.windows.size(); ++i) {
+            const auto next = std::lower_bound(separators.begin(), separators.end(), side.windows[i].begin);
+            side.windows[i].segment = segment + static_cast<uint32_t>(next - separators.begin());
+        }
+        return segment + static_cast<uint32_t>(separators.size());
+    }
+
+    // Every window of each text meets every window of the others.
+    void add_rows(const Row& start) {
+        uint64_t rows = 1, counted = 1;
+        for (Share& text : texts_) {
+            text.window = 0;
+            rows = std::min(rows * text.windows, 2 * kMaxOutputTokens);
+            counted += text.windows - 1;
+        }
+        if (rows > counted) quota_.take_windows(rows - counted);
+        add_row(start);
+        if (texts_.size() == 2) {  // in the reference's order
+            const auto first = std::find_if(start.layout->begin(), start.layout->end(), is_text);
+            Share &outer = texts_[first->text != 0], &inner = texts_[first->text == 0];
+            for (outer.window = 1; outer.window < outer.windows; ++outer.window) {
+                for (inner.window = 0; inner.window < inner.windows; ++inner.window) add_row(start);
+            }
+            for (outer.window = 0, inner.window = 1; inner.window < inner.windows; ++inner.window) add_row(start);
+            return;
+        }
+        while (--rows > 0) {
+            for (auto text = texts_.rbegin(); ++text->window == text->windows; ++text) text->window = 0;
+            add_row(start);
+        }
+    }
+
+    void add_row(Row row) {
+        row.members = static_cast<uint32_t>(part_.members.size());
+        uint64_t length = row.layout->size() - texts_.size();
+        for (size_t i = 0; i < texts_.size(); ++i) {
+            const uint32_t index = texts_[i].first_window + texts_[i].window;
+            part_.members.push(index);
+            length += side(i).windows[index].size();
+            row.spans += side(i).windows[index].spans;
+        }
+        check_output_size(part_.members.size());
+        pulse_.beat(texts_.size());
+        row.length = static_cast<uint32_t>(std::min(length, kMaxOutputTokens + 1));
+        part_.rows.push(row);
     }
 
     const Engine& engine_;
     const Inputs& inputs_;
     const Options& options_;
+    const LibraryTexts* const library_;
     Quota& quota_;
     Pulse& pulse_;
     Part& part_;
+    Labeller labeller_;
     std::optional<Scanner> scanners_[2];
+    std::vector<Share> texts_;  // of the present sample
 };
 
 // Neighbouring samples that one thread takes together, and where their rows went.
@@ -144,18 +236,11 @@ std::vector<Block> make_blocks(const Inputs& inputs, uint64_t block_size) {
             blocks.push_back({sample, sample});
             size = 0;
         }
-        size += kSampleCost + inputs.source(sample, 0).size() +
-                (inputs.is_pair(sample) ? inputs.source(sample, 1).size() : 0);
+        for (size_t text = inputs.sequences(sample); text-- > 0;)
+            size += kSampleCost + inputs.source(sample, text).size();
         ++blocks.back().end_sample;
     }
     return blocks;
-}
-
-void check_output_size(uint64_t size) {
-    if (size <= kMaxOutputTokens) return;
-    throw InputError("The call would give " + to_string(size) +
-                     " tokens or more, padding included, past the limit of " + to_string(kMaxOutputTokens) +
-                     ". Truncate, pad less, or pass fewer texts at a time.");
 }
 
 void measure(Batch& batch) {
@@ -163,7 +248,9 @@ void measure(Batch& batch) {
     uint64_t padded = options.padding == Padding::max_length ? options.max_length : 0;
     for (size_t i = 0; i < batch.rows.size(); ++i) {
         if (options.padding == Padding::longest) padded = std::max<uint64_t>(padded, batch.rows[i].length);
-        if (options.pad_tag_spans) batch.padded_spans = std::max(batch.padded_spans, batch.rows[i].spans);
+        if (!options.pad_spans) continue;
+        batch.padded_spans = std::max(batch.padded_spans, batch.rows[i].spans);
+        batch.padded_targets = std::max(batch.padded_targets, batch.rows[i].targets);
     }
     if (options.truncation != Truncation::none) padded = std::min(padded, options.max_length);
     if (options.pad_multiple && padded % options.pad_multiple)
@@ -176,17 +263,25 @@ void measure(Batch& batch) {
         batch.longest = std::max(batch.longest, length);
         batch.total_length += length;
         batch.total_spans += batch.spans(batch.rows[i]);
+        batch.total_targets += batch.targets(batch.rows[i]);
     }
-    check_output_size(std::max(batch.total_length, batch.total_spans));
+    check_output_size(std::max({batch.total_length, batch.total_spans, batch.total_targets}));
+    for (const auto& part : batch.parts) {
+        batch.misses.add(part->misses);
+        for (const Side& side : part->sides) batch.joins_words |= side.tokens.joins_words;
+    }
 }
 
 }  // namespace
 
-Batch encode(const Engine& engine, const Inputs& inputs, const Options& options, const Host& host) {
+Batch encode(const Engine& engine, const Inputs& inputs, const Options& options, const Host& host,
+             const LibraryTexts* library) {
     check_output_size(inputs.size());
     Batch batch{&engine, options, {}, {}};
+    batch.has_labels = inputs.has_labels();
+    batch.options.counts_separators &= !inputs.segmented;
     std::vector<Block> blocks = make_blocks(inputs, engine.spec.tuning.block);
-    const bool one_text = inputs.size() == 1 && !inputs.is_pair(0) && host.threads > 1;
+    const bool one_text = inputs.size() == 1 && inputs.sequences(0) == 1 && host.threads > 1;
     Quota quota;
     std::mutex parts_lock;
     // Starting a thread costs about as much as a block.
@@ -196,13 +291,13 @@ Batch encode(const Engine& engine, const Inputs& inputs, const Options& options,
             const std::lock_guard<std::mutex> guard(parts_lock);
             return batch.parts.emplace_back(std::make_unique<Part>()).get();
         }();
-        Assembler assembler(engine, inputs, batch.options, quota, pulse, part);
+        Assembler assembler(engine, inputs, batch.options, library, quota, pulse, part);
         for (size_t job; jobs.next(job);) {
             Block& block = blocks[job];
             block.part = &part;
             block.first_row = part.rows.size();
             for (size_t sample = block.first_sample; sample < block.end_sample; ++sample) {
-                if (!inputs.split_into_words && sample + 1 < inputs.size())
+                if (!inputs.split_into_words && sample + 1 < inputs.count(0))
                     inputs.columns[0].texts[sample + 1].prefetch_start();
                 try {
                     assembler.add(sample, one_text ? &host : nullptr);

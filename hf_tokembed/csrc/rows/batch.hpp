@@ -1,31 +1,47 @@
 // The result of a call: rows that refer to windows of the tokens. columns.hpp writes them out in any form.
 #pragma once
 
+#include <map>
 #include <vector>
 
 #include "engine.hpp"
 #include "inputs.hpp"
 #include "parallel.hpp"
+#include "pieces/library_tokens.hpp"
+#include "rows/labels.hpp"
 #include "rows/windows.hpp"
 
 namespace tokembed {
 
+struct Part;
+
 struct Row {
-    const Side* sides;  // two of them
+    const Part* part;
     const Layout* layout;
-    uint32_t windows[2];
+    uint32_t members;  // where its windows are listed in the part, one for each text
     uint32_t sample;
     uint32_t length;  // before padding
     uint32_t spans;
+    uint32_t first_target, targets;
 
-    const Window& window(int side) const { return sides[side].windows[windows[side]]; }
+    const Side& side(int text) const;
+    const Window& window(int text) const;
 };
 
 // What one thread made. Rows point into it, so it never moves.
 struct Part {
     Side sides[2];
+    Buffer<uint32_t> members;
+    Buffer<Target> targets;
     Buffer<Row> rows;
+    std::map<size_t, Layout> layouts;  // by the number of texts, from three up
+    Misses misses;
 };
+
+inline const Side& Row::side(int text) const { return part->sides[text > 0]; }
+inline const Window& Row::window(int text) const {
+    return side(text).windows[part->members[members + static_cast<uint32_t>(text)]];
+}
 
 struct Batch {
     const Engine* engine;
@@ -34,15 +50,24 @@ struct Batch {
     Buffer<Row> rows;
     uint32_t padded_length = 0;  // shorter rows are padded to it
     uint32_t padded_spans = 1;   // and shorter lists of tag spans to this
+    uint32_t padded_targets = 1;
     uint32_t shortest = 0, longest = 0;
-    uint64_t total_length = 0, total_spans = 0;
+    uint64_t total_length = 0, total_spans = 0, total_targets = 0;
+    bool has_labels = false;
+    bool joins_words = false;
+    Misses misses{};
 
     // With padding.
     uint32_t length(const Row& row) const { return std::max(row.length, padded_length); }
     uint32_t spans(const Row& row) const { return std::max(row.spans, padded_spans); }
+    uint32_t targets(const Row& row) const { return std::max(row.targets, padded_targets); }
 };
 
-// Throws InputError, with the row where one is at fault.
-Batch encode(const Engine& engine, const Inputs& inputs, const Options& options, const Host& host);
+// Each sample's sequences.
+using LibraryTexts = std::vector<std::vector<LibraryText>>;
+
+// `library` is for an engine with no model of its own. Throws InputError, with the row where one is at fault.
+Batch encode(const Engine& engine, const Inputs& inputs, const Options& options, const Host& host,
+             const LibraryTexts* library = nullptr);
 
 }  // namespace tokembed

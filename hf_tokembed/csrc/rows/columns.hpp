@@ -6,6 +6,7 @@
 
 namespace tokembed {
 
+// Those with an item for each token come first.
 enum class Column {
     ids,
     type_ids,
@@ -14,7 +15,12 @@ enum class Column {
     word_ids,
     sequence_ids,
     offsets,
+    segment_ids,
+    token_index,  // among the tokens of its own text, whatever the window
+    labels,
     tag_spans,
+    target_spans,
+    span_labels,
     length,
     sample
 };
@@ -23,16 +29,25 @@ constexpr int32_t kNothing = -1;  // no word, no sequence, no span
 
 inline bool needs_alignment(Column column) { return column == Column::word_ids || column == Column::offsets; }
 inline bool is_scalar(Column column) { return column == Column::length || column == Column::sample; }
+inline bool is_per_target(Column column) { return column == Column::target_spans || column == Column::span_labels; }
+
+inline bool has_column(const Batch& batch, Column column) {
+    return column == Column::labels ? batch.has_labels : batch.options.aligned || !needs_alignment(column);
+}
 
 // Numbers in each item.
-inline size_t item_width(Column column) { return column == Column::offsets ? 2 : column == Column::tag_spans ? 3 : 1; }
+inline size_t item_width(Column column) {
+    return column == Column::offsets || column == Column::target_spans ? 2 : column == Column::tag_spans ? 3 : 1;
+}
 
 inline size_t item_count(const Batch& batch, const Row& row, Column column) {
-    return is_scalar(column) ? 1 : column == Column::tag_spans ? batch.spans(row) : batch.length(row);
+    if (column < Column::tag_spans) return batch.length(row);
+    return is_scalar(column) ? 1 : is_per_target(column) ? batch.targets(row) : batch.spans(row);
 }
 
 inline uint64_t total_items(const Batch& batch, Column column) {
-    return is_scalar(column) ? batch.rows.size() : column == Column::tag_spans ? batch.total_spans : batch.total_length;
+    if (column < Column::tag_spans) return batch.total_length;
+    return is_scalar(column) ? batch.rows.size() : is_per_target(column) ? batch.total_targets : batch.total_spans;
 }
 
 // Calls `visit(slot, position)` for each slot of the row that holds a text, with the position where it starts.
@@ -40,8 +55,8 @@ template <class Visit>
 void for_each_text(const Batch& batch, const Row& row, Visit&& visit) {
     uint32_t position = batch.options.pad_left ? batch.length(row) - row.length : 0;
     for (const Slot& slot : *row.layout) {
-        if (slot.side != Slot::kSpecial) visit(slot, position);
-        position += slot.side == Slot::kSpecial ? 1 : row.window(slot.side).size();
+        if (slot.text != Slot::kSpecial) visit(slot, position);
+        position += slot.text == Slot::kSpecial ? 1 : row.window(slot.text).size();
     }
 }
 
@@ -59,7 +74,10 @@ inline int32_t outside_text(Column column, int32_t id, int32_t type, bool attend
         case Column::special_mask:
             return 1;
         case Column::offsets:
+        case Column::segment_ids:
             return 0;
+        case Column::labels:
+            return kIgnored;
         default:
             return kNothing;
     }
@@ -75,7 +93,7 @@ void write_text(const Batch& batch, const Side& side, const Slot& slot, const Wi
         case Column::attention_mask:
             return sink.fill(1, window.size());
         case Column::sequence_ids:
-            return sink.fill(slot.side, window.size());
+            return sink.fill(slot.text, window.size());
         case Column::ids:
             sink.copy(side.extras.data() + window.extras, window.reopened);
             sink.copy(tokens.ids.data() + window.begin, window.end - window.begin);
@@ -88,14 +106,21 @@ void write_text(const Batch& batch, const Side& side, const Slot& slot, const Wi
     if (column == Column::offsets) {
         for (uint32_t i = window.begin; i < window.end; ++i) {
             const Place& place = tokens.places[i];
-            const bool first = i == window.begin && place.surface != kNoSurface;
-            const uint32_t back = first ? tokens.surfaces[static_cast<size_t>(place.surface)].first_space : 0;
-            sink.fill(place.start - back, 1);
-            sink.fill(place.end - (place.start == place.end ? back : 0),
-                      1);  // a lone space is still trimmed, from its end
+            if (i == window.begin && place.surface != kNoSurface) {
+                const Surface& surface = tokens.surfaces[static_cast<size_t>(place.surface)];
+                sink.fill(place.start - surface.first_space, 1);
+                sink.fill(place.end - (place.start == place.end ? surface.lone_space : 0), 1);
+            } else {
+                sink.fill(place.start, 1);
+                sink.fill(place.end, 1);
+            }
         }
     } else if (column == Column::word_ids) {
         for (uint32_t i = window.begin; i < window.end; ++i) sink.fill(tokens.places[i].word, 1);
+    } else if (column == Column::labels) {
+        sink.copy(tokens.labels.data() + window.begin, window.end - window.begin);
+    } else if (column == Column::token_index) {
+        for (uint32_t i = window.begin; i < window.end; ++i) sink.fill(i - window.sequence.first, 1);
     } else if (batch.engine->spec.tags.empty()) {
         sink.fill(0, window.end - window.begin);
     } else {
@@ -107,8 +132,8 @@ void write_text(const Batch& batch, const Side& side, const Slot& slot, const Wi
 template <class Sink>
 void write_tag_spans(const Batch& batch, const Row& row, Sink& sink) {
     for_each_text(batch, row, [&](const Slot& slot, int64_t position) {
-        const Window& window = row.window(slot.side);
-        const int32_t* span = row.sides[slot.side].extras.data() + window.extras;
+        const Window& window = row.window(slot.text);
+        const int32_t* span = row.side(slot.text).extras.data() + window.extras;
         for (uint32_t i = 0; i < window.spans; ++i, span += 3) {
             sink.fill(position + span[0], 1);
             sink.fill(position + span[1], 1);
@@ -118,21 +143,70 @@ void write_tag_spans(const Batch& batch, const Row& row, Sink& sink) {
     sink.fill(kNothing, size_t{3} * (batch.spans(row) - row.spans));
 }
 
+// A special token is in the segment of the token before it, or at the start of the row in that of the first text.
+template <class Sink>
+void write_segments(const Batch& batch, const Row& row, Sink& sink) {
+    uint32_t segment = row.window(std::find_if(row.layout->begin(), row.layout->end(), is_text)->text).segment;
+    for (const Slot& slot : *row.layout) {
+        if (!is_text(slot)) {
+            sink.fill(segment, 1);
+            continue;
+        }
+        const Window& window = row.window(slot.text);
+        segment = window.segment;
+        uint32_t done = 0;
+        for (uint32_t i = window.begin; batch.options.counts_separators && i < window.end; ++i) {
+            if (row.side(slot.text).tokens.ids[i] != batch.options.separator_id) continue;
+            const uint32_t through = window.reopened + i + 1 - window.begin;
+            sink.fill(segment++, through - std::exchange(done, through));
+        }
+        sink.fill(segment, window.size() - done);
+    }
+}
+
+template <class Sink>
+void write_targets(const Batch& batch, const Row& row, Column column, Sink& sink) {
+    std::vector<int64_t> shifts(row.targets ? row.layout->size() : 0);
+    for_each_text(batch, row, [&](const Slot& slot, int64_t position) {
+        const Window& window = row.window(slot.text);
+        if (row.targets) shifts[static_cast<size_t>(slot.text)] = position + window.reopened - window.begin;
+    });
+    const int32_t absent = column == Column::span_labels ? kIgnored : kNothing;
+    for (uint32_t i = 0; i < row.targets; ++i) {
+        const Target& target = row.part->targets[row.first_target + i];
+        const Window& window = row.window(static_cast<int>(target.text));
+        if (target.begin == target.end || target.begin < window.begin || target.end > window.end) {
+            sink.fill(absent, item_width(column));
+        } else if (column == Column::span_labels) {
+            sink.fill(target.label, 1);
+        } else {
+            sink.fill(shifts[target.text] + target.begin, 1);
+            sink.fill(shifts[target.text] + target.end, 1);
+        }
+    }
+    sink.fill(absent, item_width(column) * (batch.targets(row) - row.targets));
+}
+
 }  // namespace detail
 
 template <class Sink>
 void write_row(const Batch& batch, const Row& row, Column column, Sink& sink) {
     if (is_scalar(column)) return sink.fill(column == Column::length ? batch.length(row) : row.sample, 1);
     if (column == Column::tag_spans) return detail::write_tag_spans(batch, row, sink);
+    if (is_per_target(column)) return detail::write_targets(batch, row, column, sink);
     const Options& options = batch.options;
     const size_t padding = (batch.length(row) - row.length) * item_width(column);
     const int32_t pad = detail::outside_text(column, options.pad_id, options.pad_type, false);
     if (padding && options.pad_left) sink.fill(pad, padding);
-    for (const Slot& slot : *row.layout) {
-        if (slot.side == Slot::kSpecial) {
-            sink.fill(detail::outside_text(column, slot.id, slot.type, true), item_width(column));
-        } else {
-            detail::write_text(batch, row.sides[slot.side], slot, row.window(slot.side), column, sink);
+    if (column == Column::segment_ids) {
+        detail::write_segments(batch, row, sink);
+    } else {
+        for (const Slot& slot : *row.layout) {
+            if (slot.text == Slot::kSpecial) {
+                sink.fill(detail::outside_text(column, slot.id, slot.type, true), item_width(column));
+            } else {
+                detail::write_text(batch, row.side(slot.text), slot, row.window(slot.text), column, sink);
+            }
         }
     }
     if (padding && !options.pad_left) sink.fill(pad, padding);

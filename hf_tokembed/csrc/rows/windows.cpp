@@ -32,13 +32,14 @@ void plain_ranges(uint32_t size, uint32_t room, const Options& options, Quota& q
 // Ranges for a sequence with tag tokens, where a cut costs a token for each tag that is open at it.
 class TaggedRanges {
 public:
-    TaggedRanges(const Tokens& tokens, uint32_t first, uint32_t room, bool mirrored)
-        : size_(tokens.size() - first), room_(room), partner_(size_, kText), depth_(size_ + 1, 0) {
+    TaggedRanges(const Tokens& tokens, const Sequence& sequence, uint32_t room, bool mirrored)
+        : size_(sequence.size()), room_(room), partner_(size_, kText), depth_(size_ + 1, 0) {
         const int64_t last = int64_t{size_} - 1;
-        for (const TagSpan& span : tokens.spans) {
-            if (span.begin == tokens.size()) break;
+        for (uint32_t i = sequence.first_span; i < sequence.last_span; ++i) {
+            const TagSpan& span = tokens.spans[i];
+            if (span.begin == sequence.last) break;
             // An unclosed tag has its closer just past the end.
-            int64_t opener = span.begin - first, closer = span.end - first;
+            int64_t opener = span.begin - sequence.first, closer = span.end - sequence.first;
             if (mirrored) opener = last - std::exchange(closer, last - opener);
             if (opener >= 0) partner_[static_cast<size_t>(opener)] = closer;
             if (closer <= last) partner_[static_cast<size_t>(closer)] = opener;
@@ -110,18 +111,18 @@ private:
 };
 
 // Gives each window from `first_window` on its extras, in one sweep from left to right.
-void attach_tags(Side& side, size_t first_window, uint32_t first, const std::vector<Tag>& tags, const Options& options,
-                 Quota& quota) {
+void attach_tags(Side& side, size_t first_window, const Sequence& sequence, const std::vector<Tag>& tags,
+                 const Options& options, Quota& quota) {
     const std::vector<TagSpan>& spans = side.tokens.spans;
-    const uint32_t last = side.tokens.size();
+    const uint32_t first = sequence.first, last = sequence.last;
     const size_t count = side.windows.size() - first_window;
     std::vector<TagSpan> active;
-    size_t next = 0;
+    size_t next = sequence.first_span;
     for (size_t k = 0; k < count; ++k) {
         Window& window = side.windows[first_window + (options.truncate_left ? count - 1 - k : k)];
         if (window.begin == window.end && last > first) continue;
         // An empty span belongs with the token after it, or at the end of the text with the last one.
-        while (next < spans.size() && (spans[next].begin < window.end || window.end == last))
+        while (next < sequence.last_span && (spans[next].begin < window.end || window.end == last))
             active.push_back(spans[next++]);
         const auto ended = [&](const TagSpan& span) {
             return span.end < window.begin ||
@@ -166,14 +167,14 @@ void Quota::take_tags(uint64_t count) {
                      " tags in all. Raise max_length, lower stride, or pass less text at a time.");
 }
 
-void cut_windows(Side& side, uint32_t first, uint64_t room, const std::vector<Tag>& tags, const Options& options,
-                 Quota& quota, Pulse& pulse) {
-    const uint32_t last = side.tokens.size();
+void cut_windows(Side& side, const Sequence& sequence, uint64_t room, const std::vector<Tag>& tags,
+                 const Options& options, Quota& quota, Pulse& pulse) {
+    const uint32_t first = sequence.first, last = sequence.last;
     const size_t first_window = side.windows.size();
-    const bool tagged = !side.tokens.spans.empty();
+    const bool tagged = sequence.first_span < sequence.last_span;
     const auto emit = [&](Range range) {
-        Window window = options.truncate_left ? Window{last - range.end, last - range.begin}
-                                              : Window{first + range.begin, first + range.end};
+        Window window = options.truncate_left ? Window{sequence, last - range.end, last - range.begin}
+                                              : Window{sequence, first + range.begin, first + range.end};
         window.overflows = side.windows.size() > first_window;
         side.windows.push(window);
         pulse.beat(window.size());
@@ -182,12 +183,15 @@ void cut_windows(Side& side, uint32_t first, uint64_t room, const std::vector<Ta
         emit({0, last - first});
         if (options.tag_tokens) return;
     } else if (tagged && options.tag_tokens) {
-        TaggedRanges(side.tokens, first, static_cast<uint32_t>(room), options.truncate_left).each(options, quota, emit);
+        TaggedRanges(side.tokens, sequence, static_cast<uint32_t>(room), options.truncate_left)
+            .each(options, quota, emit);
     } else {
         plain_ranges(last - first, static_cast<uint32_t>(room), options, quota, emit);
     }
-    if (tagged) attach_tags(side, first_window, first, tags, options, quota);
-    if (!options.overflow && !options.truncate_left) side.tokens.keep_first(side.windows[first_window].end);
+    if (tagged) attach_tags(side, first_window, sequence, tags, options, quota);
+    if (!options.overflow && !options.truncate_left && last == side.tokens.size()) {
+        side.tokens.keep_first(side.windows[first_window].end);
+    }
 }
 
 }  // namespace tokembed

@@ -12,7 +12,9 @@ namespace tokembed {
 
 // The tokens [begin, end) of one side, with the tags that the cut calls for.
 struct Window {
+    Sequence sequence;
     uint32_t begin, end;
+    uint32_t segment = 0;    // of its first token
     bool overflows = false;  // it is not its text's first window
     // Its entries in `Side::extras`: the ids of `reopened` openers, then of `closed` closers,
     // or else `spans` triples of (begin, end, opener) counted from the window's start.
@@ -22,7 +24,7 @@ struct Window {
     uint32_t size() const { return reopened + (end - begin) + closed; }
 };
 
-// The first or the second sequences of some samples.
+// The first sequences of some samples, or all their later ones.
 struct Side {
     Tokens tokens;
     Buffer<Window> windows;
@@ -38,9 +40,9 @@ struct Quota {
     void take_tags(uint64_t count);
 };
 
-// Appends the windows of the side's latest sequence, which starts at token `first`, each of at most `room` tokens.
+// Appends the windows of one of the side's sequences, each of at most `room` tokens.
 // The first is the one that truncation keeps; the rest follow only with `options.overflow`.
-void cut_windows(Side& side, uint32_t first, uint64_t room, const std::vector<Tag>& tags, const Options& options,
-                 Quota& quota, Pulse& pulse);
+void cut_windows(Side& side, const Sequence& sequence, uint64_t room, const std::vector<Tag>& tags,
+                 const Options& options, Quota& quota, Pulse& pulse);
 
 }  // namespace tokembed

@@ -17,6 +17,8 @@ char32_t fold(char32_t code) {
 
 bool is_blank(char32_t code) { return code == ' ' || (code >= '\t' && code <= '\r'); }
 
+bool ends_name(char32_t code) { return code == '>' || code == '/' || is_blank(code); }
+
 Trie index_names(const std::vector<Tag>& tags) {
     std::vector<std::vector<uint32_t>> names;
     std::map<std::vector<uint32_t>, int32_t> folded;
@@ -32,34 +34,10 @@ Trie index_names(const std::vector<Tag>& tags) {
     });
 }
 
-}  // namespace
-
-TagSyntax::TagSyntax(const std::vector<Tag>& tags) : names_(index_names(tags)) {}
-
-template <Encoding E, bool Folded>
-int32_t TagSyntax::read_name(const Text& text, uint32_t& position) const {
-    Trie::Cursor cursor = Trie::root(Folded);
-    for (uint32_t at = position; at < text.size;) {
-        const Char c = text.raw_at<E>(at);
-        if (c.code == '>' || c.code == '/' || is_blank(c.code)) {
-            if (cursor.value != Trie::kNone) position = at;
-            return cursor.value;
-        }
-        if (!names_.step(cursor, Folded ? fold(c.code) : c.code)) break;
-        at += c.width;
-    }
-    return Trie::kNone;
-}
-
+// `position` is that of the blank, slash or bracket that ends a name.
 template <Encoding E>
-std::optional<Markup> TagSyntax::parse_as(const Text& text, uint32_t position) const {
+std::optional<Markup> after_name(const Text& text, uint32_t position, uint32_t tag, bool closer) {
     const Unit<E>* units = text.units<E>();
-    const bool closer = ++position < text.size && units[position] == '/';
-    position += closer;
-    int32_t found = read_name<E, false>(text, position);
-    if (found == Trie::kNone) found = read_name<E, true>(text, position);
-    if (found == Trie::kNone) return std::nullopt;
-    const auto tag = static_cast<uint32_t>(found);
     if (units[position] == '/' && (position + 1 == text.size || units[position + 1] != '>')) return std::nullopt;
 
     // Failed attempts cost linear time in all. A quote swaps two of the three states below, so attempts in
@@ -81,8 +59,59 @@ std::optional<Markup> TagSyntax::parse_as(const Text& text, uint32_t position) c
     return std::nullopt;
 }
 
+}  // namespace
+
+TagSyntax::TagSyntax(const std::vector<Tag>& tags) : names_(index_names(tags)) {}
+
+template <Encoding E, bool Folded>
+int32_t TagSyntax::read_name(const Text& text, uint32_t& position) const {
+    Trie::Cursor cursor = Trie::root(Folded);
+    for (uint32_t at = position; at < text.size;) {
+        const Char c = text.raw_at<E>(at);
+        if (ends_name(c.code)) {
+            if (cursor.value != Trie::kNone) position = at;
+            return cursor.value;
+        }
+        if (!names_.step(cursor, Folded ? fold(c.code) : c.code)) break;
+        at += c.width;
+    }
+    return Trie::kNone;
+}
+
+template <Encoding E>
+std::optional<Markup> TagSyntax::parse_as(const Text& text, uint32_t position) const {
+    const Unit<E>* units = text.units<E>();
+    const bool closer = ++position < text.size && units[position] == '/';
+    position += closer;
+    int32_t found = read_name<E, false>(text, position);
+    if (found == Trie::kNone) found = read_name<E, true>(text, position);
+    if (found == Trie::kNone) return std::nullopt;
+    const auto tag = static_cast<uint32_t>(found);
+    return after_name<E>(text, position, tag, closer);
+}
+
 std::optional<Markup> TagSyntax::parse(const Text& text, uint32_t position) const {
     return text.dispatch([&](auto e) { return parse_as<e()>(text, position); });
+}
+
+void for_each_markup(const Text& text, const std::function<void(const std::string&, const Markup&)>& found) {
+    text.dispatch([&](auto e) {
+        const auto* units = text.units<e()>();
+        const auto in_name = [](char32_t code) {
+            return !ends_name(code) && code != '<' && code != '"' && code != '\'' && code != '=';
+        };
+        for (uint32_t at = 0; at < text.size;) {
+            if (units[at++] != '<') continue;
+            const bool closer = at < text.size && units[at] == '/';
+            const uint32_t name = at += closer;
+            while (at < text.size && in_name(units[at])) ++at;
+            if (at == name || at == text.size || !ends_name(units[at])) continue;
+            if (const std::optional<Markup> markup = after_name<e()>(text, at, 0, closer)) {
+                found(to_utf8(text, name, at), *markup);
+                at = markup->end;
+            }
+        }
+    });
 }
 
 }  // namespace tokembed

@@ -1,7 +1,9 @@
 // Recognises one declared tag in text: <X>, <X a="1">, <X/> or </X>.
 #pragma once
 
+#include <functional>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "spec.hpp"
@@ -31,5 +33,8 @@ private:
 
     Trie names_;  // as declared under the first root, and in lower case under the second
 };
+
+// Calls `found` with the name and the markup of whatever would be a tag if its name were declared.
+void for_each_markup(const Text& text, const std::function<void(const std::string&, const Markup&)>& found);
 
 }  // namespace tokembed

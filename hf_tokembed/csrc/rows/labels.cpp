@@ -1,0 +1,164 @@
+#include "rows/labels.hpp"
+
+#include <map>
+
+namespace tokembed {
+
+void Labeller::add(size_t sample, uint32_t text, const Sequence& sequence, Tokens& tokens, Target* targets) {
+    sample_ = sample;
+    sequence_ = sequence;
+    tokens_ = &tokens;
+    if (inputs_.has_labels()) {
+        std::fill_n(tokens.labels.spare(sequence.size()), sequence.size(), kIgnored);
+        tokens.labels.resize(sequence.last);
+    }
+    const Source source = inputs_.source(sample, text);
+    if (source.split_into_words) {
+        if (text == 0) label_words(inputs_.word_labels.of(sample), source.count);
+        return;
+    }
+    read_text(source.texts[0]);
+    if (inputs_.label_spans.given) label_spans(inputs_.label_spans.of(sample, text));
+    for (const CharSpan& span : inputs_.target_spans.of(sample, text)) {
+        const Label& label = inputs_.target_spans.labels[span.label];
+        check_span(span, label.name, length_);
+        const auto [begin, end] = tokens_under(span);
+        if (begin == end) misses_.add({1, sample, "the target span " + describe(span, label.name)});
+        targets[span.order] = {begin, end, text, label.only};
+    }
+}
+
+void Labeller::read_text(const Text& text) {
+    length_ = Ruler(text, false).measure(text.size);
+    bytes_.clear();
+    Ruler ruler(text, true);
+    for (uint32_t at = 0; options_.byte_offsets; at += text.at(at).width) {
+        bytes_.push_back(ruler.measure(at));
+        if (at == text.size) break;
+    }
+    coverage_.start(sequence_.first, sequence_.last);
+    for (uint32_t i = sequence_.first; i < sequence_.last; ++i) {
+        if (!is_text(i) || is_blank(i)) continue;
+        const Place& place = tokens_->places[i];
+        coverage_.add(i, tokens_->inks.size() ? tokens_->inks[i].start : place.start, place.end);
+    }
+}
+
+std::pair<uint32_t, uint32_t> Labeller::tokens_under(const CharSpan& span) const {
+    const auto offset = [&](int64_t at) {
+        return bytes_.empty() ? static_cast<uint32_t>(at) : bytes_[static_cast<size_t>(at)];
+    };
+    const uint32_t begin = coverage_.begin(offset(span.start));
+    return {begin, span.start == span.end ? begin : std::max(begin, coverage_.end(offset(span.end)))};
+}
+
+// The spans in the order of the text, none overlapping another.
+std::vector<CharSpan> Labeller::apart(SpanRange given) const {
+    const auto name = [&](const CharSpan& span) -> const std::string& {
+        return inputs_.label_spans.labels[span.label].name;
+    };
+    for (const CharSpan& span : given) check_span(span, name(span), length_);
+    std::vector<CharSpan> spans(given.begin(), given.end());
+    if (options_.longest_label_wins) {
+        std::stable_sort(spans.begin(), spans.end(), [](const CharSpan& a, const CharSpan& b) {
+            return a.end - a.start != b.end - b.start ? a.end - a.start > b.end - b.start : a.start < b.start;
+        });
+        std::map<int64_t, int64_t> start_by_end;
+        const auto loses = [&](const CharSpan& span) {
+            if (span.start == span.end) return false;
+            const auto next = start_by_end.upper_bound(span.start);
+            if (next != start_by_end.end() && next->second < span.end) return true;
+            start_by_end[span.end] = span.start;
+            return false;
+        };
+        spans.erase(std::remove_if(spans.begin(), spans.end(), loses), spans.end());
+    }
+    std::sort(spans.begin(), spans.end(), [](const CharSpan& a, const CharSpan& b) {
+        return a.start != b.start ? a.start < b.start : a.order < b.order;
+    });
+    const CharSpan* latest = nullptr;
+    for (const CharSpan& span : spans) {
+        if (span.start == span.end) continue;
+        if (latest && span.start < latest->end) {
+            throw InputError("the label spans " + describe(*latest, name(*latest)) + " and " +
+                             describe(span, name(span)) +
+                             " overlap, and a token takes one label. Remove one, or pass on_overlap=\"longest\".");
+        }
+        latest = &span;
+    }
+    return spans;
+}
+
+void Labeller::label_spans(SpanRange given) {
+    const auto [first, last] = std::make_pair(sequence_.first, sequence_.last);
+    const int32_t outside = inputs_.label_spans.outside;
+    std::vector<bool> starts(last - first);
+    const auto is_first_piece = [&, from = first](uint32_t token) { return starts[token - from]; };
+    int32_t word = kNoWord;
+    for (uint32_t i = first; i < last; ++i) {
+        if (!is_text(i)) continue;
+        const int32_t previous = std::exchange(word, tokens_->places[i].word);
+        is_first_piece(i) = tokens_->inks.size() ? tokens_->inks[i].starts_word : word != previous && word != kNoWord;
+        if (is_first_piece(i) || options_.label_all_tokens) tokens_->labels[i] = outside;
+    }
+
+    uint32_t taken = first;
+    for (const CharSpan& span : apart(given)) {
+        const Label& label = inputs_.label_spans.labels[span.label];
+        auto [begin, end] = tokens_under(span);
+        // A token that two spans share goes to the first.
+        for (begin = std::max(begin, taken); begin < end && (!is_text(begin) || is_blank(begin));) ++begin;
+        if (begin >= end) {
+            misses_.add({1, sample_, "the label span " + describe(span, label.name)});
+            continue;
+        }
+        // A word's first piece may be its leading space alone. Classifiers read the word's label there.
+        for (uint32_t i = begin; !is_first_piece(begin) && i-- > taken && (!is_text(i) || is_blank(i));) {
+            if (is_text(i)) begin = i;
+        }
+        is_first_piece(begin) = true;
+        uint32_t last_start = end - 1;
+        while (!is_first_piece(last_start)) --last_start;
+        set(begin, begin == last_start ? label.only : label.first, label);
+        for (uint32_t i = begin + 1; i < end; ++i) {
+            if (is_first_piece(i) || (options_.label_all_tokens && is_text(i))) {
+                set(i, i == last_start ? label.last : label.inside, label);
+            }
+        }
+        for (taken = end; end < last && !is_text(end);) ++end;
+        if (end == last) continue;
+        is_first_piece(end) = true;
+        tokens_->labels[end] = outside;
+    }
+}
+
+void Labeller::label_words(SpanRange words, size_t count) {
+    if (words.size() != count) {
+        throw InputError("there are " + std::to_string(count) + " words but " + std::to_string(words.size()) +
+                         " word_labels. Give one label for each word.");
+    }
+    const SpanTable& table = inputs_.word_labels;
+    std::vector<bool> seen(count);
+    for (uint32_t i = sequence_.first; i < sequence_.last; ++i) {
+        const auto word = static_cast<size_t>(tokens_->places[i].word);
+        if (word >= count) continue;
+        const Label& label = table.labels[words.begin()[word].label];
+        if (!seen[word] || options_.label_all_tokens) set(i, seen[word] ? label.inside : label.first, label);
+        seen[word] = true;
+    }
+    for (size_t word = 0; word < count; ++word) {
+        const Label& label = table.labels[words.begin()[word].label];
+        if (seen[word] || label.first == table.outside || label.first == kIgnored) continue;
+        misses_.add({1, sample_, "the label " + label.name + " of word " + std::to_string(word)});
+    }
+}
+
+void Labeller::set(uint32_t token, int32_t id, const Label& label) {
+    if (id == Label::kMissing) {
+        throw InputError("the later tokens of " + label.name + " need an I- label, and label2id has none for it. " +
+                         "Add one.");
+    }
+    tokens_->labels[token] = id;
+}
+
+}  // namespace tokembed

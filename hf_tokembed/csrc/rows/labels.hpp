@@ -1,0 +1,65 @@
+// Turns the spans that a model must find, or is asked about, into labels of tokens and ranges of them.
+// It works on whole sequences, so nothing depends on the windows that are cut later.
+#pragma once
+
+#include <vector>
+
+#include "engine.hpp"
+#include "inputs.hpp"
+#include "pieces/coverage.hpp"
+
+namespace tokembed {
+
+// The tokens [begin, end) of a sample's text number `text`.
+struct Target {
+    uint32_t begin, end, text;
+    int32_t label;
+};
+
+// The spans that no token took.
+struct Misses {
+    uint64_t count = 0;
+    size_t sample = 0;  // of the first
+    std::string first;
+
+    void add(const Misses& other) {
+        if (other.count && (!count || other.sample < sample)) {
+            sample = other.sample;
+            first = other.first;
+        }
+        count += other.count;
+    }
+};
+
+class Labeller {
+public:
+    Labeller(const Engine& engine, const Inputs& inputs, const Options& options, Misses& misses)
+        : engine_(engine), inputs_(inputs), options_(options), misses_(misses) {}
+
+    // Appends the sequence's labels to `tokens`, and sets those of the sample's `targets` that lie in it.
+    void add(size_t sample, uint32_t text, const Sequence& sequence, Tokens& tokens, Target* targets);
+
+private:
+    void read_text(const Text& text);
+    std::pair<uint32_t, uint32_t> tokens_under(const CharSpan& span) const;
+    std::vector<CharSpan> apart(SpanRange spans) const;
+    void label_spans(SpanRange spans);
+    void label_words(SpanRange words, size_t count);
+    void set(uint32_t token, int32_t id, const Label& label);
+    bool is_text(uint32_t token) const { return !engine_.is_tag(tokens_->ids[token]); }
+    bool is_blank(uint32_t token) const { return tokens_->inks.size() && tokens_->inks[token].blank; }
+
+    const Engine& engine_;
+    const Inputs& inputs_;
+    const Options& options_;
+    Misses& misses_;
+
+    size_t sample_ = 0;
+    Sequence sequence_{};
+    Tokens* tokens_ = nullptr;
+    int64_t length_ = 0;           // of the text, in characters
+    std::vector<uint32_t> bytes_;  // with byte offsets: before each character
+    Coverage coverage_;
+};
+
+}  // namespace tokembed
