@@ -56,8 +56,9 @@ def _has_spare_rows(model: PreTrainedModel, name: str, pair: Sequence[int]) -> b
 
 
 def _checkpoint_lacks(model: PreTrainedModel, token: str) -> bool:
+    checkpoint = model.name_or_path or model.config.get_text_config().name_or_path
     try:
-        file = model.name_or_path and cached_file(model.name_or_path, "tokenizer.json")
+        file = checkpoint and cached_file(checkpoint, "tokenizer.json")
     except OSError:
         return False
     return bool(file) and json.dumps(token, ensure_ascii=False) not in Path(str(file)).read_text(encoding="utf-8")

@@ -17,19 +17,14 @@ from hf_tokembed.grow import grow_for_tags, resize, table_size
 from hf_tokembed.layers import marks
 from hf_tokembed.layers.embedding import SegmentTagEmbedding
 from hf_tokembed.layers.pooling import SpanPooler
-from hf_tokembed.models import backbones, feeding, folders
+from hf_tokembed.models import backbones, feeding, folders, loading
 from hf_tokembed.models.config import TokEmbedConfig
 from hf_tokembed.models.tags import (
     Needs,
     declaring_tags,
     tags_disagree,
-    warn_of_another_vocabulary,
-    warn_of_other_tags,
-)
+    warn_of_other_tags)
 from hf_tokembed.saving import staged_folder
-from hf_tokembed.tokenization.tags import tag_names
-
-_OUR_SETTINGS = ("scale", "max_segments", "use_tags", "pool_tags", "pool_mode", "sep_token_id")
 
 
 class TokEmbedPreTrainedModel(PreTrainedModel):
@@ -43,7 +38,7 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
     _stock_class: ClassVar[Any] = AutoModel
     _has_head: ClassVar[bool] = False
     _head_reads_ids = False
-    _warned: Any = frozenset()  # Each model has a set of its own, which its views share. Old pickles have none.
+    _warned: Any = frozenset()  # Each model gets a set of its own, which its views share.
 
     # The backbone makes its own checks, and refuses what it lacks.
     supports_gradient_checkpointing = True
@@ -98,83 +93,7 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
         `pool_mode` and `sep_token_id` go to the config, and other arguments to the checkpoint's `from_pretrained`.
         A checkpoint that has the layer already keeps it, with its tags.
         """
-        settings = {key: kwargs.pop(key) for key in _OUR_SETTINGS if key in kwargs}
-        wants_report = kwargs.pop("output_loading_info", False)
-        found = folders.read_config(name, kwargs)
-        ours = isinstance(found, TokEmbedConfig)
-        if ours:
-            tags = [*sorted(found.tag_ids, key=found.tag_ids.__getitem__), *tag_names(() if tags is None else tags)]
-        with declaring_tags(tokenizer, tags) as needs:
-            load = cls._from_our_folder if ours else cls._from_stock_folder
-            model, report = load(name, found, tokenizer, needs, settings, kwargs | {"output_loading_info": True})
-        model.eval()
-        return (model, report) if wants_report else model  # type: ignore[return-value]
-
-    @classmethod
-    def _from_stock_folder(
-        cls,
-        name: str | os.PathLike[str],
-        found: Any,
-        tokenizer: PreTrainedTokenizerBase,
-        needs: Needs,
-        settings: dict[str, Any],
-        options: dict[str, Any],
-    ) -> tuple[Any, dict[str, Any]]:
-        auto_class = cls._auto_class_for(settings.get("pool_tags"))
-        backbones.check_text_config(found)
-        cls._check_kind(found, auto_class)
-        stock, report = folders.load_stock(auto_class, name, found, options)
-        cls._check_backbone(stock.config, auto_class)
-        feeding.check_same_from_vectors(stock)
-        warn_of_another_vocabulary(tokenizer, needs, stock.config.vocab_size, name)
-        grow_for_tags(stock, needs.rows, needs.tag_ids)
-
-        settings = {"sep_token_id": tokenizer.sep_token_id, "tag_tokens": needs.tag_tokens} | settings
-        config = TokEmbedConfig(text_config=stock.config, tag_ids=needs.tag_ids, dtype=stock.dtype, **settings)
-        config.text_config = stock.config
-        if tokenizer.pad_token_id is not None:
-            config.pad_token_id = tokenizer.pad_token_id
-        model = cls._around(stock, config)
-        folders.follow_loading(model, stock)
-        return model, report
-
-    @classmethod
-    def _from_our_folder(
-        cls,
-        name: str | os.PathLike[str],
-        found: Any,
-        tokenizer: PreTrainedTokenizerBase,
-        needs: Needs,
-        settings: dict[str, Any],
-        options: dict[str, Any],
-    ) -> tuple[Any, dict[str, Any]]:
-        pool_tags = tag_names(settings.get("pool_tags") or ())
-        # A head that pools a new tag can be built only once the model has that tag.
-        head_waits = not found.tag_ids.keys() >= set(pool_tags)
-        if head_waits:
-            settings = settings | {"pool_tags": None}
-        kind = TokEmbedPreTrainedModel if head_waits else cls
-        model, report = kind.from_pretrained(name, **settings, **options)
-        model._adopt(needs, tokenizer.sep_token_id)
-        model.config.tag_tokens = needs.tag_tokens
-        if head_waits:
-            body, model.config.pool_tags = model, pool_tags
-            model = cls._around(body._stock, body.config)
-            model.embedding = body.embedding
-            folders.follow_loading(model, body)
-        return model, report
-
-    @classmethod
-    def _around(cls, stock: PreTrainedModel, config: TokEmbedConfig) -> Self:
-        """A model on the weights of `stock`, with its own parts where the token table computes."""
-        _compat.mark_initialized(stock)
-        model = cls(config, _stock=stock)
-        for module in model.children():
-            if module is not model.backbone:
-                module.to(_compat.execution_device(stock.get_input_embeddings()), stock.dtype)
-        if model.can_generate():
-            model.generation_config = stock.generation_config
-        return model
+        return loading.from_backbone(cls, name, tokenizer, tags, kwargs)
 
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:

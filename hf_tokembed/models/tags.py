@@ -72,7 +72,7 @@ def warn_of_another_vocabulary(tokenizer: PreTrainedTokenizerBase, needs: Needs,
     warnings.warn(
         f"The tokenizer has {pieces} pieces, but {checkpoint} was trained with {rows}. "
         f"Is it this checkpoint's tokenizer? {outcome}",
-        stacklevel=4,
+        stacklevel=5,
     )
 
 

@@ -58,7 +58,7 @@ def test_beams_give_the_checkpoints_tokens(checkpoint, tok, family):
 
 def test_t5_small_is_matched_and_its_spare_rows_become_distinct_tags():
     name = "google-t5/t5-small"
-    tok = transformers.AutoTokenizer.from_pretrained(name)
+    tok = te.load_tokenizer(name)
     model, stock = (
         te.TokEmbedForSeq2SeqLM.from_backbone(name, tok, tags=["A"]),
         AutoModelForSeq2SeqLM.from_pretrained(name),
@@ -68,9 +68,10 @@ def test_t5_small_is_matched_and_its_spare_rows_become_distinct_tags():
         found, expected = (each.generate(**inputs, **STEPS, num_beams=beams) for each in (model, stock))
         assert torch.equal(found.sequences, expected.sequences)
         assert torch.equal(found.logits[0][:, :32100], expected.logits[0][:, :32100])
+    tok.add_tags(["B"], model=model)
     table = model.get_input_embeddings().weight
     assert len(table) == 32128
-    assert torch.pdist(table[model.config.tag_ids["A"]]) > torch.pdist(table[100:200]).min() / 2
+    assert torch.pdist(table[32100:32104]).min() > torch.pdist(table[100:200]).min() / 2
 
 
 @pytest.mark.parametrize("family", ["t5", "bart", "marian", "m2m_100"])
