@@ -19,11 +19,7 @@ from hf_tokembed.layers.embedding import SegmentTagEmbedding
 from hf_tokembed.layers.pooling import SpanPooler
 from hf_tokembed.models import backbones, feeding, folders, loading
 from hf_tokembed.models.config import TokEmbedConfig
-from hf_tokembed.models.tags import (
-    Needs,
-    declaring_tags,
-    tags_disagree,
-    warn_of_other_tags)
+from hf_tokembed.models.tags import Needs, declaring_tags, tags_disagree, warn_of_other_tags
 from hf_tokembed.saving import staged_folder
 
 

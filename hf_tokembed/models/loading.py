@@ -80,7 +80,9 @@ def _from_our_folder(
     head_waits = has_own_head and not checkpoint.config.tag_ids.keys() >= set(pool_tags)
     if head_waits:
         kind._check_kind(checkpoint.config.get_text_config(), AutoModel)
-        model, report = checkpoint.load(_compat.class_for(AutoModel, checkpoint.config), **settings | {"pool_tags": None})
+        model, report = checkpoint.load(
+            _compat.class_for(AutoModel, checkpoint.config), **settings | {"pool_tags": None}
+        )
     else:
         model, report = checkpoint.load(kind, **settings)
     model._adopt(needs, tokenizer.sep_token_id)

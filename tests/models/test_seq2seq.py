@@ -140,17 +140,17 @@ def test_seq2seq_trainer_learns_to_copy_what_only_the_tag_term_marks(tmp_path):
         letters = rng.sample("abcd", rng.randint(2, 4))
         chosen = rng.choice(letters)
         text = " ".join(letters).replace(chosen, f"<A>{chosen}</A>")
-        rows.append({**tok(text), "labels": tok.encode(f"<A>{chosen}</A>", tag_tokens=True)[1:]})
+        rows.append(tok(text, text_target=f"<A>{chosen}</A>"))
     text_config = stock_config("bart", dropout=0.0, decoder_layers=1, init_std=0.1)
     model = te.TokEmbedForSeq2SeqLM(te.TokEmbedConfig.for_tokenizer(tok, text_config=text_config))
-    options = {"max_steps": 150, "per_device_train_batch_size": 16, "learning_rate": 1e-2, "generation_max_length": 6}
+    options = {"max_steps": 150, "per_device_train_batch_size": 16, "learning_rate": 1e-2, "generation_max_length": 7}
     quiet = {"report_to": "none", "use_cpu": True, "disable_tqdm": True, "save_strategy": "no"}
     settings = transformers.Seq2SeqTrainingArguments(tmp_path, predict_with_generate=True, **options, **quiet)
     collator = transformers.DataCollatorForSeq2Seq(tok, model)
     run = transformers.Seq2SeqTrainer(model, settings, collator, train_dataset=rows[:1000], processing_class=tok)
     run.train()
     result = run.predict(rows[1000:])
-    assert (result.predictions[:, 1:5] == result.label_ids[:, :4]).all(-1).mean() > 0.95
+    assert (result.predictions[:, 1:6] == result.label_ids[:, :5]).all(-1).mean() > 0.95
 
 
 def test_an_adapter_generates_with_the_layer(checkpoint):
@@ -164,3 +164,11 @@ def test_an_adapter_generates_with_the_layer(checkpoint):
 def test_other_backbones_are_refused(checkpoint, tok):
     with pytest.raises(ValueError, match="no AutoModelForSeq2SeqLM for 'bert'"):
         te.TokEmbedForSeq2SeqLM.from_backbone(checkpoint("bert"), tok)
+
+
+def test_t5_has_no_separator_so_it_takes_its_segments_from_the_tokenizers_column():
+    tok = te.load_tokenizer("google-t5/t5-small")
+    model = te.TokEmbedForSeq2SeqLM(te.TokEmbedConfig.for_tokenizer(tok, text_config=stock_config("t5")))
+    rows = [tok(segments=texts, text_target="yes") for texts in (["a", "the", "no"], ["a the", "no"])]
+    model(**transformers.DataCollatorForSeq2Seq(tok, model)(rows)).loss.backward()
+    assert model.embedding.segment_embeddings.weight.grad.any(-1).nonzero().flatten().tolist() == [0, 1, 2]
