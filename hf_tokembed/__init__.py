@@ -1,6 +1,7 @@
 """Text to model-ready vectors: exact, fast tokenizers and tag-aware embeddings for Hugging Face."""
 
 from hf_tokembed.data.embed import embed
+from hf_tokembed.data.predict import predict_spans
 from hf_tokembed.data.tokenize import tokenize_dataset
 from hf_tokembed.layers.embedding import SegmentTagEmbedding
 from hf_tokembed.layers.pooling import SpanPooler
@@ -45,6 +46,7 @@ __all__ = [
     "flat_offsets",
     "load_tokenizer",
     "merge_vocab",
+    "predict_spans",
     "read_tags",
     "softmax_pools",
     "sparse_softmax",

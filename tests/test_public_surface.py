@@ -12,6 +12,7 @@ PUBLIC = """
     TokEmbedForSpanClassification TokEmbedForSeq2SeqLM
     TokEmbedConfig TokEmbedModel TokEmbedForCausalLM TokEmbedForMaskedLM TokEmbedForSequenceClassification
     TokEmbedForTokenClassification TokEmbedForQuestionAnswering tokenize_dataset embed
+    predict_spans
 """
 # A part may import only from the rows below its own.
 ROWS = [

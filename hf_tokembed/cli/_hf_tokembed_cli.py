@@ -82,6 +82,14 @@ Files = Annotated[
 ]
 Folder = Annotated[Path, Option("--output", "-o", metavar="FOLDER", file_okay=False, help="The folder to save in.")]
 PairColumn = Annotated[str | None, Option(metavar="NAME", help="The column with the second text of each pair.")]
+SegmentColumn = Annotated[
+    list[str] | None, Option(metavar="NAME", help="The column with the next of each row's several texts. Repeatable.")
+]
+Keep = Annotated[list[str] | None, Option(metavar="NAME", help="Copy this column of the file's own. Repeatable.")]
+WindowLength = Annotated[
+    int | None, Option(metavar="N", min=1, help="Read long texts N tokens at a time. Default: the model's limit.")
+]
+Device = Annotated[str, Option(metavar="NAME", help="Where the model runs: cpu, cuda, mps, ...")]
 Tags = Annotated[list[str] | None, Option(metavar="A,B", callback=_names, help="Read <A>...</A> and <B> as tags.")]
 BadTags = Annotated[
     Literal["error", "repair", "keep"] | None, Option(help="What to do with a stray closer or an unclosed opener.")
@@ -130,6 +138,9 @@ def _reads_files(command: Callable[..., None]) -> Callable[..., None]:
 def _run(command: str, arguments: dict[str, Any]) -> None:
     if all(arguments.get("reading", {}).get(name) for name in ("quotes", "no_quotes")):
         raise typer.BadParameter("give it or --no-quotes, not both.", param_hint="'--quotes'")
+    if arguments.get("segment_column") and (arguments["reading"]["column"] or arguments.get("pair_column")):
+        advice = "it takes the place of --column and --pair-column, so give it once for each text."
+        raise typer.BadParameter(advice, param_hint="'--segment-column'")
     from hf_tokembed.cli.dispatch import dispatch
 
     raise typer.Exit(dispatch(command, arguments))
@@ -149,6 +160,7 @@ def encode(
         list[str] | None, Option(metavar="NAME", help="Leave this column out, even the text. Repeatable.")
     ] = None,
     pair_column: PairColumn = None,
+    segment_column: SegmentColumn = None,
     truncate: Annotated[bool, Option("--truncate", help="Cut rows to the model's limit.")] = False,
     max_length: Annotated[int | None, Option(metavar="N", min=1, help="Cut rows to N tokens.")] = None,
     cut: Annotated[Literal["longest", "first", "second"], Option(help="Which text of a pair to cut.")] = "longest",
@@ -168,7 +180,7 @@ def encode(
     """Write token columns beside the file's own."""
     if stride and not windows:
         raise typer.BadParameter("it is the overlap of windows, so add --windows.", param_hint="'--stride'")
-    if cut != "longest" and pair_column is None:
+    if cut != "longest" and not (pair_column or segment_column):
         raise typer.BadParameter("it applies to pairs, so add --pair-column.", param_hint="'--cut'")
     if offsets and byte_offsets:
         raise typer.BadParameter("give it or --offsets, not both.", param_hint="'--byte-offsets'")
@@ -185,16 +197,13 @@ def embed(
     by: Annotated[Literal["text", "segment", "word", "tag"], Option(help="What gets a vector.")] = "text",
     pooling: Annotated[Literal["mean", "max", "first"], Option(help="How token vectors are combined.")] = "mean",
     normalize: Annotated[bool, Option("--normalize", help="Scale each vector to length 1.")] = False,
-    keep: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Copy this column of the file's own. Repeatable.")
-    ] = None,
-    max_length: Annotated[
-        int | None, Option(metavar="N", min=1, help="Read long texts N tokens at a time. Default: the model's limit.")
-    ] = None,
+    keep: Keep = None,
+    max_length: WindowLength = None,
+    segment_column: SegmentColumn = None,
     tags: Tags = None,
     bad_tags: BadTags = None,
     spans_column: SpansColumn = None,
-    device: Annotated[str, Option(metavar="NAME", help="Where the model runs: cpu, cuda, mps, ...")] = "cpu",
+    device: Device = "cpu",
     ray: Ray = None,
     **reading: Any,
 ) -> None:
@@ -202,6 +211,30 @@ def embed(
     if keep and output.suffix.lower() == ".npy":
         raise typer.BadParameter("a .npy file holds only vectors. Write to .parquet.", param_hint="'--keep'")
     _run("embed", locals())
+
+
+@app.command()
+@_reads_files
+def predict(
+    model: Model,
+    files: Files,
+    *,
+    output: Annotated[Path, _output_file(".parquet", ".jsonl", ".jsonl.gz")],
+    targets_column: Annotated[
+        str | None, Option(metavar="NAME", help="For a span classifier, the column with each row's [start, end] spans.")
+    ] = None,
+    keep: Keep = None,
+    max_length: WindowLength = None,
+    segment_column: SegmentColumn = None,
+    tags: Tags = None,
+    bad_tags: BadTags = None,
+    spans_column: SpansColumn = None,
+    device: Device = "cpu",
+    ray: Ray = None,
+    **reading: Any,
+) -> None:
+    """Write the entities that a token classifier finds, or a span classifier's labels."""
+    _run("predict", locals())
 
 
 @app.command()

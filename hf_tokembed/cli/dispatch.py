@@ -9,7 +9,7 @@ import datasets
 import torch
 import transformers
 
-from hf_tokembed.cli.embed import embed
+from hf_tokembed.cli.embed import embed, predict
 from hf_tokembed.cli.encode import encode
 from hf_tokembed.cli.reading import InputError, ReadOptions
 from hf_tokembed.cli.show import show
@@ -20,6 +20,7 @@ from hf_tokembed.cli.vocabularies import merge, train
 _COMMANDS: dict[str, Callable[..., int | None]] = {
     "encode": encode,
     "embed": embed,
+    "predict": predict,
     "show": show,
     "verify": verify,
     "train": train,

@@ -1,4 +1,4 @@
-"""`hf-tokembed embed`."""
+"""`hf-tokembed embed` and `predict`, which run a model over the files."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -9,11 +9,13 @@ import pyarrow as pa
 import torch
 
 from hf_tokembed.cli.jobs import run_job
-from hf_tokembed.cli.loading import load_any_tokenizer, load_base_model
+from hf_tokembed.cli.loading import load_any_tokenizer, load_base_model, load_whole_model
 from hf_tokembed.cli.reading import Batch, Corpus, ReadOptions
 from hf_tokembed.cli.terminal import note
-from hf_tokembed.data.embed import embed_job, embed_tables
+from hf_tokembed.data.embed import EmbedTask
+from hf_tokembed.data.predict import PredictTask
 from hf_tokembed.data.ray import Job
+from hf_tokembed.data.tasks import Task
 
 
 def embed(
@@ -29,6 +31,7 @@ def embed(
     tags: list[str],
     bad_tags: str | None,
     spans_column: str | None,
+    segment_column: list[str] | None,
     device: str,
     ray: str | None,
     reading: ReadOptions,
@@ -38,20 +41,62 @@ def embed(
     tokenizer = load_any_tokenizer(model, tags, bad_tags)
     if by == "tag" and not (spans_column or getattr(tokenizer, "tag_ids", None) or hasattr(weights.config, "tag_ids")):
         raise ValueError(f"{model} has no tags. Name them with --tags, as in --tags PER,LOC, or pass --spans-column.")
-    options: dict[str, Any] = {"by": by, "pooling": pooling, "normalize": normalize, "max_length": max_length}
-    options["on_bad_tags"] = bad_tags
-    # No rows: this finds a fault in the options before any row is blamed for it.
-    embed_tables(weights, tokenizer, [], char_spans=[] if spans_column else None, **options)
-    corpus = Corpus(files, reading, spans_column=spans_column, keep=keep or (), batch_rows=256)
-
-    def make_job(first: Batch) -> Job:
-        job = embed_job(weights, tokenizer, corpus.column, spans_column, corpus.keep or (), **options)
-        # A Ray worker sees one GPU, whichever it was given.
-        return partial(_on_device, job, weights, device if ray is None else torch.device(device).type)
-
-    run_job(corpus, make_job, output, noun="vector", ray=ray, gpus=int(device.startswith("cuda")))
+    options = {"max_length": max_length, "on_bad_tags": bad_tags}
+    task = EmbedTask(weights, tokenizer, by, pooling, normalize, spans_column, segment_column, **options)
+    _run_task(task, "vector", files, reading, output, keep, device, ray)
     if by != "text" and output.suffix.lower() == ".npy":
         note(f"A .npy file does not say which {by} each vector is for. A .parquet file does.")
+
+
+def predict(
+    *,
+    model: str,
+    files: list[str],
+    output: Path,
+    targets_column: str | None,
+    keep: list[str] | None,
+    max_length: int | None,
+    tags: list[str],
+    bad_tags: str | None,
+    spans_column: str | None,
+    segment_column: list[str] | None,
+    device: str,
+    ray: str | None,
+    reading: ReadOptions,
+) -> None:
+    _check_device(device, here=ray is None)
+    weights, tokenizer = load_whole_model(model), load_any_tokenizer(model, tags, bad_tags)
+    options = {"max_length": max_length, "on_bad_tags": bad_tags}
+    task = PredictTask(weights, tokenizer, targets_column, spans_column, segment_column, **options)
+    _run_task(task, "span", files, reading, output, keep, device, ray)
+
+
+def _run_task(
+    task: Task,
+    noun: str,
+    files: list[str],
+    reading: ReadOptions,
+    output: Path,
+    keep: list[str] | None,
+    device: str,
+    ray: str | None,
+) -> None:
+    corpus = Corpus(
+        files,
+        reading,
+        segment_columns=task.segment_columns,
+        spans_columns=list(task.spans.values()),
+        keep=keep or (),
+        typed=output.suffix.lower() == ".parquet",
+        batch_rows=256,
+    )
+
+    def make_job(first: Batch) -> Job:
+        # A Ray worker sees one GPU, whichever it was given.
+        place = device if ray is None else torch.device(device).type
+        return partial(_on_device, task.job(corpus.column, corpus.keep or ()), task.reader.model, place)
+
+    run_job(corpus, make_job, output, noun=noun, ray=ray, gpus=int(device.startswith("cuda")))
 
 
 def _check_device(device: str, *, here: bool) -> None:

@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-
 from hf_tokembed.cli.jobs import run_job
 from hf_tokembed.cli.loading import length_limit, load_tokenizer
 from hf_tokembed.cli.reading import Batch, Corpus, ReadOptions
@@ -22,6 +20,7 @@ def encode(
     keep: list[str] | None,
     drop: list[str] | None,
     pair_column: str | None,
+    segment_column: list[str] | None,
     truncate: bool,
     max_length: int | None,
     cut: str,
@@ -58,26 +57,27 @@ def encode(
         files,
         reading,
         other_texts=[pair_column] if pair_column else [],
-        spans_column=spans_column,
+        segment_columns=segment_column or (),
+        spans_columns=[spans_column],
         keep=keep or None,
         drop=drop or (),
         typed=output.suffix.lower() == ".parquet",
     )
 
     def make_job(first: Batch) -> Job:
-        # No rows: this finds a fault in the options before any row is blamed for it, and gives the new columns' names.
-        new = tokenizer.encode_arrow(pa.array([], pa.string()), **options).column_names
-        for name in sorted(set(new) & set(first.table.column_names)):
-            first.source.note(f"its column {name!r} is replaced by the tokenizer's.")
-        dropped = [name for name in first.table.column_names if name in corpus.drop]
-        return tokenize_job(
+        job = tokenize_job(
             tokenizer,
             corpus.column,
-            dropped,
+            [name for name in first.table.column_names if name in corpus.drop],
             "Leave it out with --drop {name}.",
             pair_column=pair_column,
+            segment_columns=segment_column,
             char_spans_column=spans_column,
             **options,
         )
+        # No rows: this finds a fault in the options before any row is blamed for it, and gives the new columns' names.
+        for name in sorted(set(job.no_tokens().column_names) & set(first.table.column_names)):
+            first.source.note(f"its column {name!r} is replaced by the tokenizer's.")
+        return job
 
     run_job(corpus, make_job, output, noun="row", ray=ray)

@@ -32,7 +32,7 @@ def _loading(name: str, what: str) -> Iterator[None]:
 
 def load_tokenizer(name: str, tags: Sequence[str] = (), bad_tags: str | None = None) -> Tokenizer:
     with _loading(name, "a tokenizer"):
-        return hf_tokembed.load_tokenizer(name, tags=list(tags), **({"on_bad_tags": bad_tags} if bad_tags else {}))
+        return hf_tokembed.load_tokenizer(name, tags=tags or (), **({"on_bad_tags": bad_tags} if bad_tags else {}))
 
 
 def load_any_tokenizer(name: str, tags: Sequence[str] = (), bad_tags: str | None = None) -> Tokenizer:
@@ -77,7 +77,7 @@ def load_whole_model(name: str) -> Any:
     kind = getattr(hf_tokembed, saved_class, None) or getattr(transformers, saved_class, None)
     if kind is None:
         raise ValueError(
-            f"{name} holds a {saved_class}, which transformers does not have. Call merge_vocab from Python."
+            f"{name} holds a {saved_class}, which transformers does not have. Load it yourself, in Python."
         )
     return _load_weights(kind, name)
 

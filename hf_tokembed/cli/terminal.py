@@ -15,6 +15,7 @@ _FLAGS = {
     r"""\bformat=["'](\w+)["']""": r"--format \1",
     r"\bmax_length=": "--max-length ",
     r"(?<= )max_length(?=\.?$|[.,]? )": "--max-length",
+    r"\btarget_spans=": "--targets-column NAME",
     r"\bstride=": "--stride ",
     r"\badd_special_tokens=False": "--no-special-tokens",
 }

@@ -1,13 +1,16 @@
 """Reads a job's input columns as a row of the dataset shows them, which is how `map` would hand them over."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
-from datasets import Dataset, Features, IterableDataset
+import pyarrow.compute as pc
+from datasets import ClassLabel, Dataset, Features, IterableDataset
 
 _JSON = pa.json_().extension_name
+_STRINGS = (pa.string(), pa.large_string())
 
 
 @dataclass(frozen=True)
@@ -19,10 +22,10 @@ class ColumnReader:
     transformed: tuple[str, ...] = ()  # the columns that `transform` is given
 
     @classmethod
-    def of(cls, dataset: Dataset | IterableDataset) -> "ColumnReader":
+    def of(cls, dataset: object) -> "ColumnReader":
         if isinstance(dataset, Dataset) and (format := dataset.format)["type"] == "custom":
             return cls(dataset.features, format["format_kwargs"]["transform"], tuple(format["columns"]))
-        return cls(dataset.features)
+        return cls(dataset.features if isinstance(dataset, Dataset | IterableDataset) else None)
 
     def read(self, batch: pa.Table | Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
         """Arrow columns where what is stored is what is shown, and otherwise lists."""
@@ -45,6 +48,17 @@ class ColumnReader:
                 )
         return columns
 
+    def label_names(self, batch: object, name: str) -> list[str] | None:
+        """The names of the `ClassLabel` in a column of spans or word labels. A table may have them in its metadata."""
+        features = self.features
+        if (
+            isinstance(batch, pa.Table)
+            and b"huggingface" in (batch.schema.metadata or {})
+            and name in batch.schema.names
+        ):
+            features = self._features(batch, name)
+        return _label_names((features or {}).get(name))
+
     def _features(self, table: pa.Table, name: str) -> Features:
         return self.features or Features.from_arrow_schema(table.select([name]).schema)
 
@@ -56,3 +70,49 @@ def check_column(name: str, names: Iterable[str]) -> str:
     if name not in (names := list(dict.fromkeys(names))):
         raise ValueError(f"There is no column {name!r}. Choose one of {names}.")
     return name
+
+
+def as_names(argument: str, names: str | Iterable[str] | None) -> list[str]:
+    listed = [] if names is None else [names] if isinstance(names, str) else list(names)
+    if isinstance(names, set | frozenset) or not all(isinstance(name, str) for name in listed):
+        raise TypeError(f"{argument} is {names!r:.60}. Give a list of columns' names, in the order of the texts.")
+    return listed
+
+
+def as_values(column: Any) -> Any:
+    return column.to_pylist() if isinstance(column, pa.Array | pa.ChunkedArray) else column
+
+
+def segments_of(columns: Sequence[Any], *, words: bool = False) -> Any:
+    """Each row's texts, from columns that hold one or a list of them. With `words`, a text is a list itself."""
+    if not words and all(map(_holds_texts, columns)):
+        texts, rows = [], []
+        for column in columns:
+            is_list = column.type not in _STRINGS
+            texts += (pc.list_flatten(column) if is_list else column).cast(pa.large_string()).chunks
+            rows.append(np.repeat(np.arange(len(column)), pc.list_value_length(column).to_numpy() if is_list else 1))
+        owners = np.concatenate(rows)
+        starts = np.append(0, np.bincount(owners, minlength=len(columns[0])).cumsum())
+        ordered = pa.chunked_array(texts, pa.large_string()).take(owners.argsort(kind="stable"))
+        return pa.LargeListArray.from_arrays(starts, ordered.combine_chunks())
+
+    def texts_in(value: Any) -> list[Any]:
+        value = value.tolist() if isinstance(value, np.ndarray) else value
+        is_list = isinstance(value, list | tuple) and not (words and value and isinstance(value[0], str))
+        return list(value) if is_list and (value or not words) else [value]
+
+    return [[text for value in row for text in texts_in(value)] for row in zip(*map(as_values, columns), strict=True)]
+
+
+def _holds_texts(column: Any) -> bool:
+    if not isinstance(column, pa.ChunkedArray) or column.null_count:
+        return False
+    is_list = pa.types.is_list(column.type) or pa.types.is_large_list(column.type)
+    return (column.type.value_type if is_list else column.type) in _STRINGS
+
+
+def _label_names(feature: Any) -> list[str] | None:
+    while feature is not None and not isinstance(feature, ClassLabel):
+        is_record = isinstance(feature, dict)
+        feature = feature.get("label", feature.get("labels")) if is_record else getattr(feature, "feature", None)
+    return None if feature is None else list(feature.names)

@@ -1,43 +1,26 @@
 """`embed`: texts of any length to one vector per text, segment, word or tagged span."""
 
-import itertools
-import os
-import tempfile
-import uuid
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
-from dataclasses import dataclass
-from functools import partial
-from numbers import Integral
-from operator import itemgetter
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
-import datasets
 import numpy as np
 import pyarrow as pa
 import torch
-from datasets.fingerprint import get_temporary_cache_files_directory
+from torch import Tensor
+from transformers import PreTrainedTokenizerBase
 
-from hf_tokembed.data.columns import ColumnReader, check_column
-from hf_tokembed.data.embed_documents import Document, DocumentReader
-from hf_tokembed.data.embed_encoder import Encoder
-from hf_tokembed.data.embed_units import UNITS
-from hf_tokembed.data.embed_windows import cut_windows
-from hf_tokembed.data.ray import Job, is_ray_dataset, run_on_ray
-from hf_tokembed.data.repeats import Repeats, repeated
-from hf_tokembed.errors import check_choice
+from hf_tokembed.data.tasks import Listener, Task, stripped
+from hf_tokembed.data.windows import Chunk, Reader, Windows, run_edges
+from hf_tokembed.errors import RowError, check_choice
+from hf_tokembed.tokenization.spans import Spans, as_tags, read_spans
 
 POOLINGS = ("mean", "max", "first")
-
-# Texts are sorted by length within a chunk, and only one chunk is in memory.
-_CHUNK_TEXTS = 4096
-_CHUNK_CHARS = 2**18
-_MISSING = object()
+_LONGEST_RUN = 512  # of float32 vectors that are added one by one, before sums are added in pairs
 
 
 def embed(
     model: Any,
-    tokenizer: Any,
+    tokenizer: PreTrainedTokenizerBase,
     texts: Any,
     *,
     by: str = "text",
@@ -46,6 +29,7 @@ def embed(
     batch_size: int = 32,
     max_length: int | None = None,
     column: str = "text",
+    segment_columns: str | Sequence[str] | None = None,
     char_spans: Any = None,
     tag_tokens: bool | None = None,
     on_bad_tags: str | None = None,
@@ -53,236 +37,176 @@ def embed(
     """A `datasets.Dataset` with a row per unit, in input order: `row`, `start`, `end`, `label` and `embedding`.
 
     `by` is "text", "segment", "word" or "tag", and `pooling` is "mean", "max" or "first". `texts` is an iterable of
-    strings, or a table with the text in `column`; `char_spans` is then a list per text, or the name of a column.
-    Text past `max_length` tokens, by default the model's limit, is read in overlapping windows. The model sees tag
-    tokens if it has rows for them, unless `tag_tokens=False`. A `ray.data.Dataset` gives a `ray.data.Dataset`.
+    strings, or a table with the text in `column` or several in `segment_columns`; `char_spans` is then a list per
+    row, or the name of a column. Text past `max_length` tokens, by default the model's limit, is read in overlapping
+    windows. `tag_tokens` is the tokenizer's, for a model that records its tags. A Ray dataset gives a Ray dataset.
     """
-    options: dict[str, Any] = {
-        "by": by,
-        "pooling": pooling,
-        "normalize": normalize,
-        "batch_size": batch_size,
-        "max_length": max_length,
-        "tag_tokens": tag_tokens,
-        "on_bad_tags": on_bad_tags,
-    }
-    if is_ray_dataset(texts):
-        if not isinstance(char_spans, str | None):
-            raise TypeError("With a Ray dataset, char_spans must be the name of one of its columns.")
-        # Checks the options here, where an error is plain, and not first in a worker.
-        embed_tables(model, tokenizer, [], char_spans=None if char_spans is None else [], **options)
-        reads = [column] if char_spans is None else [column, char_spans]
-        job = embed_job(model, tokenizer, column, char_spans, **options)
-        return run_on_ray(texts.select_columns(reads), job, reads, numbered=True, gpus=int(model.device.type == "cuda"))
-    if isinstance(texts, str):
-        texts, char_spans = [texts], None if char_spans is None else [char_spans]
-    total = len(texts) if isinstance(texts, Sized) else None
-    if isinstance(texts, datasets.Dataset | datasets.IterableDataset) or hasattr(texts, "columns"):
-        if isinstance(char_spans, str):
-            texts, char_spans = _columns(texts, [column, char_spans])
-        else:
-            (texts,) = _columns(texts, [column])
-    # datasets' bar, so that datasets.disable_progress_bars() covers it.
-    with datasets.utils.tqdm(total=total, desc="Embedding", unit=" texts") as bar:
-        return _collect(embed_tables(model, tokenizer, texts, char_spans=char_spans, on_progress=bar.update, **options))
+    options = {"batch_size": batch_size, "max_length": max_length, "tag_tokens": tag_tokens, "on_bad_tags": on_bad_tags}
+    task = EmbedTask(model, tokenizer, by, pooling, normalize, char_spans, segment_columns, **options)
+    return task.run(texts, column)
 
 
-def embed_tables(
-    model: Any,
-    tokenizer: Any,
-    texts: Iterable[str],
-    *,
-    by: str = "text",
-    pooling: str = "mean",
-    normalize: bool = False,
-    batch_size: int = 32,
-    max_length: int | None = None,
-    char_spans: Iterable[Any] | None = None,
-    tag_tokens: bool | None = None,
-    on_bad_tags: str | None = None,
-    first_row: int = 0,
-    on_progress: Callable[[int], object] | None = None,
-) -> Iterator[pa.Table]:
-    """`embed`'s rows as one table or more, reading `texts` lazily. `on_progress` gets each count of texts finished."""
-    check_choice("by", by, tuple(UNITS))
-    check_choice("pooling", pooling, POOLINGS)
-    _check_count("batch_size", batch_size, 1)
-    _check_iterable("texts", texts, "strings, or one split of a dataset")
-    if char_spans is not None:
-        _check_iterable("char_spans", char_spans, "lists of (start, end, label). A column's name needs a dataset")
-    encoder = Encoder(model)
-    reader = DocumentReader(tokenizer, encoder.our_config, encoder.rows, tag_tokens=tag_tokens, on_bad_tags=on_bad_tags)
-    if by == "tag" and char_spans is None and not reader.tag_ids:
-        raise ValueError("by='tag' needs tags. Declare them with tokenizer.add_tags(names), or give char_spans=.")
-    limit = encoder.positions()
-    if max_length is None:
-        max_length = int(min(tokenizer.model_max_length, limit or tokenizer.model_max_length))
-    _check_count("max_length", max_length, tokenizer.num_special_tokens_to_add() + 1)
-    if limit is not None and max_length > limit:
-        raise ValueError(f"max_length is {max_length}, but the model takes {limit} tokens. Lower it or leave it out.")
-    job = _Job(encoder, reader, by, pooling, normalize, batch_size, max_length, on_progress or (lambda count: None))
-    return job.tables(_chunks(texts, char_spans), first_row)
+class EmbedTask(Task):
+    head = False
+    doing = "Embedding"
 
+    def __init__(
+        self,
+        model: Any,
+        tokenizer: PreTrainedTokenizerBase,
+        by: str = "text",
+        pooling: str = "mean",
+        normalize: bool = False,
+        char_spans: Any = None,
+        segment_columns: str | Sequence[str] | None = None,
+        **options: Any,
+    ) -> None:
+        self.noun = check_choice("by", by, tuple(_UNITS))
+        self.pooling = check_choice("pooling", pooling, POOLINGS)
+        self.normalize = normalize
+        super().__init__(model, tokenizer, {"char_spans": char_spans}, segment_columns, **options)
+        if by == "tag" and char_spans is None and not self.reader.tokenizer.tag_ids:
+            raise ValueError("by='tag' needs tags. Declare them with tokenizer.add_tags(names), or give char_spans=.")
 
-def embed_job(
-    model: Any, tokenizer: Any, column: str, char_spans_column: str | None, keep: Sequence[str] = (), **options: Any
-) -> Job:
-    """`embed` on a table. Those of the columns `keep` that it has are copied beside each vector."""
-    return partial(_embed_table, model, tokenizer, column, char_spans_column, keep, options)
-
-
-def _embed_table(
-    model: Any,
-    tokenizer: Any,
-    column: str,
-    char_spans_column: str | None,
-    keep: Sequence[str],
-    options: dict[str, Any],
-    table: pa.Table,
-    first_row: int,
-) -> Iterator[pa.Table]:
-    columns = ColumnReader().read(table, filter(None, [column, char_spans_column]))
-    spans = None if char_spans_column is None else columns[char_spans_column]
-    kept = table.select([name for name in keep if name in table.column_names])
-    repeats = Repeats(
-        options.get("by", "text"), "Leave it out of --keep: `row`, `start` and `end` point into the input."
-    )
-    for vectors in embed_tables(model, tokenizer, columns[column], char_spans=spans, first_row=first_row, **options):
-        rows = vectors["row"].to_numpy() - first_row
-        for piece in repeats.pieces(kept, rows, first_row):
-            joined = vectors[piece]
-            for name, values in repeated(kept, rows[piece]).items():
-                while name in joined.column_names:
-                    name = f"source_{name}"
-                joined = joined.append_column(name, values)
-            yield joined
-
-
-@dataclass
-class _Job:
-    encoder: Encoder
-    reader: DocumentReader
-    by: str
-    pooling: str
-    normalize: bool
-    batch_size: int
-    max_length: int
-    on_progress: Callable[[int], object]
-
-    def tables(self, chunks: Iterator[tuple[list[Any], list[Any] | None]], row: int) -> Iterator[pa.Table]:
-        for texts, char_spans in chunks:
-            yield self._table(self.reader.read(texts, char_spans, row, words=self.by == "word") if texts else [])
-            row += len(texts)
-
-    def _table(self, documents: list[Document]) -> pa.Table:
-        windows, positions, window_rows = [], [], []
-        ranges = [np.empty((0, 2), dtype=np.int64)]
-        rows, chars, labels = [], [], []
-        pooled_so_far = 0
-        for document in documents:
-            units = UNITS[self.by](document, self.reader.sep_id)
-            for window in cut_windows(document, self.reader, self.max_length):
-                first, last = units.pooled.searchsorted([window.owned.start, window.owned.stop])
-                if first < last:
-                    windows.append(window)
-                    positions.append(units.pooled[first:last] + window.shift)
-                    window_rows.append(document.row)
-            ranges.append(units.ranges + pooled_so_far)
-            pooled_so_far += len(units.pooled)
-            rows += [document.row] * len(units.labels)
-            chars += units.chars
-            labels += units.labels
-
-        windows_left = Counter(window_rows)
-        finished = 0
-
-        def on_batch(batch: list[int]) -> None:
-            nonlocal finished
-            batch_rows = [window_rows[index] for index in batch]
-            windows_left.subtract(batch_rows)
-            count = sum(not windows_left[row] for row in set(batch_rows))
-            finished += count
-            self.on_progress(count)
-
-        vectors = self.encoder.pool(
-            windows,
-            positions,
-            np.concatenate(ranges),
-            pooling=self.pooling,
-            batch_size=self.batch_size,
-            on_batch=on_batch,
-        )
-        self.on_progress(len(documents) - finished)
+    def results(self, chunk: Chunk, listener: Listener) -> tuple[np.ndarray, dict[str, pa.Array]]:
+        units = _UNITS[self.noun](self.reader, chunk)
+        listener.on_plan(chunk.text_rows[units.texts])
+        vectors = _pool(self.reader, units, self.pooling, listener.on_progress)
         if self.normalize:
             vectors = torch.nn.functional.normalize(vectors, dim=1)
-        return pa.table(
-            {
-                "row": pa.array(rows, pa.int64()),
-                "start": pa.array([start for start, _ in chars], pa.int64()),
-                "end": pa.array([end for _, end in chars], pa.int64()),
-                "label": pa.array(labels, pa.string()),
-                "embedding": pa.FixedSizeListArray.from_arrays(vectors.float().numpy().ravel(), vectors.shape[1]),
-            }
-        )
+        return units.texts, {
+            "start": pa.array(units.chars[:, 0], mask=units.chars[:, 0] < 0),
+            "end": pa.array(units.chars[:, 1], mask=units.chars[:, 0] < 0),
+            "label": pa.array(units.labels, pa.string()),
+            "embedding": pa.FixedSizeListArray.from_arrays(vectors.float().cpu().numpy().ravel(), vectors.shape[1]),
+        }
 
 
-def _chunks(texts: Iterable[Any], char_spans: Iterable[Any] | None) -> Iterator[tuple[list[Any], list[Any] | None]]:
-    """Runs of texts with their spans. Empty input gives one empty run, which carries the schema."""
-    chunk: list[Any] = []
-    spans: list[Any] = []
-    size = 0
-    others = () if char_spans is None else char_spans
-    for row, pair in enumerate(itertools.zip_longest(texts, others, fillvalue=_MISSING)):
-        text, text_spans = (value.as_py() if isinstance(value, pa.Scalar) else value for value in pair)
-        if char_spans is not None and (text is _MISSING or text_spans is _MISSING):
-            short = "texts" if text is _MISSING else "char_spans"
-            raise ValueError(f"{short} ends first, after {row} rows. Give char_spans one list for each text.")
-        if len(chunk) == _CHUNK_TEXTS or size >= _CHUNK_CHARS:
-            yield chunk, None if char_spans is None else spans
-            chunk, spans, size = [], [], 0
-        chunk.append(text)
-        spans.append(text_spans)
-        size += len(text) if isinstance(text, str) else 0
-    yield chunk, None if char_spans is None else spans
+# From texts to the units that each get a vector
 
 
-def _collect(tables: Iterator[pa.Table]) -> datasets.Dataset:
-    """One table stays in memory. More go to a file that is mapped, and that datasets deletes when Python exits."""
-    first, second = next(tables), next(tables, None)
-    if second is None:
-        # Without a fingerprint, datasets would hash every vector to make one.
-        return datasets.Dataset(first, fingerprint=uuid.uuid4().hex)
-    handle, path = tempfile.mkstemp(".arrow", "embed-", get_temporary_cache_files_directory())
+class Units(NamedTuple):
+    windows: Windows
+    pooled: np.ndarray  # the positions of the tokens that may be pooled, in the order of the texts
+    ranges: np.ndarray  # [units, 2]: each unit's range within `pooled`
+    texts: np.ndarray  # the text that it lies in
+    chars: np.ndarray  # [units, 2], or -1 for a unit of several texts
+    labels: Sequence[str | None]
+
+
+def _by_text(reader: Reader, chunk: Chunk) -> Units:
+    windows = reader.windows(chunk)
+    pooled = np.sort(np.concatenate([windows.positions, windows.special_positions()]))
+    edges = windows.rows[windows.homes[pooled]].searchsorted(np.arange(len(chunk.rows) + 1))
+    chars = np.array([(-1, -1) if reader.segments else (0, len(row[0])) for row in chunk.rows], np.int64)
+    return Units(windows, pooled, _between(edges), chunk.first_texts[:-1], chars.reshape(-1, 2), [None] * len(chars))
+
+
+def _by_segment(reader: Reader, chunk: Chunk) -> Units:
+    """A row's several texts, or else its one as `str.split` cuts at each separator. So a segment may be empty."""
+    windows = reader.windows(chunk, return_offsets_mapping=True)
+    positions, token_texts = windows.positions[windows.plain], windows.texts[windows.plain]
+    cuts = windows.ids[positions] == (None if reader.segments else reader.separator_id)
+    counts = np.bincount(token_texts[cuts], minlength=len(chunk.texts)) + 1
+    texts = np.repeat(np.arange(len(counts)), counts)
+    rows = chunk.text_rows[texts]
+    first_units = rows.searchsorted(np.arange(len(chunk.rows)))
+    token_units = first_units[chunk.text_rows[token_texts]] + windows.column("segment_ids")[positions]
+
+    starts, ends = np.zeros_like(texts), np.array([len(text) for text in chunk.texts], np.int64)[texts]
+    # A separator is in the segment that it ends.
+    ends[token_units[cuts]], starts[token_units[cuts] + 1] = windows.column("offset_mapping")[positions[cuts]].T
+    ranges = _between(token_units[~cuts].searchsorted(np.arange(len(texts) + 1)))
+    labels = list(map(str, (np.arange(len(texts)) - first_units[rows]).tolist()))
+    return Units(windows, positions[~cuts], ranges, texts, stripped(chunk, texts, starts, ends), labels)
+
+
+def _by_word(reader: Reader, chunk: Chunk) -> Units:
+    windows = reader.windows(chunk, return_offsets_mapping=True)
+    words = windows.column("word_ids")[windows.positions]
+    in_word = windows.plain & (words >= 0) & (windows.ids[windows.positions] != reader.separator_id)
+    pooled, token_texts = windows.positions[in_word], windows.texts[in_word]
+    ranges = _between(run_edges(token_texts, words[in_word]))
+    texts, offsets = token_texts[ranges[:, 0]], windows.column("offset_mapping")[pooled]
+    # Byte-level tokenizers count the space before a word as part of it, and a run of spaces as a word.
+    chars = stripped(chunk, texts, offsets[ranges[:, 0], 0], offsets[ranges[:, 1] - 1, 1])
+    ranges, texts, chars = (column[chars[:, 0] < chars[:, 1]] for column in (ranges, texts, chars))
+    labels = [chunk.texts[text][start:end] for text, (start, end) in zip(texts.tolist(), chars.tolist(), strict=True)]
+    return Units(windows, pooled, ranges, texts, chars, labels)
+
+
+def _by_tag(reader: Reader, chunk: Chunk) -> Units:
+    spans, declared = chunk.spans.get("char_spans") or _written_tags(reader, chunk), list(reader.tokenizer.tag_ids)
+    names: list[str | None]
+    if declared:
+        names = [declared[ids.only] for ids in as_tags(spans, declared).ids]
+    else:  # The spans then only say what to pool, so any label will do.
+        names = [None if label is None else str(label) for label in spans.labels]
+    windows = reader.windows(chunk, target_spans=spans.unlabelled())
+    texts = chunk.texts_of(spans)
+    ranges = np.flatnonzero(windows.plain).searchsorted(windows.target_ranges(texts))
+    labels = [names[label] for label in spans.table[:, 2].tolist()]
+    return Units(windows, windows.positions[windows.plain], ranges, texts, spans.table[:, :2], labels)
+
+
+def _written_tags(reader: Reader, chunk: Chunk) -> Spans:
     try:
-        with open(handle, "wb") as file, pa.ipc.new_stream(file, first.schema) as writer:
-            for table in itertools.chain([first, second], tables):
-                writer.write_table(table)
-    except BaseException:
-        os.unlink(path)
-        raise
-    return datasets.Dataset.from_file(path)
+        found = iter(reader.tokenizer._spans(chunk.texts, reader.on_bad_tags))
+    except RowError as error:
+        raise error.at(int(chunk.text_rows[error.row])) from None
+    rows = [[(*span, segment) for segment in range(len(row)) for span in next(found)] for row in chunk.rows]
+    return read_spans("char_spans", rows)
 
 
-def _columns(table: Any, names: list[str]) -> list[Iterable[Any]]:
-    """The columns of one pass over the table, since a stream or a transform may give other rows in the next."""
-    if not isinstance(table, datasets.Dataset | datasets.IterableDataset):
-        return [table[check_column(name, getattr(table, "column_names", table.columns))] for name in names]
-    reader = ColumnReader.of(table)
-    if reader.transform is None and table.column_names is not None:
-        table = table.select_columns([check_column(name, table.column_names) for name in dict.fromkeys(names)])
-    batches = table.with_format("arrow" if isinstance(table, datasets.Dataset) else None).iter(256)
-    copies = itertools.tee((reader.read(batch, names) for batch in batches), len(names))
-    return [
-        itertools.chain.from_iterable(map(itemgetter(name), copy)) for name, copy in zip(names, copies, strict=True)
-    ]
+def _between(edges: np.ndarray) -> np.ndarray:
+    return np.stack([edges[:-1], edges[1:]], 1)
 
 
-def _check_count(name: str, value: Any, lowest: int) -> None:
-    if not isinstance(value, Integral) or int(value) < lowest:
-        raise ValueError(f"{name} is {value!r}. Give a whole number, at least {lowest}.")
+_UNITS = {"text": _by_text, "segment": _by_segment, "word": _by_word, "tag": _by_tag}
 
 
-def _check_iterable(name: str, value: object, wanted: str) -> None:
-    # Iterating a mapping, such as a DatasetDict, would embed its keys.
-    if isinstance(value, str | bytes | Mapping) or not (isinstance(value, Iterable) or hasattr(value, "__getitem__")):
-        raise TypeError(f"{name} is a {type(value).__name__}. Give an iterable of {wanted}.")
+# From units to vectors
+
+
+def _pool(reader: Reader, units: Units, pooling: str, on_progress: Callable[[int], object]) -> Tensor:
+    """[units, width]. The units' edges cut the tokens into runs, and each batch is folded into those at once.
+
+    So a token is read once however many units hold it, and its vector does not outlive its batch.
+    """
+    ranges = np.minimum(units.ranges, units.ranges[:, :1] + 1) if pooling == "first" else units.ranges
+    count = len(units.pooled)
+    edges = np.union1d(ranges, np.arange(0, count, _LONGEST_RUN))
+    opened, closed = (np.bincount(side, minlength=count + 1) for side in ranges.T)
+    used = np.flatnonzero((opened - closed).cumsum())
+    token_runs = torch.from_numpy(edges.searchsorted(used, "right") - 1)
+
+    nothing = -torch.inf if pooling == "max" else 0.0
+    runs = None
+    for tokens, vectors in reader.read(units.windows, units.pooled[used], on_progress):
+        runs = vectors.new_full((len(edges), vectors.shape[1]), nothing) if runs is None else runs
+        index = token_runs[tokens].to(runs.device)
+        if pooling == "max":
+            runs.scatter_reduce_(0, index[:, None].expand_as(vectors), vectors, "amax")
+        else:
+            runs.index_add_(0, index, vectors)
+    if runs is None:
+        return torch.zeros(len(ranges), reader.width())
+    join = torch.maximum if pooling == "max" else torch.add
+    pooled = _join_ranges(runs.cpu(), edges.searchsorted(ranges), join, nothing)
+    sizes = torch.from_numpy(ranges[:, 1:] - ranges[:, :1])
+    return (pooled.div_(sizes) if pooling == "mean" else pooled).masked_fill_(sizes == 0, 0)
+
+
+def _join_ranges(
+    values: Tensor, ranges: np.ndarray, join: Callable[[Tensor, Tensor], Tensor], nothing: float
+) -> Tensor:
+    """`join` over each range of `values`, by a segment tree: at each level a range takes its odd ends, and halves."""
+    starts, ends = ranges.T
+    joined = values.new_full((len(starts), values.shape[1]), nothing)
+    while (starts < ends).any():
+        for takes, index in ((starts % 2 == 1, starts), (ends % 2 == 1, ends - 1)):
+            chosen = np.flatnonzero(takes & (starts < ends))
+            joined[chosen] = join(joined[chosen], values[index[chosen]])
+        starts, ends = (starts + 1) // 2, ends // 2
+        values = join(values[:-1:2], values[1::2])
+    return joined

@@ -37,10 +37,15 @@ def run_on_ray(
     if blocks is not None:
         return map_job(blocks, job, gpus=gpus)
     # Ray calls no function on an empty block, so the result would lack the job's columns.
+    return ray.data.from_arrow(pa.concat_tables(job(no_rows(dataset, reads), 0)))
+
+
+def no_rows(dataset: "ray.data.Dataset", reads: list[str]) -> pa.Table:
+    """An empty table with the dataset's columns, or where Ray has no Arrow schema for it, with `reads`."""
     schema = getattr(dataset.schema(), "base_schema", None)
     if not isinstance(schema, pa.Schema) or not schema.names:
         schema = pa.schema(dict.fromkeys(reads, pa.null()))
-    return ray.data.from_arrow(pa.concat_tables(job(pa.Table.from_batches([], schema), 0)))
+    return pa.Table.from_batches([], schema)
 
 
 def map_job(dataset: "ray.data.Dataset", job: Job, *, gpus: int = 0) -> "ray.data.Dataset":

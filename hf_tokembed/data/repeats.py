@@ -24,7 +24,7 @@ class Repeats:
     noun: str  # what each copy goes with
     remedy: str  # how to leave out the column `name`
 
-    def pieces(self, source: pa.Table, rows: np.ndarray, first_row: int) -> list[slice]:
+    def pieces(self, source: pa.Table, rows: np.ndarray) -> list[slice]:
         """Cut `rows`, ascending indices into `source`, into one piece or more. Warns of waste, and refuses excess."""
         counts = np.bincount(rows, minlength=len(source))
         if _are_small(source, counts):
@@ -38,7 +38,7 @@ class Repeats:
                 f"the column {name!r} would be copied for each of {counts[row]:,} {self.noun}s, which makes "
                 f"{per_row[row] / 2**30:,.0f} GiB. The limit for one row is {_MOST_BYTES_PER_ROW >> 30} GiB."
             )
-            raise RowValueError(first_row + row, f"{problem} {self.remedy.format(name=name)}")
+            raise RowValueError(row, f"{problem} {self.remedy.format(name=name)}")
         if copies.sum() > max(_DWARFING * source.nbytes, PIECE_BYTES // 4):
             name = source.column_names[copies.sum(1).argmax()]
             # Without figures, so that Python shows it once and not for every batch.

@@ -2,7 +2,7 @@
 
 import os
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,16 +11,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from datasets import Dataset, DatasetDict, Features, IterableDataset, IterableDatasetDict
 from datasets.fingerprint import Hasher, get_temporary_cache_files_directory
+from transformers import PreTrainedTokenizerBase
 
-from hf_tokembed.data.columns import ColumnReader, check_column
-from hf_tokembed.data.ray import is_ray_dataset, run_on_ray
+from hf_tokembed.data.columns import ColumnReader, as_names, as_values, check_column, segments_of
+from hf_tokembed.data.ray import is_ray_dataset, no_rows, run_on_ray
 from hf_tokembed.data.repeats import Repeats, repeated, shared
 from hf_tokembed.errors import rows_counted_from
+from hf_tokembed.tokenization.document import Unsupported
+from hf_tokembed.tokenization.loading import load_tokenizer
+from hf_tokembed.tokenization.tagged import as_ours
 from hf_tokembed.tokenization.tokenizer import Tokenizer
 
 _SAMPLE = "overflow_to_sample_mapping"
+_LABELLED = ("char_spans", "label_spans", "word_labels", "target_spans")
 # Each argument of a call that has a value per row, and the argument here that names its column.
-_COLUMN_ARGUMENTS = {"text_pair": "pair_column", "char_spans": "char_spans_column"}
+_COLUMN_ARGUMENTS = {"text_pair": "pair_column", "segments": "segment_columns"} | {
+    name: f"{name}_column" for name in _LABELLED
+}
 _MAP_OPTIONS = (
     "batch_size",
     "cache_file_name",
@@ -36,29 +43,40 @@ _MEASURED_ROWS = 1000
 
 def tokenize_dataset(
     dataset: Any,
-    tokenizer: Any,
+    tokenizer: PreTrainedTokenizerBase,
     column: str = "text",
     *,
     pair_column: str | None = None,
+    segment_columns: str | Sequence[str] | None = None,
     char_spans_column: str | None = None,
+    label_spans_column: str | None = None,
+    word_labels_column: str | None = None,
+    target_spans_column: str | None = None,
     **options: Any,
 ) -> Any:
     """Add token columns to a `Dataset`, a `DatasetDict`, a streaming set or a Ray dataset.
+
+    Each `*_column` names the column for that argument of a call. `segment_columns` take the place of `column`, and one
+    that holds lists gives several texts. A `ClassLabel` supplies the labels' names, and `label2id` if none is given.
 
     The other columns stay, repeated for each window, and so does the set's format. `options` are those of a call
     to the tokenizer, or these of `Dataset.map`: batch_size, cache_file_name, desc, keep_in_memory,
     load_from_cache_file, num_proc, remove_columns and writer_batch_size. Of those, a streaming set takes
     batch_size and remove_columns.
     """
-    if not hasattr(tokenizer, "encode_arrow"):
-        kind = type(tokenizer).__name__
-        raise TypeError(f"tokenize_dataset cannot use a {kind}. Load it with hf_tokembed.WordPieceTokenizer instead.")
     map_options = {name: options.pop(name) for name in _MAP_OPTIONS if name in options}
-    removed = options.pop("remove_columns", None)
     job = tokenize_job(
-        tokenizer, column, removed, pair_column=pair_column, char_spans_column=char_spans_column, **options
+        _fastest(tokenizer),
+        column,
+        options.pop("remove_columns", None),
+        pair_column=pair_column,
+        segment_columns=segment_columns,
+        char_spans_column=char_spans_column,
+        label_spans_column=label_spans_column,
+        word_labels_column=word_labels_column,
+        target_spans_column=target_spans_column,
+        **options,
     )
-    job.no_tokens()  # A fault in the options shows here, and not first in a worker or halfway through a stream.
     if isinstance(dataset, DatasetDict | IterableDatasetDict):
         if "cache_file_name" in map_options:
             raise ValueError("One cache_file_name cannot serve every split. Tokenize the splits one at a time.")
@@ -70,14 +88,16 @@ def tokenize_job(
     tokenizer: Tokenizer, column: str, removed: str | Iterable[str] | None = (), remedy: str = _REMOVE, **options: Any
 ) -> "TokenizeJob":
     """`options` are those of `tokenize_dataset`, but for `map`'s. `remedy` says how to leave out the column `name`."""
-    inputs = {"text": column}
-    for argument, column_argument in _COLUMN_ARGUMENTS.items():
-        if argument in options:
-            raise TypeError(f"tokenize_dataset reads {argument} from a column. Name that with {column_argument}=.")
-        if (name := options.pop(column_argument, None)) is not None:
-            inputs[argument] = name
+    for argument in _COLUMN_ARGUMENTS.keys() & options.keys():
+        raise TypeError(
+            f"tokenize_dataset reads {argument} from a column. Name that with {_COLUMN_ARGUMENTS[argument]}=."
+        )
+    given = {argument: options.pop(name, None) for argument, name in _COLUMN_ARGUMENTS.items()}
+    segment_columns = as_names("segment_columns", given.pop("segments"))
+    inputs = {} if segment_columns else {"text": column}
+    inputs |= {argument: name for argument, name in given.items() if name is not None}
     names = [removed] if isinstance(removed, str) else list(removed or ())
-    return TokenizeJob(tokenizer, inputs, names, options, Repeats("window", remedy))
+    return TokenizeJob(tokenizer, inputs, segment_columns, names, options, Repeats("window", remedy))
 
 
 @dataclass(frozen=True)
@@ -86,6 +106,7 @@ class TokenizeJob:
 
     tokenizer: Tokenizer
     inputs: dict[str, str]  # a call's argument -> its column
+    segment_columns: list[str]
     removed: list[str]
     options: dict[str, Any]
     repeats: Repeats
@@ -95,7 +116,9 @@ class TokenizeJob:
         tokens = self.tokens(table, len(table), first_row)
         carried = table.select(self.carried(table.column_names, tokens.column_names))
         rows = _source_rows(tokens, first_row)
-        for piece in self.repeats.pieces(carried, rows, first_row):
+        with rows_counted_from(first_row):
+            pieces = self.repeats.pieces(carried, rows)
+        for piece in pieces:
             joined = self.joined(table.column_names, repeated(carried, rows[piece]), _columns(tokens[piece]))
             yield pa.table(joined, metadata=table.schema.metadata)
 
@@ -103,25 +126,42 @@ class TokenizeJob:
     def has_windows(self) -> bool:
         return bool(self.options.get("return_overflowing_tokens"))
 
+    @property
+    def reads(self) -> list[str]:
+        return [*self.segment_columns, *self.inputs.values()]
+
     def tokens(self, batch: pa.Table | Mapping[str, Any], count: int, first_row: int) -> pa.Table:
-        columns = self.reader.read(batch, self.inputs.values())
+        columns = self.reader.read(batch, self.reads)
         if not count:
-            return self.no_tokens()
+            return self.no_tokens(batch)
         arguments = {argument: columns[name] for argument, name in self.inputs.items()}
-        # A call would read a column of strings as the words of one text.
-        if self.options.get("is_split_into_words") and isinstance(_first(arguments["text"]), str):
-            problem = f"The column {self.inputs['text']!r} holds strings, not lists of words."
-            raise TypeError(f"{problem} Remove is_split_into_words=True.")
+        words = bool(self.options.get("is_split_into_words"))
+        for name in self.segment_columns or [self.inputs["text"]]:
+            if words and isinstance(
+                as_values(columns[name][:1])[0], str
+            ):  # A call would take them for one text's words.
+                raise TypeError(
+                    f"The column {name!r} holds strings, not lists of words. Remove is_split_into_words=True."
+                )
+        if self.segment_columns:
+            arguments["segments"] = segments_of([columns[name] for name in self.segment_columns], words=words)
         with rows_counted_from(first_row):
-            tokens = self.tokenizer.encode_arrow(**arguments, **self.options)
+            tokens = self._encode(batch, arguments)
         if self.has_windows:
             tokens = pa.table(_columns(tokens) | {_SAMPLE: pc.add(tokens[_SAMPLE], first_row)})
         return tokens
 
-    def no_tokens(self) -> pa.Table:
+    def no_tokens(self, batch: object = None) -> pa.Table:
+        """The new columns with no rows. This checks the options."""
         # Among split words, an empty list is one text.
-        texts: list[Any] = [[]] if self.options.get("is_split_into_words") else []
-        return self.tokenizer.encode_arrow(texts, **self.options).slice(0, 0)
+        rows: list[Any] = [[]] if self.options.get("is_split_into_words") and not self.segment_columns else []
+        arguments = dict.fromkeys([*self.inputs, "segments"] if self.segment_columns else self.inputs, rows)
+        return self._encode(batch, arguments).slice(0, 0)
+
+    def _encode(self, batch: object, arguments: dict[str, Any]) -> pa.Table:
+        found = {name: self.reader.label_names(batch, self.inputs[name]) for name in self.inputs.keys() & _LABELLED}
+        options = {"label_names": found} | self.options if any(found.values()) else self.options
+        return self.tokenizer.encode_arrow(**arguments, **options)
 
     def carried(self, names: Iterable[str], new: Iterable[str]) -> list[str]:
         """Which of the input's columns stay as they are."""
@@ -133,18 +173,28 @@ class TokenizeJob:
         return {name: carried.get(name) for name in names if name not in self.removed} | dict(new)
 
 
+def _fastest(tokenizer: PreTrainedTokenizerBase) -> Tokenizer:
+    if isinstance(tokenizer, Tokenizer) or not isinstance(tokenizer, PreTrainedTokenizerBase):
+        return as_ours(tokenizer)
+    try:
+        return load_tokenizer(tokenizer)
+    except Unsupported:  # It has rules of its own, as for decoding. `as_ours` warns of any that encoding would need.
+        return as_ours(tokenizer)
+
+
 def _tokenized(dataset: Any, job: TokenizeJob, map_options: dict[str, Any]) -> Any:
     if is_ray_dataset(dataset):
         _refuse(map_options, "a Ray dataset, whose work Ray schedules")
-        return run_on_ray(dataset, job, list(job.inputs.values()), numbered=job.has_windows)
+        # A fault in the options shows here, and not first in a worker. Labels may have their names in the schema.
+        job.no_tokens(no_rows(dataset, job.reads) if job.inputs.keys() & _LABELLED else None)
+        return run_on_ray(dataset, job, job.reads, numbered=job.has_windows)
     if not isinstance(dataset, Dataset | IterableDataset):
         raise TypeError(f"Got a {type(dataset).__name__}. Give a Dataset, or for a list of texts use encode_arrow.")
     job = replace(job, reader=ColumnReader.of(dataset))
-    features = None
+    features, new = None, Features.from_arrow_schema(job.no_tokens().schema)
     if (old := dataset.features) is not None:
-        for name in job.inputs.values() if job.reader.transform is None else ():
+        for name in job.reads if job.reader.transform is None else ():
             check_column(name, old)
-        new = Features.from_arrow_schema(job.no_tokens().schema)
         features = Features(job.joined(old, {name: old[name] for name in job.carried(old, new)}, new))
     if isinstance(dataset, IterableDataset):
         batch_size = map_options.get("batch_size", 1000)
@@ -216,9 +266,8 @@ def _map_stored(dataset: Dataset, job: TokenizeJob, features: Any, map_options: 
     pieces = []
     for first_row in range(0, len(carried), _MEASURED_ROWS):
         start, stop = rows.searchsorted([first_row, first_row + _MEASURED_ROWS]).tolist()
-        found = job.repeats.pieces(
-            carried[first_row : first_row + _MEASURED_ROWS], rows[start:stop] - first_row, first_row
-        )
+        with rows_counted_from(first_row):
+            found = job.repeats.pieces(carried[first_row : first_row + _MEASURED_ROWS], rows[start:stop] - first_row)
         pieces += [slice(start + piece.start, start + piece.stop) for piece in found]
 
     def write(_: pa.Table, indices: list[int]) -> pa.Table:
@@ -241,7 +290,3 @@ def _source_rows(tokens: pa.Table, first_row: int) -> np.ndarray:
 
 def _columns(table: pa.Table) -> dict[str, pa.ChunkedArray]:
     return dict(zip(table.column_names, table.columns, strict=True))
-
-
-def _first(column: Any) -> Any:
-    return column[0].as_py() if isinstance(column, pa.ChunkedArray) else column[0]

@@ -36,7 +36,7 @@ class Given(NamedTuple):
     word_labels: Any = None
     target_spans: Any = None
     label2id: Any = None
-    label_names: Sequence[str] | None = None  # of a ClassLabel column
+    label_names: Sequence[str] | dict[str, Any] | None = None  # of a ClassLabel column, or for each argument its own
 
 
 class Extras(NamedTuple):
@@ -121,25 +121,29 @@ def _read(given: Given, compiled: Compiled, request: Request, plan: Plan, batche
             raise ValueError("word_labels needs is_split_into_words=True. For whole texts, give label_spans.")
         if name != "word_labels" and plan.words:
             raise ValueError(f"{name} counts characters of whole texts, so it cannot go with is_split_into_words=True.")
-    names = given.label_names
+    names = given.label_names if isinstance(given.label_names, dict) else dict.fromkeys(rows, given.label_names)
     found, columns = {}, []
     if "char_spans" in rows:
         declared = [tag.name for tag in compiled.spec.tags]
-        found["char_spans"] = spans.as_tags(spans.read_spans("char_spans", rows["char_spans"], names), declared)
+        found["char_spans"] = spans.as_tags(
+            spans.read_spans("char_spans", rows["char_spans"], names.get("char_spans")), declared
+        )
     if "label_spans" in rows:
-        read = spans.read_spans("label_spans", rows["label_spans"], names)
-        found["label_spans"] = spans.as_token_labels(read, spans.classes(given.label2id, None), names)
+        read = spans.read_spans("label_spans", rows["label_spans"], names.get("label_spans"))
+        found["label_spans"] = spans.as_token_labels(
+            read, spans.classes(given.label2id, None), names.get("label_spans")
+        )
         columns.append("labels")
     if "word_labels" in rows:
-        read = spans.read_word_labels(rows["word_labels"], names)
+        read = spans.read_word_labels(rows["word_labels"], names.get("word_labels"))
         found["word_labels"] = spans.as_word_labels(
-            read, spans.classes(given.label2id, names), request.label_all_tokens
+            read, spans.classes(given.label2id, names.get("word_labels")), request.label_all_tokens
         )
         columns.append("labels")
     if "target_spans" in rows:
-        label2id = spans.classes(given.label2id, names)
+        label2id = spans.classes(given.label2id, names.get("target_spans"))
         found["target_spans"] = spans.as_targets(
-            spans.read_spans("target_spans", rows["target_spans"], names), label2id
+            spans.read_spans("target_spans", rows["target_spans"], names.get("target_spans")), label2id
         )
         columns += ["target_spans"] if label2id is None else ["target_spans", "span_labels"]
     return Extras(**found), plan._replace(columns=(*plan.columns, *columns))

@@ -45,6 +45,9 @@ class Spans(NamedTuple):
     ids: Sequence[Ids] = ()  # beside `labels`
     outside: int = 0
 
+    def unlabelled(self) -> "Spans":
+        return self._replace(labels=[None] * len(self.labels))
+
     def refuse(self, label: int, problem: str) -> NoReturn:
         """Raise at the first span that has this label."""
         at = int(np.argmax(self.table[:, 2] == label))
@@ -54,14 +57,16 @@ class Spans(NamedTuple):
         raise RowValueError(row, f"the label {self.labels[label]!r:.60} of {what} {problem}")
 
 
-def read_spans(name: str, rows: Any, label_names: Sequence[str] | None = None) -> Spans:
+def read_spans(name: str, rows: Any, label_names: Sequence[str] | None = None, *, labelled: bool = True) -> Spans:
     """Read the argument `name`, a list of spans for each row. The core checks that they lie in their texts.
 
     With `label_names`, those of a `ClassLabel`, a label that is a number stands for the name at that place.
     """
+    if isinstance(rows, Spans):
+        return rows
     rows = _as_column(name, rows)
     spans = _from_arrow(rows) if isinstance(rows, pa.Array) else None
-    return _named(spans or _from_python(name, _as_python(rows)), label_names)
+    return _named(spans or _from_python(name, _as_python(rows), labelled and name != "target_spans"), label_names)
 
 
 def read_word_labels(rows: Any, label_names: Sequence[str] | None = None) -> Spans:
@@ -118,7 +123,7 @@ def _parsed(value: Any, kind: pa.DataType) -> Any:
     return [_parsed(item, kind.field(0).type) for item in value]
 
 
-def _from_python(name: str, rows: Iterable[Any]) -> Spans:
+def _from_python(name: str, rows: Iterable[Any], labelled: bool) -> Spans:
     ends, numbers = array("q"), array("q")
     labels: dict[Any, int] = {}
     for row, given in enumerate(rows):
@@ -126,7 +131,7 @@ def _from_python(name: str, rows: Iterable[Any]) -> Spans:
         try:
             for span in _listed(given):
                 start, end, label, segment = _fields(span)
-                if segment not in range(_MAX_ID) or (label is None and name != "target_spans"):
+                if segment not in range(_MAX_ID) or (label is None and labelled):
                     raise ValueError
                 numbers.extend((_position(start), _position(end), labels.setdefault(label, len(labels)), segment))
         except (AttributeError, TypeError, ValueError):

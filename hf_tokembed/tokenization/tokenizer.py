@@ -200,6 +200,8 @@ class Tokenizer(PreTrainedTokenizer):
                 model._adopt_tags(self)
             elif model is not None:
                 grow_for_tags(model, len(self), self.tag_ids)
+                # Its size cannot tell `embed` that a stock model knows the tags, since tables are often padded.
+                model.config.tag_ids = {name: list(pair) for name, pair in self.tag_ids.items()}
         except BaseException:
             self._spec = before
             raise

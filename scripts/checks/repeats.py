@@ -5,7 +5,6 @@ python scripts/checks/repeats.py TEXT_FILE [SCALE...]
 TEXT_FILE holds about 1 MB of text. The largest case writes 2.7 GB under TMPDIR for each unit of scale.
 """
 
-import json
 import os
 import resource
 import subprocess
@@ -14,6 +13,9 @@ import tempfile
 import time
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 import hf_tokembed as te
 
 BERT = "google-bert/bert-base-uncased"
@@ -21,17 +23,17 @@ CAP = 2 * 10**9
 DATASET = """
 import datasets, hf_tokembed as te
 datasets.disable_progress_bars()
-rows = datasets.Dataset.from_json("in.jsonl", cache_dir=".")
+rows = datasets.Dataset.from_parquet("in.parquet", cache_dir=".")
 tokenizer = te.WordPieceTokenizer.from_pretrained("model")
 te.tokenize_dataset(rows, tokenizer, truncation=True, max_length=512, return_overflowing_tokens=True)
 """
 COMMAND = str(Path(sys.executable).with_name("hf-tokembed"))
 ROUTES = {
     "`tokenize_dataset`": [sys.executable, "-c", DATASET],
-    "`encode --windows`": [COMMAND, *["encode", "model", "in.jsonl", "-o", "out.parquet", "--windows"]],
+    "`encode --windows`": [COMMAND, *["encode", "model", "in.parquet", "-o", "out.parquet", "--windows"]],
     "`embed --by word --keep text`": [
         COMMAND,
-        *["embed", "model", "in.jsonl", "-o", "out.parquet", "--by", "word", "--keep", "text"],
+        *["embed", "model", "in.parquet", "-o", "out.parquet", "--by", "word", "--keep", "text"],
     ],
 }
 
@@ -40,8 +42,7 @@ def measure(command: list[str], texts: list[str], model: te.TokEmbedModel, token
     with tempfile.TemporaryDirectory() as folder:
         model.save_pretrained(Path(folder, "model"))
         tokenizer.save_pretrained(Path(folder, "model"))
-        with Path(folder, "in.jsonl").open("w") as file:
-            file.writelines(json.dumps({"text": text}) + "\n" for text in texts)
+        pq.write_table(pa.table({"text": texts}), Path(folder, "in.parquet"), row_group_size=100)
         with Path(folder, "log").open("w") as log:
             # Mapped files do not count towards this limit, as they would towards that of the address space.
             run = subprocess.Popen(command, cwd=folder, stderr=log, env=os.environ | {"OMP_NUM_THREADS": "1"})

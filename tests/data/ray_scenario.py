@@ -15,6 +15,7 @@ from pathlib import Path
 import datasets
 import pyarrow as pa
 import pyarrow.parquet as pq
+from transformers import BertConfig
 
 import hf_tokembed as te
 
@@ -31,18 +32,18 @@ def bring_up_loopback_alone():
         fcntl.ioctl(handle, set_flags, struct.pack("16sH22x", b"lo", up))
 
 
-class Watched:
+class Watched(te.WordPieceTokenizer):
     """A tokenizer that records each worker that loads it, waits for a second one, and can kill one."""
 
-    def __init__(self, tokenizer, folder, fatal_text=None):
-        self.tokenizer, self.folder, self.fatal_text = tokenizer, Path(folder).absolute(), fatal_text
-        self.folder.mkdir(exist_ok=True)
+    def watch(self, folder, fatal_text):
+        self.folder, self.fatal_text = Path(folder).absolute(), fatal_text
+        self.folder.mkdir()
+        return self
 
-    def __reduce__(self):
-        return load_watched, (self.tokenizer, self.folder, self.fatal_text)
-
-    def __getattr__(self, name):
-        return getattr(self.tokenizer, name)
+    def __setstate__(self, state):
+        super().__setstate__(state)
+        with (self.folder / "loads").open("a") as file:
+            print(os.getpid(), file=file)
 
     def loads(self):
         return (self.folder / "loads").read_text().split()
@@ -54,13 +55,7 @@ class Watched:
         if self.fatal_text in map(str, text) and not (self.folder / "victim").exists():
             (self.folder / "victim").write_text(str(os.getpid()))
             os.kill(os.getpid(), signal.SIGKILL)
-        return self.tokenizer.encode_arrow(text, **options)
-
-
-def load_watched(tokenizer, folder, fatal_text):
-    with (folder / "loads").open("a") as file:
-        print(os.getpid(), file=file)
-    return Watched(tokenizer, folder, fatal_text)
+        return super().encode_arrow(text, **options)
 
 
 def rows_of(dataset):
@@ -80,7 +75,7 @@ def use(ray, address):
 
     windows = {"truncation": True, "max_length": 8, "return_overflowing_tokens": True}
     for name, fatal_text, options in (("tokenize", None, {}), ("killed", TEXTS[1500], windows)):
-        watched = Watched(tokenizer, name, fatal_text)
+        watched = Watched.from_pretrained("model").watch(name, fatal_text)
         seen[name] = {
             "ray": rows_of(te.tokenize_dataset(blocks, watched, **options)),
             "alone": te.tokenize_dataset(alone, tokenizer, **options).to_list(),
@@ -90,6 +85,27 @@ def use(ray, address):
 
     vectors = te.embed(model, tokenizer, alone, by="tag").to_list()
     seen["embed"] = {"alone": vectors, "ray": rows_of(te.embed(model, tokenizer, blocks, by="tag"))}
+
+    span = {"start": datasets.Value("int64"), "end": datasets.Value("int64"), "label": datasets.ClassLabel(names=["a"])}
+    labelled = datasets.Dataset.from_dict(
+        {"title": WORDS, "text": WORDS[::-1], "at": [[{"start": 0, "end": 2, "label": 0}]] * len(WORDS)},
+        datasets.Features({"title": datasets.Value("string"), "text": datasets.Value("string"), "at": [span]}),
+    )
+    labelled.to_parquet("labelled.parquet")
+    columns = {"segment_columns": ["title", "text"], "label_spans_column": "at", "target_spans_column": "at"}
+    seen["labels"] = {
+        "alone": te.tokenize_dataset(labelled, tokenizer, **columns).to_list(),
+        "ray": rows_of(te.tokenize_dataset(ray.data.read_parquet("labelled.parquet"), tokenizer, **columns)),
+    }
+    sizes = {"hidden_size": 4, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 4}
+    config = te.TokEmbedConfig.for_tokenizer(tokenizer, text_config=BertConfig(**sizes))
+    classifier = te.TokEmbedForSpanClassification(config)
+    seen["predict"] = {
+        "alone": te.predict_spans(classifier, tokenizer, labelled, target_spans="at").to_list(),
+        "ray": rows_of(
+            te.predict_spans(classifier, tokenizer, ray.data.from_arrow(labelled.data.table), target_spans="at")
+        ),
+    }
 
     empty, filtered = ray.data.from_arrow(ROWS[:0]), blocks.filter(lambda row: False)
     seen["empty"] = [

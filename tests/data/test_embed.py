@@ -1,15 +1,19 @@
 """`embed` as a user calls it: units, inputs, models and errors."""
 
+import copy
+
 import datasets
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
 import torch
-from transformers import AutoModel, AutoTokenizer, BertConfig, BertModel, BertTokenizer, T5Config, T5Model
+from accelerate import cpu_offload
+from transformers import AutoConfig, AutoModel, AutoTokenizer, BertConfig, BertModel, BertTokenizer
 
 import hf_tokembed as te
-from hf_tokembed.data import embed as embed_module
+from hf_tokembed.data import tasks
+from hf_tokembed.data.embed import EmbedTask
 
 PIECES = "[PAD] [UNK] [CLS] [SEP] [MASK] a b c un ##able ,".split()  # noqa: SIM905
 VOCAB = {piece: id_ for id_, piece in enumerate(PIECES)}
@@ -152,7 +156,7 @@ def test_no_units_still_give_the_columns_and_the_width(bert, tok, texts):
 def test_a_large_corpus_is_read_lazily_and_kept_on_disk(bert, tok, monkeypatch):
     texts = [" ".join("abc"[: 1 + row % 3]) for row in range(10)]
     expected = te.embed(bert, tok, texts, by="word")
-    monkeypatch.setattr(embed_module, "_CHUNK_TEXTS", 3)
+    monkeypatch.setattr(tasks, "_CHUNK_ROWS", 3)
     result = te.embed(bert, tok, texts, by="word")
     assert result.cache_files
     assert result.features == expected.features
@@ -160,7 +164,7 @@ def test_a_large_corpus_is_read_lazily_and_kept_on_disk(bert, tok, monkeypatch):
     torch.testing.assert_close(vectors(result), vectors(expected))
 
     stream, progress = iter(texts), []
-    table = next(embed_module.embed_tables(bert, tok, stream, first_row=100, on_progress=progress.append))
+    table = next(EmbedTask(bert, tok).tables(stream, first_row=100, on_progress=progress.append))
     assert table["row"].to_pylist() == [100, 101, 102]
     assert sum(progress) == 3
     assert len(list(stream)) >= 6
@@ -214,13 +218,13 @@ def test_equals_sentence_transformers_on_minilm():
         (None, None, TypeError, "None, not a string"),
         ("a </X>", None, ValueError, "</X>"),
         ("a <X>b", None, ValueError, "<X>"),
-        ("a", [(0, 2, "X")], ValueError, r"\(0, 2\).* 1 characters"),
+        ("a", [(0, 2, "X")], ValueError, r"\(0, 2.*end <= 1"),
         ("a", [(0, 1, "Z")], ValueError, "'Z'"),
         ("a", (0, 1, "X"), TypeError, r"list of \(start, end, label\)"),
     ],
 )
 def test_a_bad_row_is_named_by_its_place_in_the_whole_input(tok, monkeypatch, text, spans, error, message):
-    monkeypatch.setattr(embed_module, "_CHUNK_TEXTS", 3)
+    monkeypatch.setattr(tasks, "_CHUNK_ROWS", 3)
     with pytest.raises(error, match=message) as caught:
         te.embed(tagged_model(tok), tok, ["a"] * 7 + [text], char_spans=spans and [[]] * 7 + [spans])
     assert caught.value.row == 7
@@ -243,8 +247,8 @@ def test_a_bad_row_is_named_by_its_place_in_the_whole_input(tok, monkeypatch, te
         ({"texts": datasets.DatasetDict(train=datasets.Dataset.from_dict(TABLE))}, TypeError, "one split"),
         ({"texts": pa.table(TABLE)}, ValueError, r"no column 'text'.*\['body'\]"),
         ({"model": "bert-base-uncased"}, TypeError, "AutoModel"),
-        ({"model": T5Model(T5Config(vocab_size=8, d_model=4, d_ff=4, num_layers=1))}, ValueError, "get_encoder"),
-        ({"tokenizer": None}, TypeError, "offsets"),
+        ({"segment_columns": ["a"]}, TypeError, "needs a dataset"),
+        ({"tokenizer": None}, TypeError, "load_tokenizer"),
         ({"tokenizer": BertTokenizer(vocab={**VOCAB, "d": 11}), "texts": ["d"]}, ValueError, "'d' has id 11"),
     ],
 )
@@ -263,3 +267,97 @@ def test_a_config_that_writes_no_pad_id_as_minus_one_is_padded_too(bert, tok):
 def test_a_tokenizer_without_the_models_tags_is_refused(tok):
     with pytest.raises(ValueError, match="the model was built with"):
         te.embed(tagged_model(BertTokenizer(vocab=VOCAB)), tok, ["a"])
+
+
+def test_a_padded_table_is_not_taken_for_trained_tag_rows(tmp_path):
+    tok, text = te.WordPieceTokenizer(vocab=VOCAB), "a <X>b</X>"
+    model = BertModel(BertConfig(vocab_size=len(VOCAB) + 2, **SIZES)).eval()
+    tok.add_tags(["X"])
+    without, with_tags = (hidden(model, tok, given).mean(0) for given in ("a b", text))
+    with pytest.warns(UserWarning, match="records no such tags"):
+        torch.testing.assert_close(vectors(te.embed(model, tok, text))[0], without)
+    torch.testing.assert_close(vectors(te.embed(model, tok, text, tag_tokens=True))[0], with_tags)
+
+    # Version 0.1.0 recorded a stock model's tags only in the tokenizer beside it.
+    model.save_pretrained(tmp_path)
+    tok.save_pretrained(tmp_path)
+    torch.testing.assert_close(vectors(te.embed(AutoModel.from_pretrained(tmp_path), tok, text))[0], with_tags)
+
+
+def test_a_stock_model_that_was_given_tags_sees_their_tokens_also_after_a_save(bert, tmp_path):
+    tok, text = te.WordPieceTokenizer(vocab=VOCAB), "a <X>b</X>"
+    tok.add_tags(["X"], model=bert)
+    bert.save_pretrained(tmp_path)
+    for model in (bert, AutoModel.from_pretrained(tmp_path)):
+        torch.testing.assert_close(vectors(te.embed(model, tok, text))[0], hidden(bert, tok, text).mean(0))
+
+
+def test_the_default_mode_is_the_tokenizers():
+    tok, text = te.WordPieceTokenizer(vocab=VOCAB, tag_tokens=False), "a <X>b</X>"
+    model = tagged_model(tok)
+    assert len(hidden(model, tok, text)) == 4
+    torch.testing.assert_close(vectors(te.embed(model, tok, text))[0], hidden(model, tok, text).mean(0))
+
+
+def test_spans_may_have_a_class_label_or_none(bert, tok):
+    span = {"start": datasets.Value("int32"), "end": datasets.Value("int32")}
+    features = {"text": datasets.Value("string"), "at": [span | {"label": datasets.ClassLabel(names=["p", "q r"])}]}
+    rows = {"text": ["a b"], "at": [[{"start": 2, "end": 3, "label": 1}]]}
+    dataset = datasets.Dataset.from_dict(rows, datasets.Features(features))
+    assert te.embed(bert, tok, dataset, by="tag", char_spans="at")["label"] == ["q r"]
+    assert te.embed(bert, tok, "a b", by="tag", char_spans=[(2, 3)])["label"] == [None]
+
+
+@pytest.mark.parametrize("family", ["t5", "bart"])
+@pytest.mark.parametrize("ours", [False, True])
+def test_an_encoder_decoder_embeds_as_its_encoder(tok, family, ours):
+    sizes = {"t5": {"d_ff": 8, "num_layers": 1}, "bart": {"encoder_layers": 1, "decoder_layers": 1}}[family]
+    config = AutoConfig.for_model(family, vocab_size=len(VOCAB), d_model=16, **sizes)
+    if ours:
+        model = te.TokEmbedForSeq2SeqLM(te.TokEmbedConfig.for_tokenizer(tok, text_config=config, tags=["X"])).eval()
+    else:
+        model = AutoModel.from_config(config).eval()
+    text = "a <X>b</X>" if ours else "a b"
+    expected = hidden(model.get_encoder(), tok, text, return_token_type_ids=False).mean(0)
+    for given in (model, model.get_encoder()):
+        torch.testing.assert_close(vectors(te.embed(given, tok, text))[0], expected)
+
+
+@pytest.mark.parametrize("ours", [False, True])
+def test_a_model_whose_table_is_offloaded_embeds_the_same(bert, tok, ours):
+    model = tagged_model(tok) if ours else bert
+    expected = vectors(te.embed(model, tok, ["a b", "unable"], by="word"))
+    offloaded = cpu_offload(copy.deepcopy(model), torch.device("cpu"))
+    assert offloaded.get_input_embeddings().weight.is_meta
+    torch.testing.assert_close(vectors(te.embed(offloaded, tok, ["a b", "unable"], by="word")), expected)
+
+
+@pytest.mark.parametrize("ours", [False, True])
+def test_a_rows_several_texts_are_read_together(bert, tok, ours):
+    model = tagged_model(tok) if ours else bert
+    table = pd.DataFrame({"title": ["a ", "c"], "parts": [["unable b", ""], []]})
+    states = hidden(model, te.load_tokenizer(tok), None, segments=["a ", "unable b", ""], return_segment_ids=ours)
+
+    def embedded(by, **options):
+        result = te.embed(model, tok, table, segment_columns=["title", "parts"], by=by, **options)
+        return [tuple(unit.values()) for unit in result.remove_columns("embedding")], vectors(result)
+
+    found, pooled = embedded("text")
+    assert found == [(0, None, None, None, None), (1, None, None, None, None)]
+    torch.testing.assert_close(pooled[0], states.mean(0))
+    found, pooled = embedded("segment")
+    assert found == [(0, 0, 0, 1, "0"), (0, 1, 0, 8, "1"), (0, 2, 0, 0, "2"), (1, 0, 0, 1, "0")]
+    torch.testing.assert_close(pooled[:3], torch.stack([states[1], states[3:6].mean(0), torch.zeros(8)]))
+    found, pooled = embedded("word")
+    assert found == [(0, 0, 0, 1, "a"), (0, 1, 0, 6, "unable"), (0, 1, 7, 8, "b"), (1, 0, 0, 1, "c")]
+    torch.testing.assert_close(pooled[2], states[5])
+    assert embedded("tag", char_spans=[[(7, 8, "X", 1)], []])[0] == [(0, 1, 7, 8, "X")]
+
+
+def test_tags_written_in_a_later_text_name_their_row_and_segment():
+    tok = te.WordPieceTokenizer(vocab=VOCAB)
+    model, options = tagged_model(tok), {"by": "tag", "segment_columns": "parts"}
+    [unit] = te.embed(model, tok, pa.table({"parts": [["a", "b"], ["c", "a <Y>b</Y>"]]}), **options)
+    assert (unit["row"], unit["segment"], unit["start"], unit["end"], unit["label"]) == (1, 1, 5, 6, "Y")
+    with pytest.raises(ValueError, match=r"Row 1: .*<Y>"):
+        te.embed(model, tok, pa.table({"parts": [["a", "b"], ["c", "a <Y>b"]]}), **options)

@@ -2,6 +2,7 @@
 
 import random
 
+import pyarrow as pa
 import pytest
 import torch
 from transformers import AutoConfig, AutoModel, BertConfig, BertModel, BertTokenizer
@@ -119,5 +120,44 @@ def test_windows_fit_models_that_count_positions_from_the_pad_id(family):
 
 
 def test_tags_that_fill_a_window_are_an_error(tok):
-    with pytest.raises(ValueError, match=r"Row 1: there is no room for text.*Raise max_length"):
+    with pytest.raises(ValueError, match=r"Row 1: no text token fits.*Raise max_length"):
         te.embed(layer_alone(tok), tok, ["w1", "<X><Y><X>w1 w2 w3</X></Y></X>"], max_length=8)
+
+
+def test_the_model_sees_the_tokenizers_own_windows():
+    tok, seen = te.WordPieceTokenizer(vocab=VOCAB), []
+    model, text = layer_alone(tok), "w1 w2 w3 w4 w5 w6 <X>w7 w8</X> w9 <Y>w10 w11 w12</Y> w13"
+    model.register_forward_pre_hook(lambda _, args, kwargs: seen.extend(kwargs["input_ids"].tolist()), with_kwargs=True)
+    te.embed(model, tok, text, max_length=10, batch_size=1)
+    windows = tok(text, truncation=True, max_length=10, stride=2, return_overflowing_tokens=True).input_ids
+    assert sorted(seen) == sorted(windows)
+
+
+def test_the_side_on_which_the_tokenizer_cuts_and_pads_changes_nothing(tok):
+    model, texts = BertModel(BertConfig(vocab_size=len(VOCAB), **SIZES)), [" ".join(WORDS[:21]), " ".join(WORDS[:20])]
+    expected = te.embed(model, tok, texts, by="word", max_length=12)
+    tok.truncation_side = tok.padding_side = "left"
+    assert_same(te.embed(model, tok, texts, by="word", max_length=12), expected)
+    assert tok.truncation_side == "left"
+
+
+@pytest.mark.parametrize("by", ["text", "segment", "word", "tag"])
+def test_each_token_of_several_long_texts_counts_once(by):
+    tok, rng = te.WordPieceTokenizer(vocab=VOCAB, tag_tokens=False), random.Random(2)
+    sizes = [[3, 50, 2], [40, 40], [0, 30, 0, 20, 9, 1], [60]]
+    table = pa.table({"parts": [[random_document(rng, words)[0] for words in row] for row in sizes]})
+    model, options = layer_alone(tok), {"by": by, "segment_columns": ["parts"]}
+    assert_same(te.embed(model, tok, table, max_length=30, **options), te.embed(model, tok, table, **options))
+
+
+@pytest.mark.parametrize("pooling", ["mean", "max"])
+def test_spans_at_any_depth_pool_exactly_their_tokens(tok, pooling):
+    model, rng = te.TokEmbedModel(te.TokEmbedConfig.for_tokenizer(tok, embedding_dim=4)), random.Random(3)
+    text = " ".join(rng.choices(WORDS[10:], k=1500))
+    ranges = [sorted(rng.sample(range(1501), 2)) for _ in range(300)]
+    spans = [(4 * start, 4 * end - 1, "any") for start, end in ranges]
+    result = te.embed(model, tok, text, by="tag", pooling=pooling, char_spans=spans, max_length=50)
+    states = model(**tok(text, return_tensors="pt")).last_hidden_state[0, 1:]
+    pool = torch.mean if pooling == "mean" else torch.amax
+    expected = torch.stack([pool(states[start:end], 0) for start, end in ranges])
+    torch.testing.assert_close(torch.tensor(result[:]["embedding"]), expected)

@@ -101,3 +101,13 @@ def test_weights_from_any_gpu_arrive_on_the_workers_own(monkeypatch):
     monkeypatch.setattr(torch.UntypedStorage, "cuda", lambda storage, device: moves.append(device) or storage)
     assert torch.equal(pickle.loads(pickle.dumps(_OnOwnGpu(layer))).weight, layer.weight)
     assert moves == [0, 0]
+
+
+def test_segments_and_class_labels_give_the_same_columns(seen):
+    assert seen["labels"]["alone"][0]["span_labels"] == [0]
+    assert sorted(seen["labels"]["ray"], key=str) == sorted(seen["labels"]["alone"], key=str)
+
+
+def test_predicting_gives_the_same_spans(seen):
+    assert len(seen["predict"]["alone"]) == 8
+    assert seen["predict"]["ray"] == [pytest.approx(row, abs=1e-5) for row in seen["predict"]["alone"]]

@@ -7,7 +7,7 @@ from datasets import Dataset, IterableDataset, load_from_disk
 
 import hf_tokembed as te
 from hf_tokembed.data import repeats
-from hf_tokembed.data.embed import embed_job
+from hf_tokembed.data.embed import EmbedTask
 from hf_tokembed.data.tokenize import tokenize_job
 
 TABLE = pa.table({"id": range(5), "text": ["un", "cafe un " * 100, "", "unable " * 80, "cafe"]})
@@ -76,13 +76,13 @@ def test_a_row_whose_copies_pass_the_limit_is_refused_and_the_remedy_works(tiny,
 def test_values_that_copies_share_are_not_counted_for_each():
     values = ["x" * 5000, "y"]
     table = pa.table({"a": pa.array(values).dictionary_encode(), "b": pa.array(values, pa.string_view())})
-    assert repeats.Repeats("window", "").pieces(table, np.array([0] + [1] * 100), 0) == [slice(0, 101)]
+    assert repeats.Repeats("window", "").pieces(table, np.array([0] + [1] * 100)) == [slice(0, 101)]
 
 
 def test_kept_columns_go_beside_each_words_vector_in_bounded_pieces(tiny):
     model = te.TokEmbedModel(te.TokEmbedConfig.for_tokenizer(tiny, embedding_dim=4))
     with pytest.warns(UserWarning, match="'text' is copied for each word.*--keep"):
-        pieces = list(embed_job(model, tiny, "text", None, ["id", "text"], by="word")(TABLE, 10))
+        pieces = list(EmbedTask(model, tiny, "word").job("text", ["id", "text"])(TABLE, 10))
     assert max(piece["text"].nbytes for piece in pieces) <= PIECE + 900
     rows = pa.concat_tables(pieces).to_pylist()
     assert len(rows) == 282

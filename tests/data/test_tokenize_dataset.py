@@ -8,6 +8,7 @@ import pytest
 import torch
 from datasets import ClassLabel, Dataset, DatasetDict, Features, List, Value
 from datasets.fingerprint import Hasher
+from transformers import AutoTokenizer
 
 import hf_tokembed as te
 
@@ -130,14 +131,14 @@ def test_split_words_and_character_spans_come_from_columns(bert):
     )
 
 
-def test_errors_name_the_column_or_the_row_of_the_whole_set(bert, stock_bert):
+def test_errors_name_the_column_or_the_row_of_the_whole_set(bert):
     dataset = Dataset.from_dict({"text": ["a"] * 7 + [None]})
     with pytest.raises(TypeError, match="Row 7: "):
         te.tokenize_dataset(dataset, bert, batch_size=3)
     with pytest.raises(ValueError, match=r"no column 'body'.*\['text'\]"):
         te.tokenize_dataset(dataset, bert, "body")
-    with pytest.raises(TypeError, match="WordPieceTokenizer"):
-        te.tokenize_dataset(dataset, stock_bert)
+    with pytest.raises(TypeError, match="load_tokenizer"):
+        te.tokenize_dataset(dataset, "bert-base-uncased")
 
 
 FINGERPRINT = """
@@ -204,3 +205,11 @@ def test_windows_repeat_columns_of_view_types(tiny):
 def test_an_option_that_does_not_fit_the_set_names_the_remedy(tiny, dataset, options, message):
     with pytest.raises(TypeError, match=message):
         list(te.tokenize_dataset(dataset.to_iterable_dataset(), tiny, **options))
+
+
+@pytest.mark.parametrize("name", ["google-bert/bert-base-uncased", "FacebookAI/roberta-base"])
+def test_a_stock_tokenizer_gives_the_table_of_its_map_and_the_same_cache_each_time(dataset, name):
+    stock = AutoTokenizer.from_pretrained(name)
+    first, second = (te.tokenize_dataset(dataset, stock, **OPTIONS[1]) for _ in range(2))
+    assert_same_table(first, dataset.map(lambda b: stock(b["text"], **OPTIONS[1]), batched=True))
+    assert first._fingerprint == second._fingerprint

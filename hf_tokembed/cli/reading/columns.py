@@ -114,6 +114,14 @@ class Columns:
             self.source.tally("row", f"with nothing in {name!r}, kept as empty text", first, len(empty))
         return texts
 
+    def segments(self, name: str) -> pa.ChunkedArray:
+        """As `texts`, or lists of texts for the library to judge."""
+        values = self.values(name)
+        rows = values_of(values) if isinstance(values, list) or values.type not in _STRINGS else []
+        if not any(isinstance(row, list) for row in rows):
+            return self.texts(name)
+        return array_of([[] if row is None else row for row in rows], self.typed)
+
     def spans(self, name: str) -> pa.ChunkedArray:
         """As written, for the library to judge. A table's cell holds them as JSON text."""
         values = self.values(name)

@@ -52,7 +52,8 @@ class Corpus:
     options: ReadOptions
     _: KW_ONLY
     other_texts: Sequence[str] = ()
-    spans_column: str | None = None
+    segment_columns: Sequence[str] = ()  # the first takes the place of the text column
+    spans_columns: Sequence[str | None] = ()
     keep: Sequence[str] | None = ()  # the other columns to carry; None means all of them
     drop: Sequence[str] = ()  # columns not to carry; those that the tokenizer reads still come
     typed: bool = True  # False for JSON output, to which nested JSON values can go as they came
@@ -111,14 +112,16 @@ class Corpus:
 
     def _inputs(self, block: Columns) -> Inputs:
         others: Inputs = {block.named(name): (name, Columns.texts) for name in self.other_texts}
-        if self.spans_column:
-            others[block.named(self.spans_column)] = (self.spans_column, Columns.spans)
+        others |= {block.named(name): (name, Columns.spans) for name in self.spans_columns if name}
+        if not self.column:  # the first file; later ones may lack a column, and have nulls for it
+            self.keep = self.keep and list(dict.fromkeys(map(block.named, self.keep)))
+        if self.segment_columns:
+            self.column = self.segment_columns[0]
+            return {block.named(name): (name, Columns.segments) for name in self.segment_columns} | others
         own = block.text_column(others) if self.options.column is None else block.named(self.options.column)
         if own in others:
             raise block.source.error(f"{own!r} is named twice. --column needs a column of its own.")
-        if not self.column:  # the first file; later ones may lack a column, and have nulls for it
-            self.column = own
-            self.keep = self.keep and list(dict.fromkeys(map(block.named, self.keep)))
+        self.column = self.column or own
         if own != self.column and self.column in block.names:
             problem = f"its text is in {own!r}, but earlier files have it in {self.column!r}. Pass --column."
             raise block.source.error(problem)

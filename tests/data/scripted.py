@@ -1,0 +1,21 @@
+"""A token classifier whose answers are given."""
+
+import torch
+from transformers import BertConfig, BertForTokenClassification
+from transformers.modeling_outputs import TokenClassifierOutput
+
+
+class ScriptedForTokenClassification(BertForTokenClassification):
+    """Sure of the class that `answer` gives each token of a window's ids, and for -100 of the last class."""
+
+    def __init__(self, tokenizer, names, answer):
+        sizes = {"hidden_size": 1, "num_hidden_layers": 0, "num_attention_heads": 1}
+        super().__init__(BertConfig(vocab_size=len(tokenizer), id2label=dict(enumerate(names)), **sizes))
+        self.answer = answer
+
+    def forward(self, input_ids, attention_mask, **_):
+        logits = torch.zeros(*input_ids.shape, self.config.num_labels)
+        for row, (ids, mask) in enumerate(zip(input_ids, attention_mask.bool(), strict=True)):
+            classes = torch.tensor(self.answer(tuple(ids[mask].tolist()))).clamp(min=-1)
+            logits[row, torch.arange(len(classes)), classes] = 50
+        return TokenClassifierOutput(logits=logits)

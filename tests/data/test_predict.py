@@ -1,0 +1,173 @@
+"""`predict_spans` with token classifiers and the span classifier."""
+
+import random
+import warnings
+
+import pyarrow as pa
+import pytest
+import torch
+from scripted import ScriptedForTokenClassification
+from transformers import AutoTokenizer, BertConfig, BertModel, pipeline
+
+import hf_tokembed as te
+
+SIZES = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
+WORDS = [f"w{number}" for number in range(10, 100)]
+VOCAB = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "##s", *WORDS]
+
+
+@pytest.fixture
+def tok():
+    return te.WordPieceTokenizer(VOCAB)
+
+
+@pytest.fixture(
+    scope="module", params=["google-bert/bert-base-uncased", "FacebookAI/roberta-base", "google-t5/t5-small"]
+)
+def real(request):
+    return te.load_tokenizer(request.param)
+
+
+def spans_of(result):
+    return [(span["row"], span["start"], span["end"], span["label"]) for span in result]
+
+
+def random_entities(rng, words):
+    """A text, and spans on its words' edges. No stretch of it comes twice, so a window's ids tell which it is."""
+    text, spans = "", []
+    for number in range(words):
+        start = len(text)
+        text += " ".join(
+            f"{rng.choice(['Ünal', 'Lovelace', 'the'])}{rng.randrange(10**6)}" for _ in range(1 + number % 3)
+        )
+        if rng.random() < 0.6:
+            spans.append((start, len(text), rng.choice(["PER", "a place"])))
+        text += rng.choice([" ", " ", "  ", "\n", " , "])
+    return text, spans
+
+
+@pytest.mark.parametrize("prefixes", ["BI", "BIES", "BILU"])
+@pytest.mark.parametrize("max_length", [14, 33, 512])
+def test_perfect_logits_give_back_the_spans_that_were_labelled(real, prefixes, max_length):
+    rng = random.Random(0)
+    texts, spans = zip(*(random_entities(rng, words) for words in (25, 0, 1, 6)), strict=True)
+    names = ["O", *(f"{prefix}-{name}" for name in ("PER", "a place") for prefix in prefixes)]
+    rows = real(
+        list(texts),
+        label_spans=spans,
+        label2id={name: id for id, name in enumerate(names)},
+        truncation=True,
+        max_length=max_length,
+        stride=(max_length - real.num_special_tokens_to_add()) // 4,
+        return_overflowing_tokens=True,
+    )
+    labels = dict(zip(map(tuple, rows["input_ids"]), rows["labels"], strict=True))
+    result = te.predict_spans(
+        ScriptedForTokenClassification(real, names, labels.get), real, texts, max_length=max_length
+    )
+    assert spans_of(result) == [(row, *span) for row, found in enumerate(spans) for span in found]
+    assert result["score"] == pytest.approx([1] * len(result))
+
+
+@pytest.mark.parametrize(
+    ("labels", "entities"),
+    [
+        ("I-A I-A O I-A", [(0, 2, "A"), (3, 4, "A")]),
+        ("B-A I-B I-B B-B", [(0, 1, "A"), (1, 3, "B"), (3, 4, "B")]),
+        ("E-A I-A S-A E-A", [(0, 1, "A"), (1, 2, "A"), (2, 3, "A"), (3, 4, "A")]),
+        ("A A B O", [(0, 2, "A"), (2, 3, "B")]),
+        ("O O O O", []),
+    ],
+)
+def test_labels_out_of_turn_start_an_entity_and_none_runs_into_the_next_text(tok, labels, entities):
+    model = ScriptedForTokenClassification(tok, labels.split(), lambda ids: [0, 0, 1, 2, 3, 0])
+    result = te.predict_spans(model, tok, ["w10 w11 w12 w13"] * 2)
+    assert result.column_names == ["row", "start", "end", "label", "score"]
+    assert spans_of(result) == [(row, 4 * a, 4 * b - 1, name) for row in (0, 1) for a, b, name in entities]
+
+
+def test_it_agrees_with_the_stock_pipeline_and_reads_past_the_models_limit():
+    name = "dslim/bert-base-NER"
+    stock = pipeline("token-classification", name, aggregation_strategy="first", device="cpu")
+    text = "Ada Lovelace wrote to Charles Babbage of the Royal Society, from Kirkby Mallory."
+    expected = [(0, span["start"], span["end"], span["entity_group"]) for span in stock(text)]
+    result = te.predict_spans(stock.model, AutoTokenizer.from_pretrained(name), text)
+    assert spans_of(result) == expected
+    assert result["score"] == pytest.approx([span["score"] for span in stock(text)], abs=1e-5)
+    long = "It rained all day. " * 110 + text
+    found = [long[span["start"] : span["end"]] for span in te.predict_spans(stock.model, stock.tokenizer, long)]
+    assert found[:3] == ["Ada Lovelace", "Charles Babbage", "Royal Society"]
+
+
+def our_model(kind, tok, **settings):
+    torch.manual_seed(0)
+    config = BertConfig(id2label=dict(enumerate("abc")), initializer_range=1.0, **SIZES)
+    return kind(te.TokEmbedConfig.for_tokenizer(tok, text_config=config, **settings)).eval()
+
+
+@pytest.mark.parametrize("tag_tokens", [True, False])
+def test_our_token_classifier_sees_tags_and_segments(tok, tag_tokens):
+    tok.tag_tokens = tag_tokens
+    model, segments = our_model(te.TokEmbedForTokenClassification, tok, tags=["X"]), ["w10", "w11", "<X>w12s</X>"]
+    inputs = tok(segments=segments, return_tensors="pt")
+    score, label = model(**inputs).logits[0, inputs.tokens().index("w12")].softmax(-1).max(-1)
+    *_, last = te.predict_spans(model, tok, pa.table({"parts": [segments]}), segment_columns=["parts"])
+    assert last == pytest.approx(
+        {"row": 0, "segment": 2, "start": 3, "end": 7, "label": "abc"[label], "score": score.item()}
+    )
+
+
+def test_target_spans_are_labelled_in_the_order_given(tok):
+    model, texts = our_model(te.TokEmbedForSpanClassification, tok), ["w10 w11s w12", "w13", "w14 w15"]
+    targets = [[(9, 12), (0, 8, "ignored"), (0, 3)], [], [(4, 7)]]
+    result = te.predict_spans(model, tok, texts, target_spans=targets)
+    unlabelled = [[span[:2] for span in spans] for spans in targets]
+    inputs = tok(texts, target_spans=unlabelled, padding=True, return_tensors="pt")
+    scores, labels = model(**inputs).logits[inputs["target_spans"][..., 0] >= 0].softmax(-1).max(-1)
+    assert spans_of(result) == [
+        (*span, "abc"[label]) for span, label in zip([(0, 9, 12), (0, 0, 8), (0, 0, 3), (2, 4, 7)], labels, strict=True)
+    ]
+    assert result["score"] == pytest.approx(scores.tolist(), abs=1e-5)
+
+
+@pytest.mark.parametrize("max_length", [10, 13])
+def test_a_target_is_read_whole_if_any_window_holds_it_and_otherwise_reported(tok, max_length):
+    model, text = our_model(te.TokEmbedForSpanClassification, tok), " ".join(WORDS[:19])
+    options = {"truncation": True, "max_length": max_length, "return_overflowing_tokens": True, "padding": True}
+    for target in [(4 * start, 4 * (start + size) - 1) for size in range(1, 11, 3) for start in range(20 - size)]:
+        inputs = tok(text, target_spans=[target], stride=(max_length - 2) // 4, return_tensors="pt", **options)
+        del inputs["overflow_to_sample_mapping"]
+        possible = model(**inputs).logits[inputs["target_spans"][..., 0] >= 0].softmax(-1).amax(-1).tolist()
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            [span] = te.predict_spans(model, tok, text, target_spans=[target], max_length=max_length)
+        assert any("Row 0: no window holds all" in str(warning.message) for warning in caught) != bool(possible)
+        assert not possible or span["score"] in [pytest.approx(score, abs=1e-5) for score in possible]
+
+
+def test_a_target_that_covers_no_token_keeps_its_row_without_a_label(tok):
+    model = our_model(te.TokEmbedForSpanClassification, tok)
+    with pytest.warns(UserWarning, match=r"Row 1: .*\(3, 4\)"):
+        result = te.predict_spans(model, tok, ["w10", "w10 w11"], target_spans=[[], [(3, 4), (0, 3)]])
+    assert result[0] == {"row": 1, "start": 3, "end": 4, "label": None, "score": None}
+    assert result[1]["label"] in "abc"
+
+
+def test_no_texts_still_give_the_columns(tok):
+    spans, tokens = our_model(te.TokEmbedForSpanClassification, tok), our_model(te.TokEmbedForTokenClassification, tok)
+    features = te.predict_spans(tokens, tok, "w10").features
+    for texts in ([], [""]):
+        assert te.predict_spans(tokens, tok, texts).features == features
+        assert te.predict_spans(spans, tok, texts, target_spans=[[] for _ in texts]).features == features
+
+
+def test_a_model_that_does_not_fit_the_call_is_refused_with_the_remedy(tok):
+    with pytest.raises(TypeError, match=r"BertModel labels neither.*AutoModelForTokenClassification"):
+        te.predict_spans(BertModel(BertConfig(**SIZES)), tok, "w10")
+    with pytest.raises(ValueError, match="Give them with target_spans="):
+        te.predict_spans(our_model(te.TokEmbedForSpanClassification, tok), tok, "w10")
+    with pytest.raises(ValueError, match="finds its own spans"):
+        te.predict_spans(our_model(te.TokEmbedForTokenClassification, tok), tok, "w10", target_spans=[(0, 3)])
+    with pytest.raises(ValueError, match=r"Row 1: .*\(0, 9\)"):
+        te.predict_spans(
+            our_model(te.TokEmbedForSpanClassification, tok), tok, ["", "w10"], target_spans=[[], [(0, 9)]]
+        )
