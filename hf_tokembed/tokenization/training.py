@@ -7,7 +7,7 @@ its result changes from run to run. We count the words first, and hand it the wh
 import re
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
@@ -20,6 +20,7 @@ from hf_tokembed.vocab_files import ID_LIMIT
 
 SURROGATE = re.compile("[\ud800-\udfff]")
 _PENDING_CHARS = 1 << 23  # Text counted in chunks before those are normalised; bounds memory on text without spaces.
+_PLAIN_CHARS = 1 << 20
 _WORDS_PER_CALL = 1000
 
 
@@ -87,6 +88,20 @@ def iter_texts(texts: Any) -> Iterator[str]:
             remedy = 'Pass the text column, as in dataset["text"].' if isinstance(text, Mapping) else "Drop or mend it."
             raise TypeError(f"Row {row} of the texts is {text!r:.80}, not a string. {remedy}")
         yield text
+
+
+def without_markup(plain: Callable[[list[str]], list[str]], texts: Any) -> Iterator[str]:
+    """Each text as `plain` gives it, which is called on batches of a bounded size."""
+    batch: list[str] = []
+    pending = 0
+    for text in iter_texts(texts):
+        batch.append(text)
+        pending += len(text) + 1
+        if pending > _PLAIN_CHARS:
+            yield from plain(batch)
+            batch, pending = [], 0
+    if batch:
+        yield from plain(batch)
 
 
 def _is_batch(value: object) -> bool:

@@ -14,7 +14,7 @@ from hf_tokembed.tokenization.files import SETTINGS, Folder, prefixed
 from hf_tokembed.tokenization.spec import Added, Joining, Slot, Spec, Template, WordPieceModel
 from hf_tokembed.tokenization.stock_folders import complete_stock_arguments
 from hf_tokembed.tokenization.tokenizer import Tokenizer
-from hf_tokembed.tokenization.training import train_pieces
+from hf_tokembed.tokenization.training import train_pieces, without_markup
 from hf_tokembed.vocab import Vocab
 
 _UNSET: Any = ...
@@ -183,7 +183,7 @@ class WordPieceTokenizer(Tokenizer):
         special_tokens_map: Mapping[str, str] | None = None,
         **kwargs: Any,
     ) -> Self:
-        """A tokenizer with this one's settings, special tokens and tags, and a vocabulary learnt from the texts."""
+        """A tokenizer with this one's settings, special tokens and tags, and pieces learnt from the plain text."""
         old, model = self._spec, self._model
 
         def renamed(token: str) -> str:
@@ -196,8 +196,9 @@ class WordPieceTokenizer(Tokenizer):
         needed = (renamed(model.unknown), *(renamed(slot.token) for slot in old.template.pair if slot.token))
         specials = list(dict.fromkeys([*(token.content for token in added), *needed]))
         stock = backend.Backend(old).tokenizer
+        texts = without_markup(self._plain, text_iterator) if old.tags else text_iterator
         pieces = train_pieces(
-            stock, text_iterator, vocab_size=vocab_size, special_tokens=specials, prefix=model.prefix, **kwargs
+            stock, texts, vocab_size=vocab_size, special_tokens=specials, prefix=model.prefix, **kwargs
         )
 
         def moved(slots: tuple[Slot, ...]) -> tuple[Slot, ...]:

@@ -149,3 +149,14 @@ def test_retraining_keeps_special_tokens_and_tags(tiny):
     tiny.add_tags(["A"])
     new = tiny.train_new_from_iterator([["tea tea"], ["eat"]], 30, special_tokens_map={"[CLS]": "<s>"})
     assert new("<A>Tea</A> [MASK] cafe").tokens() == ["<s>", "<A>", "tea", "</A>", "[MASK]", "[UNK]", "[SEP]"]
+
+
+@pytest.mark.parametrize("batch_chars", [1, 30, 1000])
+def test_retraining_learns_nothing_from_declared_markup(tiny, batch_chars, monkeypatch):
+    monkeypatch.setattr(training, "_PLAIN_CHARS", batch_chars, raising=False)
+    tiny.add_tags(["PER"])
+    tagged = ['<PER id="x">Ada</PER> met <b>Bo</b>', ["stray</PER> <PER>open", "<PER>tea</PER>s"]]
+    plain = ["Ada met <b>Bo</b>", "stray open", "teas"]
+    new = tiny.train_new_from_iterator(iter(tagged), 100)
+    assert new.get_vocab() == tiny.train_new_from_iterator(plain, 100).get_vocab()
+    assert ("x" in new.vocab, "<" in new.vocab, list(new.tag_ids)) == (False, True, ["PER"])
