@@ -1,6 +1,34 @@
-"""What must hold for windows of tagged text, checked token by token. scripts/checks/tagged_windows.py shares it."""
+"""What must hold for windows of tagged text, checked token by token. scripts/checks shares it."""
 
 import re
+
+LIBRARY_MODELS = [
+    "FacebookAI/roberta-base",
+    "FacebookAI/xlm-roberta-base",
+    "answerdotai/ModernBERT-base",
+    "openai-community/gpt2",
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "google-t5/t5-small",
+]
+# The side that is cut, max_length and stride.
+WINDOW_SETTINGS = [
+    ("right", 17, 0),
+    ("right", 20, 8),
+    ("right", 32, 4),
+    ("right", 64, 16),
+    ("left", 20, 3),
+    ("left", 24, 0),
+]
+
+
+def is_nested(ids, closers):
+    waiting = []
+    for id in ids:
+        if id in closers:
+            waiting.append(closers[id])
+        elif id in closers.values() and (not waiting or waiting.pop() != id):
+            return False
+    return not waiting
 
 
 def tags_at_each_token(tokenizer, ids, offsets):

@@ -22,6 +22,13 @@ def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
     assert len(names) > 1
 
 
+def test_the_readmes_example_runs_on_another_model_by_changing_its_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec(examples(PAGES[0])[0].replace("sentence-transformers/all-MiniLM-L6-v2", "FacebookAI/roberta-base"), names)
+    assert (type(names["tok"]).__name__, names["spans"]["label"][:]) == ("TaggedTokenizer", ["PER", "LOC"])
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_to_files(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))

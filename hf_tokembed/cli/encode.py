@@ -44,7 +44,7 @@ def encode(
         "add_special_tokens": not no_special_tokens,
         "return_offsets_mapping": offsets or byte_offsets,
         "offset_unit": "byte" if byte_offsets else "char",
-        "tag_tokens": not no_tag_tokens,
+        "tag_tokens": False if no_tag_tokens else None,
     }
     if truncate or max_length or windows or pad or cut != "longest":
         options["max_length"] = max_length or length_limit(tokenizer)

@@ -18,7 +18,7 @@ from hf_tokembed.tokenization.document import Document, Unsupported, library_spe
 from hf_tokembed.tokenization.library import LibraryPieces
 from hf_tokembed.tokenization.spec import LibraryModel, Spec, Tag
 from hf_tokembed.tokenization.tokenizer import Tokenizer
-from hf_tokembed.tokenization.training import iter_texts
+from hf_tokembed.tokenization.training import without_markup
 
 _FORCES_CLEAN_UP = "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output"
 _OPTIONAL_SETTINGS = (_FORCES_CLEAN_UP, "response_template", "chat_control_tokens", "sanitize_control_tokens")
@@ -98,7 +98,7 @@ class TaggedTokenizer(Tokenizer):
         ours = {name: settings.pop(name) for name in ("tokembed_tags", "on_bad_tags", "tag_tokens")}
         untagged = replace(spec, added=tuple(t for t in spec.added if t.id not in spec.tag_token_ids), tags=())
         stock = TokenizersBackend(tokenizer_object=backend.Backend(untagged).tokenizer, **settings)
-        texts = (self._plain([text])[0] for text in iter_texts(text_iterator))
+        texts = without_markup(self._plain, text_iterator)
         trained = stock.train_new_from_iterator(
             texts, vocab_size, length, new_special_tokens, special_tokens_map, **kwargs
         )

@@ -3,12 +3,17 @@
 from itertools import pairwise
 from typing import Any, ClassVar
 
+ON_ANY_MODEL = ("library batches", "library one text", "tagged dataset", "labelled dataset", "predictions")
+
 
 class Contestant:
     jobs: ClassVar[tuple[str, ...]] = ("bulk", "second pass", "load")
 
     def load(self, folder: str) -> Any:
         raise NotImplementedError
+
+    def load_any(self, folder: str) -> Any:
+        return self.load(folder)
 
     def bulk(self, tokenizer: Any, texts: list[str]) -> Any:
         """Ids alone, with special tokens, in whatever form is quickest."""
@@ -33,12 +38,18 @@ class Ours(Contestant):
         "huge",
         "tags",
         "characters",
+        *ON_ANY_MODEL,
     )
 
     def load(self, folder: str) -> Any:
         from hf_tokembed import WordPieceTokenizer
 
         return WordPieceTokenizer.from_pretrained(folder)
+
+    def load_any(self, folder: str) -> Any:
+        from hf_tokembed import load_tokenizer
+
+        return load_tokenizer(folder)
 
     def bulk(self, tokenizer: Any, texts: list[str]) -> Any:
         return tokenizer.encode_arrow(texts, return_token_type_ids=False, return_attention_mask=False, verbose=False)
@@ -54,7 +65,7 @@ class Ours(Contestant):
 
 
 class Stock(Contestant):
-    jobs = ("bulk", "load", "map", "one text", "32 texts", "squad", "decode", "characters")
+    jobs = ("bulk", "load", "map", "one text", "32 texts", "squad", "decode", "characters", *ON_ANY_MODEL)
 
     def load(self, folder: str) -> Any:
         from transformers import AutoTokenizer

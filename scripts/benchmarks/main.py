@@ -16,8 +16,10 @@ from typing import Any, NamedTuple
 
 from contestants import CONTESTANTS, COPY, OURS, STOCK
 from report import Result, draw_chart, print_table
+from spans import NER
 
 DEFAULT_MODEL = "google-bert/bert-base-uncased"
+LIBRARY_MODEL = "FacebookAI/roberta-base"
 OTHER_BENCHMARKS = ("layer", "softmax", "embed")
 
 
@@ -44,8 +46,13 @@ def workloads(arguments: argparse.Namespace) -> Iterator[Workload]:
         yield Workload("Pairs, windows, offsets", "rows/s", ("squad",), arguments.pairs, first[1])
     yield Workload("`batch_decode`", "M tokens/s", ("decode",), *first)
     yield Workload("Load to first result", "ms", ("load",), *first)
+    yield Workload("RoBERTa, batches to lists", "MB/s", ("library batches",), first[0], LIBRARY_MODEL)
+    yield Workload("RoBERTa, one short text", "µs", ("library one text",), first[0], LIBRARY_MODEL)
     if arguments.tagged:
         yield Workload("Tagged text to lists", "rows/s", ("tags",), arguments.tagged, first[1])
+        yield Workload("RoBERTa, tagged dataset", "rows/s", ("tagged dataset",), arguments.tagged, LIBRARY_MODEL)
+        yield Workload("Label spans to windows", "MB/s", ("labelled dataset",), arguments.tagged, first[1])
+        yield Workload("`predict_spans`", "rows/s", ("predictions",), arguments.tagged, NER)
     for path in arguments.characters:
         yield Workload(f"Characters, {Path(path).name.split('.')[0]}", "MB/s", ("characters",), path, first[1])
 
@@ -109,7 +116,7 @@ def parse_arguments() -> argparse.Namespace:
         help="text lines or JSON Lines with `text`; the first serves all calls",
     )
     add("--pairs", metavar="FILE", help="JSON Lines with `question` and `context`")
-    add("--tagged", metavar="FILE", help="a corpus with tags")
+    add("--tagged", metavar="FILE", help="JSON Lines with tagged `text`, and the `doc` that each row is from")
     add("--characters", metavar="FILE", nargs="*", default=[], help="corpora for the character tokenizer")
     add("--models", action="store_true", help="also time the layer, the sparse softmax and embed")
     add("--only", metavar="REGEX", default="", help="only the workloads whose titles match")

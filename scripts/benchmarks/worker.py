@@ -17,14 +17,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from contestants import CONTESTANTS, STOCK
+import spans
+from contestants import CONTESTANTS, ON_ANY_MODEL, OURS, STOCK
+from spans import Timed
 
 BATCH = 1000
 MAP_ROWS = 30_000
 STOCK_BULK_ROWS = 5_000  # stock has no cache to warm, so a part gives its rate
 WARM_UP = ["zq qz é 中 " * 50] * 40
-
-Timed = tuple[Callable[[], Any], float]  # what to time, and the megabytes or items that it gets through
 
 
 @cache
@@ -82,8 +82,10 @@ class Worker:
             assert [alphabet[id] for id in encode(text[:10_000])] == list(text[:10_000])
             parts = [text[start : start + 100_000] for start in range(0, len(text), 100_000)]
             return each(encode, parts), megabytes([text])
-        tokenizer = contestant.load(folder)
+        tokenizer = contestant.load_any(folder) if job in ON_ANY_MODEL else contestant.load(folder)
         contestant.bulk(tokenizer, WARM_UP)
+        if job in spans.JOBS:
+            return spans.JOBS[job](self.name == OURS, tokenizer, path)
         if job in ("bulk", "second pass", "huge", "tags"):
             return self.prepare_ids(job, path, tokenizer, variant)
         return self.prepare_call(job, path, contestant.as_transformers(tokenizer))
@@ -116,7 +118,11 @@ class Worker:
             return each(lambda pair: tokenizer(*pair, **options), pairs), sum(len(pair[0]) for pair in pairs)
         texts = read(path)
         short = [text for text in texts if 20 <= len(text) <= 120]
-        if job == "one text":
+        if job == "library batches":
+            return each(tokenizer, batched(texts[:STOCK_BULK_ROWS], BATCH), verbose=False), megabytes(
+                texts[:STOCK_BULK_ROWS]
+            )
+        if job in ("one text", "library one text"):
             return each(tokenizer, short[:10_000]), len(short[:10_000])
         if job == "32 texts":
             tokenizer(WARM_UP, padding=True, return_tensors="pt")

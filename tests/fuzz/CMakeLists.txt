@@ -24,7 +24,7 @@ else()
   target_sources(harness PRIVATE driver.cpp)
 endif()
 
-foreach(target text tags rows arrow)
+foreach(target text tags rows doors arrow)
   add_executable(${target} ${target}.cpp)
   target_link_libraries(${target} PRIVATE harness)
 endforeach()

@@ -39,19 +39,6 @@ void print(const Logged& call) {
     std::fprintf(stderr, "%s\n", call.result.error.c_str());
 }
 
-Written write(const Batch& batch, const Row& row) {
-    Written written;
-    for (size_t i = 0; i < written.columns.size(); ++i) {
-        const auto column = static_cast<Column>(i);
-        if (!has_column(batch, column)) continue;
-        Numbers& numbers = written.columns[i] = Numbers(item_count(batch, row, column) * item_width(column));
-        ArraySink<int64_t> sink{numbers.data()};
-        write_row(batch, row, column, sink);
-        CHECK(sink.out == numbers.data() + numbers.size());
-    }
-    return written;
-}
-
 Result run(const Engine& engine, const Inputs& inputs, const Options& options, unsigned threads) {
     Logged& call = latest_calls[engine.spec.tuning.vectorized] = {&engine, options, {}, {}};
     for (const InputColumn& column : inputs.columns) {
@@ -71,6 +58,19 @@ Result run(const Engine& engine, const Inputs& inputs, const Options& options, u
 }
 
 }  // namespace
+
+Written write(const Batch& batch, const Row& row) {
+    Written written;
+    for (size_t i = 0; i < written.columns.size(); ++i) {
+        const auto column = static_cast<Column>(i);
+        if (!has_column(batch, column)) continue;
+        Numbers& numbers = written.columns[i] = Numbers(item_count(batch, row, column) * item_width(column));
+        ArraySink<int64_t> sink{numbers.data()};
+        write_row(batch, row, column, sink);
+        CHECK(sink.out == numbers.data() + numbers.size());
+    }
+    return written;
+}
 
 Result run_plainly(Subject& subject, const Inputs& inputs, const Options& options) {
     subject.plain.spec.tuning.chunk = subject.plain.spec.tuning.block = 1 << 20;

@@ -26,6 +26,8 @@ struct Result {
     std::string error;  // with its row; empty if there was none
 };
 
+Written write(const Batch& batch, const Row& row);
+
 // By the plain kernels, on one thread, each text in one chunk.
 Result run_plainly(Subject& subject, const Inputs& inputs, const Options& options);
 // By the vector kernels, in small chunks and blocks, and at times on several threads.

@@ -1,9 +1,13 @@
 """Pipelines, sentence-transformers, compilation and devices."""
 
+import random
+
 import pytest
 import torch
+import transformers
+from datasets import Dataset
 from sentence_transformers import SentenceTransformer
-from tiny_models import FAMILY_HEADS, HEADS, TAGGED, encode, stock_config, word_pieces
+from tiny_models import FAMILY_HEADS, HEADS, TAGGED, encode, stock_config, trainer, word_pieces
 from transformers import pipeline
 
 import hf_tokembed as te
@@ -106,3 +110,26 @@ def test_ids_and_vectors_are_not_mixed(build, tok):
         model(ids, inputs_embeds=vectors)
     with pytest.raises(ValueError, match="need input_ids"):
         model(inputs_embeds=vectors, segment_ids=ids)
+
+
+@pytest.mark.parametrize("name", ["google-bert/bert-base-uncased", "FacebookAI/roberta-base"])
+def test_a_pipeline_serves_a_model_in_the_mode_that_it_was_trained_in(name, tmp_path):
+    rng, words = random.Random(0), ["red", "green", "house", "river", "small", "stone"]
+    texts, labels = [], [row % 2 for row in range(200)]
+    for label in labels:
+        first, second, third = rng.choices(words, k=3)
+        texts.append(f"{first} <{'AB'[label]}>{second}</{'AB'[label]}> {third}")
+    tok = te.load_tokenizer(name, tags=["A", "B"], tag_tokens=False)
+    torch.manual_seed(0)
+    config = stock_config("bert", vocab_size=tok.vocab_size, pad_token_id=tok.pad_token_id, num_hidden_layers=1)
+    transformers.AutoModel.from_config(config).save_pretrained(tmp_path / "backbone")
+    model = te.TokEmbedForSequenceClassification.from_backbone(tmp_path / "backbone", tok, num_labels=2)
+    rows = te.tokenize_dataset(Dataset.from_dict({"text": texts, "label": labels}), tok)
+    options = {"max_steps": 60, "learning_rate": 2e-2, "collator": transformers.DataCollatorWithPadding(tok)}
+    training = trainer(model, rows, tmp_path / "run", **options)
+    training.train()
+    trained = training.predict(rows).predictions.argmax(-1).tolist()
+    assert sum(a == b for a, b in zip(trained, labels, strict=True)) > 190
+    training.save_model(tmp_path / "saved")
+    served = transformers.pipeline("text-classification", str(tmp_path / "saved"))(texts)
+    assert [answer["label"] for answer in served] == [f"LABEL_{label}" for label in trained]

@@ -12,15 +12,13 @@ import differential
 import pytest
 import tokenizers
 from datasets.fingerprint import Hasher
-from tag_oracle import as_spans, check_windows, random_markup
+from tag_oracle import LIBRARY_MODELS, as_spans, check_windows, random_markup
 from transformers import AutoConfig, AutoTokenizer, ByT5Tokenizer, NllbTokenizer, TokenizersBackend
 
 import hf_tokembed as te
 from hf_tokembed.errors import RowValueError
 
-ROBERTA, GPT2, T5 = "FacebookAI/roberta-base", "openai-community/gpt2", "google-t5/t5-small"
-CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"
-NAMES = [ROBERTA, "FacebookAI/xlm-roberta-base", "answerdotai/ModernBERT-base", GPT2, CHAT, T5]
+ROBERTA, _, _, GPT2, CHAT, T5 = NAMES = LIBRARY_MODELS
 TAGS = ["A", "B", "PER", "LOC"]
 
 

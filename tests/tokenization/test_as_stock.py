@@ -40,9 +40,9 @@ def differing(ours, stock, names):
     return found
 
 
-@pytest.mark.parametrize("kind", [te.WordPieceTokenizer, te.CharacterTokenizer])
+@pytest.mark.parametrize("kind", [te.WordPieceTokenizer, te.CharacterTokenizer, te.TaggedTokenizer])
 def test_every_method_has_stocks_parameters(kind, stock_bert):
-    tok = kind.train("a", **({"vocab_size": 9} if kind is te.WordPieceTokenizer else {}))
+    tok = kind.train("a") if kind is te.CharacterTokenizer else kind(tokenizer_object=stock_bert.backend_tokenizer)
     not_offered = NOT_OFFERED | ({"train_new_from_iterator"} if kind is te.CharacterTokenizer else set())
     assert differing(tok, stock_bert, public_methods(stock_bert) - not_offered) == {}
 

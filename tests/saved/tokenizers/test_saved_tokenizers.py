@@ -1,4 +1,4 @@
-"""Folders saved in format 1. Every later version must open them and give the same output, so never regenerate them."""
+"""A folder of each kind. Every later version must open them and give the same output, so never regenerate them."""
 
 import json
 from pathlib import Path
@@ -12,7 +12,13 @@ HERE = Path(__file__).parent
 
 
 @pytest.mark.parametrize(
-    ("name", "kind"), [("wordpiece", te.WordPieceTokenizer), ("characters", te.CharacterTokenizer)]
+    ("name", "kind"),
+    [
+        ("wordpiece", te.WordPieceTokenizer),
+        ("characters", te.CharacterTokenizer),
+        ("without_tag_tokens", te.WordPieceTokenizer),
+        ("byte_pairs", te.TaggedTokenizer),
+    ],
 )
 def test_a_saved_folder_opens_whole(name, kind, tmp_path):
     expected = json.loads((HERE / f"{name}.json").read_bytes())
