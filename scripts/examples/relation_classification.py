@@ -50,8 +50,7 @@ def main() -> None:
     labels = sorted(train.unique("label"))
     train, test = (train, Dataset.from_json(args.test)) if args.test else train.train_test_split(0.2, seed=0).values()
 
-    tok = te.WordPieceTokenizer.from_pretrained(args.model)
-    tok.add_tags(TAGS)
+    tok = te.load_tokenizer(args.model, tags=TAGS, tag_tokens=args.tags != "term")
     model = te.TokEmbedForSequenceClassification.from_backbone(
         args.model,
         tok,
@@ -62,7 +61,7 @@ def main() -> None:
 
     def encode(rows: dict[str, list[str]]) -> dict[str, list]:
         texts = [re.sub("</?e[12]>", "", text) for text in rows["text"]] if args.tags == "none" else rows["text"]
-        encoded = tok(texts, truncation=True, tag_tokens=args.tags != "term")
+        encoded = tok(texts, truncation=True)
         return {**encoded, "labels": [labels.index(label) for label in rows["label"]]}
 
     # The head starts from nothing, so it learns faster than the body. Sentence encoders never train BERT's pooler.
