@@ -1,28 +1,35 @@
 """Text to model-ready vectors: exact, fast tokenizers and tag-aware embeddings for Hugging Face."""
 
-from hf_tokembed.data.embed import embed
-from hf_tokembed.data.predict import predict_spans
-from hf_tokembed.data.tokenize import tokenize_dataset
-from hf_tokembed.layers.embedding import SegmentTagEmbedding
-from hf_tokembed.layers.pooling import SpanPooler
-from hf_tokembed.layers.softmax import flat_offsets, softmax_pools, sparse_softmax
-from hf_tokembed.models import (
-    TokEmbedConfig,
-    TokEmbedForCausalLM,
-    TokEmbedForMaskedLM,
-    TokEmbedForQuestionAnswering,
-    TokEmbedForSeq2SeqLM,
-    TokEmbedForSequenceClassification,
-    TokEmbedForSpanClassification,
-    TokEmbedForTokenClassification,
-    TokEmbedModel,
-)
+import importlib as _importlib
+import typing as _typing
+
+import transformers as _transformers
+
 from hf_tokembed.tokenization import CharacterTokenizer, TaggedTokenizer, WordPieceTokenizer
 from hf_tokembed.tokenization.loading import load_tokenizer
 from hf_tokembed.tokenization.markup import read_tags
 from hf_tokembed.tokenization.merge import MergeReport, merge_vocab
 from hf_tokembed.tokenization.tags import find_tags
 from hf_tokembed.vocab import Vocab
+
+if _typing.TYPE_CHECKING:
+    from hf_tokembed.data.embed import embed
+    from hf_tokembed.data.predict import predict_spans
+    from hf_tokembed.data.tokenize import tokenize_dataset
+    from hf_tokembed.layers.embedding import SegmentTagEmbedding
+    from hf_tokembed.layers.pooling import SpanPooler
+    from hf_tokembed.layers.softmax import flat_offsets, softmax_pools, sparse_softmax
+    from hf_tokembed.models import (
+        TokEmbedConfig,
+        TokEmbedForCausalLM,
+        TokEmbedForMaskedLM,
+        TokEmbedForQuestionAnswering,
+        TokEmbedForSeq2SeqLM,
+        TokEmbedForSequenceClassification,
+        TokEmbedForSpanClassification,
+        TokEmbedForTokenClassification,
+        TokEmbedModel,
+    )
 
 __all__ = [
     "CharacterTokenizer",
@@ -52,3 +59,29 @@ __all__ = [
     "sparse_softmax",
     "tokenize_dataset",
 ]
+
+# The tokenizers need neither torch nor datasets. What does is imported on first use, from these modules.
+_LATER = {
+    "embed": "data.embed",
+    "predict_spans": "data.predict",
+    "tokenize_dataset": "data.tokenize",
+    "SegmentTagEmbedding": "layers.embedding",
+    "SpanPooler": "layers.pooling",
+    **dict.fromkeys(["flat_offsets", "softmax_pools", "sparse_softmax"], "layers.softmax"),
+    **{name: "models" for name in __all__ if name.startswith("TokEmbed")},
+}
+
+
+def __getattr__(name: str) -> _typing.Any:
+    if name not in _LATER:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(_importlib.import_module(f"{__name__}.{_LATER[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+if _transformers.is_torch_available():
+    _importlib.import_module(f"{__name__}.models")  # which registers them with the Auto classes

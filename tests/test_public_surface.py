@@ -22,7 +22,7 @@ ROWS = [
     {"tokenization"},
     {"layers", "vocab"},
     {"vocab_files", "grow", "saving", "_core"},
-    {"errors", "_compat"},
+    {"errors", "_compat", "loaded"},
 ]
 
 

@@ -7,7 +7,7 @@ from hf_tokembed.cli.jobs import run_job
 from hf_tokembed.cli.loading import length_limit, load_tokenizer
 from hf_tokembed.cli.reading import Batch, Corpus, ReadOptions
 from hf_tokembed.data.ray import Job
-from hf_tokembed.data.tokenize import tokenize_job
+from hf_tokembed.data.tokenize_job import tokenize_job
 
 _CUTS = {"longest": "longest_first", "first": "only_first", "second": "only_second"}
 

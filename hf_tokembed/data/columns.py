@@ -2,12 +2,16 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from datasets import ClassLabel, Dataset, Features, IterableDataset
+
+from hf_tokembed.loaded import is_instance
+
+if TYPE_CHECKING:
+    from datasets import Features
 
 _JSON = pa.json_().extension_name
 _STRINGS = (pa.string(), pa.large_string())
@@ -17,15 +21,16 @@ _STRINGS = (pa.string(), pa.large_string())
 class ColumnReader:
     """With no arguments, it reads a plain table."""
 
-    features: Features | None = None
+    features: "Features | None" = None
     transform: Callable[[dict[str, Any]], Any] | None = None
     transformed: tuple[str, ...] = ()  # the columns that `transform` is given
 
     @classmethod
-    def of(cls, dataset: object) -> "ColumnReader":
-        if isinstance(dataset, Dataset) and (format := dataset.format)["type"] == "custom":
+    def of(cls, dataset: Any) -> "ColumnReader":
+        is_stored = is_instance(dataset, "datasets", "Dataset")
+        if is_stored and (format := dataset.format)["type"] == "custom":
             return cls(dataset.features, format["format_kwargs"]["transform"], tuple(format["columns"]))
-        return cls(dataset.features if isinstance(dataset, Dataset | IterableDataset) else None)
+        return cls(dataset.features if is_stored or is_instance(dataset, "datasets", "IterableDataset") else None)
 
     def read(self, batch: pa.Table | Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
         """Arrow columns where what is stored is what is shown, and otherwise lists."""
@@ -59,7 +64,9 @@ class ColumnReader:
             features = self._features(batch, name)
         return _label_names((features or {}).get(name))
 
-    def _features(self, table: pa.Table, name: str) -> Features:
+    def _features(self, table: pa.Table, name: str) -> "Features":
+        from datasets import Features
+
         return self.features or Features.from_arrow_schema(table.select([name]).schema)
 
     def _decoded(self, table: pa.Table, name: str) -> list[Any]:
@@ -112,7 +119,7 @@ def _holds_texts(column: Any) -> bool:
 
 
 def _label_names(feature: Any) -> list[str] | None:
-    while feature is not None and not isinstance(feature, ClassLabel):
+    while feature is not None and not is_instance(feature, "datasets", "ClassLabel"):
         is_record = isinstance(feature, dict)
         feature = feature.get("label", feature.get("labels")) if is_record else getattr(feature, "feature", None)
     return None if feature is None else list(feature.names)

@@ -1,12 +1,13 @@
 """Runs a table job over a `ray.data.Dataset`. The job says what a worker does; Ray schedules and retries."""
 
 import io
-import sys
 from collections.abc import Callable, Iterator
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
+
+from hf_tokembed.loaded import is_instance
 
 if TYPE_CHECKING:
     import ray.data
@@ -22,9 +23,7 @@ _NUMBERED_BLOCK_ROWS = 1024
 
 
 def is_ray_dataset(value: object) -> bool:
-    # Whoever holds a Ray dataset has imported Ray, and nobody else should have to.
-    module = sys.modules.get("ray.data")
-    return module is not None and isinstance(value, module.Dataset)
+    return is_instance(value, "ray.data", "Dataset")
 
 
 def run_on_ray(

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import torch
 
 from hf_tokembed.errors import check_choice
+from hf_tokembed.loaded import is_tensor
 from hf_tokembed.saving import FORMAT_KEY
 from hf_tokembed.tokenization import vocab_checks
 from hf_tokembed.tokenization.files import Folder, prefixed
@@ -119,7 +119,7 @@ class CharacterTokenizer(Tokenizer):
             raise ValueError("create_target ends with EOS, and this tokenizer has no eos_token. Set one first.")
         if isinstance(ids, str | Mapping):
             raise TypeError(f'create_target got a {type(ids).__name__}. Give ids, such as tok(text)["input_ids"].')
-        if isinstance(ids, torch.Tensor):
+        if is_tensor(ids):
             return ids.new_tensor(self.create_target(ids.tolist())).reshape(ids.shape)
         if isinstance(ids, np.ndarray):
             return np.array(self.create_target(ids.tolist()), ids.dtype).reshape(ids.shape)

@@ -5,17 +5,17 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-import torch
 
 from hf_tokembed import _core
 from hf_tokembed.errors import RowTypeError, RowValueError
+from hf_tokembed.loaded import is_tensor
 
 
 def flat_ids(ids: Any) -> tuple[Any, Any, bool]:
     """Where each row starts and the ids, as int64 buffers, and whether there were rows."""
     if isinstance(ids, Mapping):
         ids = ids["input_ids"]
-    if isinstance(ids, torch.Tensor):
+    if is_tensor(ids):
         ids = ids.detach().cpu()
         ids = (ids.double() if ids.is_floating_point() else ids).numpy()
     if isinstance(ids, np.ndarray) and ids.dtype.kind == "i" and ids.ndim in (1, 2):

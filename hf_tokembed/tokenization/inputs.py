@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from datasets import Column
 
 from hf_tokembed.errors import RowTypeError
+from hf_tokembed.loaded import is_column
 
 
 class ArrowStrings:
@@ -67,7 +67,7 @@ def as_list(texts: Any, name: str) -> Any:
 def _as_sequence(texts: Any, name: str, words: bool) -> Any:
     if isinstance(texts, str | list | tuple):
         return texts
-    if isinstance(texts, Column):
+    if is_column(texts):
         texts = texts[:]
     if isinstance(texts, pa.Array | pa.ChunkedArray):
         return _from_arrow(texts, words)

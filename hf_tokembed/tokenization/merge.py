@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hf_tokembed.grow import grow, table_size, unwrapped
 from hf_tokembed.tokenization.spec import WordPieceModel
 from hf_tokembed.tokenization.vocab_checks import warn_of_other_marks
 from hf_tokembed.vocab import Vocab
@@ -40,14 +39,8 @@ def merge_vocab(tokenizer: Any, other: Any, model: Any = None) -> MergeReport:
             "Load the tokenizer with hf_tokembed.WordPieceTokenizer or CharacterTokenizer."
         )
     pieces: Vocab = tokenizer._pieces
-    if model is not None and table_size(model) < pieces.size:
-        raise ValueError(
-            f"The model has {table_size(model)} token rows, but the tokenizer's pieces already need {pieces.size}. "
-            "Give the model that goes with this tokenizer, and pass model= to every merge."
-        )
-    # Growing would give rows to tags that the model does not know, and it would then read them as plain tokens.
-    if model is not None and hasattr(config := unwrapped(model).config, "_check_same_tags"):
-        config._check_same_tags(tokenizer)
+    if model is not None:
+        _check_model(model, tokenizer)
     other = _read(other)
     if isinstance(tokenizer._spec.model, WordPieceModel):
         warn_of_other_marks(other, tokenizer._spec.model.prefix)
@@ -60,11 +53,26 @@ def merge_vocab(tokenizer: Any, other: Any, model: Any = None) -> MergeReport:
         if report.added:
             tokenizer._set_pieces(merged)
         if model is not None:
+            from hf_tokembed.grow import grow
+
             grow(model, len(tokenizer), sources)
     except BaseException:
         tokenizer._spec = before
         raise
     return report
+
+
+def _check_model(model: Any, tokenizer: Any) -> None:
+    from hf_tokembed.grow import table_size, unwrapped  # which loads torch
+
+    if table_size(model) < (needed := tokenizer._pieces.size):
+        raise ValueError(
+            f"The model has {table_size(model)} token rows, but the tokenizer's pieces already need {needed}. "
+            "Give the model that goes with this tokenizer, and pass model= to every merge."
+        )
+    # Growing would give rows to tags that the model does not know, and it would then read them as plain tokens.
+    if hasattr(config := unwrapped(model).config, "_check_same_tags"):
+        config._check_same_tags(tokenizer)
 
 
 def _read(other: Any) -> Vocab:

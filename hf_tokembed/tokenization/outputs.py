@@ -1,10 +1,11 @@
 """The forms that a call's result takes: lists, NumPy, torch and Arrow."""
 
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import torch
 from transformers import BatchEncoding
 
 from hf_tokembed import _core
@@ -46,7 +47,14 @@ class RowList(list[Any]):
 def from_numpy(array: np.ndarray, tensors: str) -> Any:
     if tensors == "mlx":
         return BatchEncoding({"": array.tolist()}, tensor_type=tensors)[""]
-    return torch.from_numpy(array) if tensors == "pt" else array
+    return _torch_from_numpy()(array) if tensors == "pt" else array
+
+
+@cache
+def _torch_from_numpy() -> Callable[[np.ndarray], Any]:
+    import torch
+
+    return torch.from_numpy
 
 
 def as_tensors(encoded: _core.Encoded, columns: tuple[str, ...], tensors: str) -> dict[str, Any]:

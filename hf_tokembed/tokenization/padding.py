@@ -5,12 +5,12 @@ from numbers import Number
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 from transformers import BatchEncoding
 
 from hf_tokembed import _core
 from hf_tokembed._compat import batch_encoding, strategies
 from hf_tokembed.errors import RowValueError
+from hf_tokembed.loaded import is_tensor
 from hf_tokembed.tokenization.options import check_count, pads_left, tensor_kind
 from hf_tokembed.tokenization.outputs import RowList, from_numpy
 
@@ -73,9 +73,9 @@ def pad(
         elif _is_per_token(name, rows, lengths):
             listed = _as_lists(rows)
             data[name] = padder.column(listed, _fill_for(name, listed))
-        elif (
-            tensors == "pt" and batched and all(isinstance(r, torch.Tensor) and r.shape == rows[0].shape for r in rows)
-        ):
+        elif tensors == "pt" and batched and all(is_tensor(r) and r.shape == rows[0].shape for r in rows):
+            import torch
+
             data[name] = torch.stack(list(rows))  # which stock refuses
         else:
             data[name] = list(rows)
@@ -85,8 +85,9 @@ def pad(
 
 
 def _tensors_in(ids: Any) -> str | None:
-    kinds = (("pt", torch.Tensor), ("np", np.ndarray))
-    return next((name for name, kind in kinds if isinstance(ids, kind) or isinstance(ids[0], kind)), None)
+    if is_tensor(ids) or is_tensor(ids[0]):
+        return "pt"
+    return "np" if isinstance(ids, np.ndarray) or isinstance(ids[0], np.ndarray) else None
 
 
 def _is_row(value: Any) -> bool:

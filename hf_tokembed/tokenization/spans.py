@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from datasets import Column
 
 from hf_tokembed.errors import RowTypeError, RowValueError
+from hf_tokembed.loaded import is_column
 
 IGNORED = -100  # the label that losses leave out
 _MISSING = -1
@@ -97,7 +97,7 @@ def read_word_labels(rows: Any, label_names: Sequence[str] | None = None) -> Spa
 
 
 def _as_column(name: str, rows: Any) -> Any:
-    if isinstance(rows, Column):
+    if is_column(rows):
         rows = rows[:]
     if isinstance(rows, pa.ChunkedArray):
         return rows.combine_chunks()

@@ -15,7 +15,6 @@ from transformers import BatchEncoding, PreTrainedTokenizer, PreTrainedTokenizer
 from hf_tokembed import _core
 from hf_tokembed._compat import EXTRA_TOKENS, NAMED_TOKENS
 from hf_tokembed.errors import check_choice
-from hf_tokembed.grow import grow_for_tags, unwrapped
 from hf_tokembed.saving import FORMAT_KEY, staged_folder
 from hf_tokembed.tokenization import backend, files
 from hf_tokembed.tokenization.call import NOTHING_GIVEN, Given, call, call_in_full, run, sorted_options
@@ -195,17 +194,23 @@ class Tokenizer(PreTrainedTokenizer):
             raise ValueError(f"{self._current.token(id)} is one of the tokenizer's special tokens. Rename the tag.")
         self._spec = spec
         try:
-            model = None if model is None else unwrapped(model)
-            if hasattr(model, "_adopt_tags"):
-                model._adopt_tags(self)
-            elif model is not None:
-                grow_for_tags(model, len(self), self.tag_ids)
-                # Its size cannot tell `embed` that a stock model knows the tags, since tables are often padded.
-                model.config.tag_ids = {name: list(pair) for name, pair in self.tag_ids.items()}
+            if model is not None:
+                self._teach_tags(model)
         except BaseException:
             self._spec = before
             raise
         return len(spec.tags) - len(before.tags)
+
+    def _teach_tags(self, model: Any) -> None:
+        from hf_tokembed.grow import grow_for_tags, unwrapped  # which loads torch
+
+        model = unwrapped(model)
+        if hasattr(model, "_adopt_tags"):
+            model._adopt_tags(self)
+        else:
+            grow_for_tags(model, len(self), self.tag_ids)
+            # Its size cannot tell `embed` that a stock model knows the tags, since tables are often padded.
+            model.config.tag_ids = {name: list(pair) for name, pair in self.tag_ids.items()}
 
     # The special tokens around a text
 

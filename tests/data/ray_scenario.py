@@ -22,6 +22,7 @@ import hf_tokembed as te
 WORDS = ["ada", "met", "bo", "in", "paris", "the", "cat", "sat"]
 TEXTS = [f"<PER>{WORDS[row % 8]}</PER> {' '.join(WORDS[: row % 7])} {row}" for row in range(3000)]
 ROWS = pa.table({"id": range(len(TEXTS)), "text": TEXTS})
+PARTS = (range(50), range(50, 99))
 
 
 def bring_up_loopback_alone():
@@ -82,6 +83,12 @@ def use(ray, address):
             "loads": watched.loads(),
         }
     seen["killed"]["victim"] = Path("killed/victim").read_text()
+
+    packing = {"pack": 16, "tag_tokens": False}
+    seen["packed"] = {
+        "ray": rows_of(te.tokenize_dataset(ray.data.from_arrow([ROWS[:50], ROWS[50:99]]), tokenizer, **packing)),
+        "blocks": [te.tokenize_dataset(alone.select(rows), tokenizer, **packing).to_list() for rows in PARTS],
+    }
 
     vectors = te.embed(model, tokenizer, alone, by="tag").to_list()
     seen["embed"] = {"alone": vectors, "ray": rows_of(te.embed(model, tokenizer, blocks, by="tag"))}

@@ -63,6 +63,12 @@ def test_a_worker_killed_midway_loses_and_repeats_nothing(seen):
     assert run["ray"] == run["alone"]
 
 
+def test_each_block_is_packed_alone_and_no_token_is_lost(seen):
+    first, second = seen["packed"]["blocks"]
+    assert len(first[-1]["input_ids"]) < 16
+    assert seen["packed"]["ray"] in (first + second, second + first)
+
+
 @pytest.mark.parametrize("route", ["embed", "embed command"])
 def test_embedding_gives_the_same_units_and_vectors(seen, route):
     alone, on_ray = seen[route]["alone"], seen[route]["ray"]

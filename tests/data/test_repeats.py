@@ -8,7 +8,7 @@ from datasets import Dataset, IterableDataset, load_from_disk
 import hf_tokembed as te
 from hf_tokembed.data import repeats
 from hf_tokembed.data.embed import EmbedTask
-from hf_tokembed.data.tokenize import tokenize_job
+from hf_tokembed.data.tokenize_job import tokenize_job
 
 TABLE = pa.table({"id": range(5), "text": ["un", "cafe un " * 100, "", "unable " * 80, "cafe"]})
 WINDOWS = {"truncation": True, "max_length": 6, "return_overflowing_tokens": True}

@@ -1,0 +1,34 @@
+"""The tokenizers where torch and datasets are missing."""
+
+import subprocess
+import sys
+
+import pytest
+
+PROGRAM = """
+import pickle, sys
+sys.modules.update(torch=None, datasets=None)
+import hf_tokembed as te
+from transformers import AutoTokenizer
+
+tok = te.WordPieceTokenizer(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a"])
+te.merge_vocab(tok, ["b"])
+tok.add_tags("X")
+tok.save_pretrained(sys.argv[1])
+for tok in (pickle.loads(pickle.dumps(AutoTokenizer.from_pretrained(sys.argv[1]))), te.TaggedTokenizer(tok)):
+    rows = tok(["a b", "b"], char_spans=[[(0, 1, "X")], []])
+    ids = tok.pad(dict(rows), return_tensors="np")["input_ids"]
+    texts = tok.batch_decode(ids, skip_special_tokens=True, skip_tags=True)
+    print(type(tok).__name__, texts, len(tok.encode_arrow(["a"])))
+try:
+    te.TokEmbedModel
+except ImportError as error:
+    print(error.name)
+"""
+
+
+@pytest.mark.unsanitized
+def test_the_tokenizers_run_without_torch_and_datasets(tmp_path):
+    result = subprocess.run([sys.executable, "-c", PROGRAM, tmp_path], capture_output=True, text=True, cwd=tmp_path)
+    expected = ["WordPieceTokenizer ['a b', 'b'] 1", "TaggedTokenizer ['a b', 'b'] 1", "torch"]
+    assert result.stdout.splitlines() == expected, result.stderr
