@@ -102,7 +102,7 @@ class PredictTask(Task):
         classes, scores = self._classify(windows, positions[firsts], listener)
 
         bare = [name[2:] if name.startswith(("I-", *_OPENS, *_CLOSES)) else name for name in self.names]
-        kinds = np.array([-1 if name == _OUTSIDE else bare.index(name) for name in bare])[classes]
+        kinds = np.where(np.array(self.names) == _OUTSIDE, -1, list(map(bare.index, bare)))[classes]
         opens, closes = (np.array([name.startswith(p) for name in self.names])[classes] for p in (_OPENS, _CLOSES))
         edges = run_edges(texts, kinds, opens.cumsum(), closes.cumsum() - closes)
         starts, ends = (side[kinds[edges[:-1]] >= 0] for side in (edges[:-1], edges[1:]))

@@ -118,11 +118,11 @@ class Task:
         spans, label_names = dict(self.spans), {}
         if isinstance(source, datasets.Dataset | datasets.IterableDataset) or hasattr(source, "columns"):
             reader = ColumnReader.of(source)
-            columns = _columns(source, reader, self._reads(column), self.segment_columns)
-            texts = columns[None if self.segment_columns else column]
-            for argument, name in spans.items():
-                if isinstance(name, str):
-                    spans[argument], label_names[argument] = columns[name], reader.label_names(source, name)
+            named = {argument: name for argument, name in spans.items() if isinstance(name, str)}
+            wanted = [None if self.segment_columns else column, *named.values()]
+            texts, *columns = _columns(source, reader, self._reads(column), self.segment_columns, wanted)
+            spans |= zip(named, columns, strict=True)
+            label_names = {argument: reader.label_names(source, name) for argument, name in named.items()}
         elif self.segment_columns:
             raise TypeError(f"segment_columns needs a dataset or a table, but texts is a {type(source).__name__}.")
         elif isinstance(source, str):
@@ -152,8 +152,10 @@ def stripped(chunk: Chunk, texts: np.ndarray, starts: np.ndarray, ends: np.ndarr
     return np.array(found, np.int64).reshape(-1, 2)
 
 
-def _columns(table: Any, reader: ColumnReader, names: list[str], segment_columns: list[str]) -> dict[Any, Any]:
-    """An iterable for each column, and under None one of each row's segments.
+def _columns(
+    table: Any, reader: ColumnReader, names: list[str], segment_columns: list[str], wanted: list[str | None]
+) -> list[Iterator[Any]]:
+    """An iterator for each of `wanted`, which is one of `names`, or None for each row's segments.
 
     They share one pass over the table, since a stream or a transform may give other rows in the next.
     """
@@ -170,11 +172,10 @@ def _columns(table: Any, reader: ColumnReader, names: list[str], segment_columns
     def read(batch: Any) -> dict[Any, Any]:
         columns = reader.read(batch, names)
         found = columns | {None: segments_of([columns[name] for name in segment_columns]) if segment_columns else ()}
-        return {name: as_values(column) for name, column in found.items()}
+        return {key: as_values(found[key]) for key in wanted}
 
-    used = [None, *(name for name in names if name not in segment_columns)] if segment_columns else names
-    copies = zip(used, itertools.tee(map(read, batches), len(used)), strict=True)
-    return {key: itertools.chain.from_iterable(map(itemgetter(key), copy)) for key, copy in copies}
+    copies = zip(wanted, itertools.tee(map(read, batches), len(wanted)), strict=True)
+    return [itertools.chain.from_iterable(map(itemgetter(key), copy)) for key, copy in copies]
 
 
 def _runs(texts: Iterable[Any], spans: dict[str, Iterable[Any]]) -> Iterator[list[list[Any]]]:

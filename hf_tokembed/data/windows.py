@@ -108,6 +108,11 @@ class Reader:
     ) -> None:
         model = getattr(model, "_orig_mod", model)  # torch.compile's wrapper
         if hasattr(model, "get_base_model"):  # peft's adapters live inside the model that it wraps
+            if model.active_peft_config.is_prompt_learning:
+                raise TypeError(
+                    "peft's prompt tuning, P-tuning and prefix tuning lie outside the model, and would be left out "
+                    "here. Use LoRA, or pass model.get_base_model() to do without them."
+                )
             model = model.get_base_model()
         if not isinstance(model, PreTrainedModel):
             auto_class = "AutoModelForTokenClassification" if head else "AutoModel"

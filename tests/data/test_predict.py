@@ -3,6 +3,7 @@
 import random
 import warnings
 
+import peft
 import pyarrow as pa
 import pytest
 import torch
@@ -77,6 +78,7 @@ def test_perfect_logits_give_back_the_spans_that_were_labelled(real, prefixes, m
         ("E-A I-A S-A E-A", [(0, 1, "A"), (1, 2, "A"), (2, 3, "A"), (3, 4, "A")]),
         ("A A B O", [(0, 2, "A"), (2, 3, "B")]),
         ("O O O O", []),
+        ("O B-O I-O O", [(1, 3, "O")]),
     ],
 )
 def test_labels_out_of_turn_start_an_entity_and_none_runs_into_the_next_text(tok, labels, entities):
@@ -150,6 +152,21 @@ def test_a_target_that_covers_no_token_keeps_its_row_without_a_label(tok):
         result = te.predict_spans(model, tok, ["w10", "w10 w11"], target_spans=[[], [(3, 4), (0, 3)]])
     assert result[0] == {"row": 1, "start": 3, "end": 4, "label": None, "score": None}
     assert result[1]["label"] in "abc"
+
+
+def test_one_column_may_give_both_the_tags_and_the_targets(tok):
+    model = our_model(te.TokEmbedForSpanClassification, tok, tags=["X"])
+    texts, spans = ["w10 w11", "w12 w13"], [[{"start": at, "end": at + 3, "label": "X"}] for at in (0, 4)]
+    result = te.predict_spans(model, tok, pa.table({"text": texts, "e": spans}), char_spans="e", target_spans="e")
+    assert result.to_list() == te.predict_spans(model, tok, texts, char_spans=spans, target_spans=spans).to_list()
+
+
+def test_a_learnt_prompt_is_refused_since_it_would_be_left_out(tok):
+    stock = ScriptedForTokenClassification(tok, ["O"], list)
+    model = peft.get_peft_model(stock, peft.PromptTuningConfig(task_type="TOKEN_CLS", num_virtual_tokens=2))
+    for run in (te.predict_spans, te.embed):
+        with pytest.raises(TypeError, match=r"prompt tuning.*get_base_model"):
+            run(model, tok, "w10")
 
 
 def test_no_texts_still_give_the_columns(tok):
