@@ -40,6 +40,8 @@ def encode(
     tokenizer = load_tokenizer(model, tags, bad_tags)
     if (spans_column or no_tag_tokens) and not tokenizer.tag_ids:
         raise ValueError(f"{model} has no tags. Name them with --tags, as in --tags PER,LOC.")
+    if pad and tokenizer.pad_token is None:
+        raise ValueError(f"{model} has no padding token. Use --truncate in place of --pad, or save it with one.")
     options: dict[str, Any] = {
         "add_special_tokens": not no_special_tokens,
         "return_offsets_mapping": offsets or byte_offsets,

@@ -1,6 +1,7 @@
-"""A Parquet file whose rows need not agree on their columns or types, as JSON rows and separate files do not."""
+"""Parquet from rows that need not agree on their columns or types, as JSON rows and separate files do not."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from hf_tokembed.cli.terminal import note
 from hf_tokembed.cli.values import JSON, json_array, values_of
 
 _MOST_LATE_FIELDS = 256
+_FEATURES = b"huggingface"
 
 
 class ParquetFile:
@@ -28,45 +30,72 @@ class ParquetFile:
             table = _under(self.writer.schema, table)
         else:
             self.close()
-            part = self.path.with_name(f"part-{len(self.parts)}")
+            part = self.path.with_name(f"piece-{len(self.parts)}")
             self.parts[part], self.writer = table.schema, _writer(part, table.schema)
-        self.writer.write_table(table)
+        if len(table):  # `datasets` cannot read a group of no rows
+            self.writer.write_table(table)
 
     def close(self) -> None:
         if self.writer is not None:
             self.writer.close()
 
-    def finish(self) -> None:
+    def finish(self) -> pa.Schema:
         (first, schema), *others = self.parts.items()
         if others:
-            names = dict.fromkeys(name for schema in self.parts.values() for name in schema.names)
-            schema = pa.schema({name: self._common_type(name) for name in names}, schema.metadata)
-            with _writer(self.path, schema) as whole:
-                for part in self.parts:
-                    for table in _row_groups(part):
-                        whole.write_table(_under(schema, table))
-                    part.unlink()
+            schema = common_schema(self.parts)
+            join(self.parts, schema, self.path)
         else:
             first.rename(self.path)
-        if names := {field.name: None for field in schema if field.type == JSON}:
-            note(f"No other Parquet type fits the values of {', '.join(map(repr, names))}, so they are JSON text.")
+        return schema
 
-    def _common_type(self, name: str) -> pa.DataType:
-        types = {part: schema.field(name).type for part, schema in self.parts.items() if name in schema.names}
-        kinds = list(dict.fromkeys(kind for kind in types.values() if kind != pa.null())) or [pa.null()]
-        if len(kinds) == 1:
-            return kinds[0]
-        with suppress(pa.ArrowException):
-            schemas = [pa.schema({name: _plain(kind)}) for kind in kinds]
-            common = pa.unify_schemas(schemas, promote_options="permissive")[0].type
-            # Otherwise keys that each row has for itself would make the output quadratic.
-            is_dense = _fields(common) <= max(map(_fields, kinds)) + _MOST_LATE_FIELDS
-            if is_dense and ("decimal" in str(common) or "decimal" not in str(kinds)):  # a float would round it
-                for part in (part for part, kind in types.items() if kind != common):
-                    for table in _row_groups(part):
-                        table[name].cast(common)  # raises where it would round
-                return common
-        return JSON
+
+def note_json_columns(schema: pa.Schema) -> None:
+    if names := {field.name: None for field in schema if field.type == JSON}:
+        note(f"No other Parquet type fits the values of {', '.join(map(repr, names))}, so they are JSON text.")
+
+
+def join(parts: Iterable[Path], schema: pa.Schema, path: Path) -> None:
+    with _writer(path, schema) as whole:
+        for part in parts:
+            for table in _row_groups(part):
+                whole.write_table(_under(schema, table))
+
+
+def common_schema(parts: dict[Path, pa.Schema]) -> pa.Schema:
+    names = dict.fromkeys(name for schema in parts.values() for name in schema.names)
+    return pa.schema({name: _common_type(parts, name) for name in names}, _common_features(parts.values()))
+
+
+def _common_features(schemas: Iterable[pa.Schema]) -> dict[bytes, str] | None:
+    """What `datasets` knows of each column. One file's names for class labels would misname another's."""
+    features: dict[str, object] = {}
+    for schema in schemas:
+        saved = json.loads((schema.metadata or {}).get(_FEATURES, "{}"))
+        for name, feature in (saved.get("info", {}).get("features") or {}).items():
+            if name in schema.names and features.setdefault(name, feature) not in (feature, {}):
+                if "ClassLabel" in f"{feature}{features[name]}":
+                    note(f"warning: the files name the classes of {name!r} differently, so only the numbers are kept.")
+                features[name] = {}
+    agreed = {name: feature for name, feature in features.items() if feature}
+    return {_FEATURES: json.dumps({"info": {"features": agreed}})} if features else None
+
+
+def _common_type(parts: dict[Path, pa.Schema], name: str) -> pa.DataType:
+    types = {part: schema.field(name).type for part, schema in parts.items() if name in schema.names}
+    kinds = list(dict.fromkeys(kind for kind in types.values() if kind != pa.null())) or [pa.null()]
+    if len(kinds) == 1:
+        return kinds[0]
+    with suppress(pa.ArrowException):
+        schemas = [pa.schema({name: _plain(kind)}) for kind in kinds]
+        common = pa.unify_schemas(schemas, promote_options="permissive")[0].type
+        # Otherwise keys that each row has for itself would make the output quadratic.
+        is_dense = _fields(common) <= max(map(_fields, kinds)) + _MOST_LATE_FIELDS
+        if is_dense and ("decimal" in str(common) or "decimal" not in str(kinds)):  # a float would round it
+            for part in (part for part, kind in types.items() if kind != common):
+                for table in _row_groups(part):
+                    table[name].cast(common)  # raises where it would round
+            return common
+    return JSON
 
 
 def _plain(kind: pa.DataType) -> pa.DataType:
@@ -81,7 +110,8 @@ def _fields(kind: pa.DataType) -> int:
 
 def _is_within(schema: pa.Schema, wider: pa.Schema) -> bool:
     types = dict(zip(wider.names, wider.types, strict=True))
-    return all(field.name in types and field.type in (types[field.name], pa.null()) for field in schema)
+    fits = all(field.name in types and field.type in (types[field.name], pa.null()) for field in schema)
+    return fits and schema.metadata in (None, {}, wider.metadata)
 
 
 def _under(schema: pa.Schema, table: pa.Table) -> pa.Table:

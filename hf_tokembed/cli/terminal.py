@@ -17,6 +17,7 @@ _FLAGS = {
     r"(?<= )max_length(?=\.?$|[.,]? )": "--max-length",
     r"\btarget_spans=": "--targets-column NAME",
     r"\bstride=": "--stride ",
+    r"\buse truncation=True": "use --cut longest",
     r"\badd_special_tokens=False": "--no-special-tokens",
 }
 _QUOTED = r"(?<![\w=])'[^']*'(?!\w)"

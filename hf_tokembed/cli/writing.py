@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from hf_tokembed.cli.parquet import ParquetFile
+from hf_tokembed.cli.parquet import ParquetFile, note_json_columns
 from hf_tokembed.cli.terminal import counted, note
 from hf_tokembed.cli.values import json_text, values_of
 from hf_tokembed.saving import staged_folder
@@ -85,7 +85,7 @@ def table_writer(path: Path) -> AbstractContextManager[Write]:
 def _parquet(path: Path) -> Iterator[Write]:
     with closing(ParquetFile(path)) as file:
         yield file.write
-    file.finish()
+    note_json_columns(file.finish())
 
 
 @contextmanager

@@ -96,6 +96,19 @@ def test_prose_over_several_lines_is_one_cell(encode, text):
     assert column(encode("a.csv", file.getvalue())) == [text, "b"]
 
 
+def test_stray_quotes_do_not_swallow_rows_that_stop_short(encode):
+    content = 'id\ttext\tn\n1\t"Best buy\t3\n2\tfine\n3\tgood\n4\t27"\t4\n'
+    assert "--no-quotes" in encode("a.tsv", content, status=2)
+    assert column(encode("a.tsv", content, "--no-quotes")) == ['"Best buy', "fine", "good", '27"']
+
+
+@pytest.mark.parametrize(("quoting", "other"), [(csv.QUOTE_ALL, "b"), (csv.QUOTE_MINIMAL, 'a "b"')])
+def test_a_file_that_shows_its_quoting_may_hold_lines_that_look_like_rows(encode, quoting, other):
+    file, code = io.StringIO(), "if a:\n\tb()\n\tc()"
+    csv.writer(file, delimiter="\t", quoting=quoting).writerows([["id", "text"], [1, code], [2, other]])
+    assert column(encode("a.tsv", file.getvalue())) == [code, other]
+
+
 def test_several_lines_in_the_only_column_of_a_csv_are_one_cell_and_counted(cli, carried):
     Path("a.csv").write_text('text\n"Best\n27"\n')
     assert "1 cell of several lines, which --no-quotes" in cli("encode MODEL a.csv -o out.jsonl").stderr
@@ -383,3 +396,29 @@ def test_keeping_the_text_column_survives_another_spelling_in_a_later_file(encod
     Path("a1.csv").write_text("text\nada\n")
     Path("a2.csv.gz").write_bytes(gzip.compress(b"Text\nbo\n"))
     assert encode("a[12].*", flags="--keep text") == [{"text": "ada"}, {"text": "bo"}]
+
+
+def test_a_kept_column_survives_another_spelling_in_a_later_file(encode):
+    Path("a1.csv").write_text("id,text\n1,ada\n")
+    Path("a2.csv").write_text("ID,text\n2,bo\n")
+    assert column(encode("a[12].*", flags="--keep id"), "id") == ["1", "2"]
+
+
+@pytest.mark.filterwarnings("default")
+def test_one_files_class_names_are_not_given_to_anothers_numbers(cli, tmp_path):
+    same = datasets.ClassLabel(names=["short", "long"])
+    for number, names in enumerate([["bad", "good"], ["good", "bad"]]):
+        features = datasets.Features(text=datasets.Value("string"), mood=datasets.ClassLabel(names=names), size=same)
+        datasets.Dataset.from_dict({"text": ["ada"], "mood": [0], "size": [1]}, features).to_parquet(
+            f"a{number}.parquet"
+        )
+    assert "classes of 'mood' differently" in cli("encode MODEL a?.parquet -o out.parquet").stderr
+    found = datasets.Dataset.from_parquet("out.parquet", cache_dir=str(tmp_path)).features
+    assert (found["mood"], found["size"]) == (datasets.Value("int64"), same)
+
+
+def test_remedies_are_ones_that_the_command_offers(cli, encode, tiny_bert):
+    rows = [{"text": "ada", "b": "the cat sat in paris"}]
+    assert "use --cut longest" in encode("a.jsonl", rows, "--pair-column b --cut first --max-length 6", status=2)
+    transformers.AutoTokenizer.from_pretrained(tiny_bert, pad_token=None).save_pretrained("unpadded")
+    assert "--truncate in place of --pad" in cli("encode unpadded a.jsonl -o out.jsonl --pad", status=2).stderr

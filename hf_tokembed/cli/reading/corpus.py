@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from hf_tokembed.cli.reading.columns import Columns, listed
 from hf_tokembed.cli.reading.formats import blocks_of, files_in
-from hf_tokembed.cli.reading.source import BLOCK_ROWS, InputError, ReadOptions, Source, size_of
+from hf_tokembed.cli.reading.source import BLOCK_ROWS, InputError, ReadOptions, Source, folded, size_of
 from hf_tokembed.cli.terminal import in_flags, progress_bar
 from hf_tokembed.cli.values import array_of
 from hf_tokembed.errors import RowError
@@ -139,10 +139,13 @@ class Corpus:
         if not (block.is_json or self.rows) and len(self.paths) == 1:  # no other column can come
             self._check_all_found(len(block.places))
         columns = {}
+        # A later file may spell a name of --keep in its own way.
+        spelled = {folded(name): name for name in block.names if self.keep and name not in self.keep}
         for own in block.names | inputs | carried:
             if own in inputs:
                 columns[inputs[own][0]] = inputs[own][1](block, own)
             elif own in carried and own not in self.drop and own not in columns:
+                values = block.values(own if own in block.names else spelled.get(folded(own), own))
                 # A JSON key may hold a lone surrogate, which Arrow cannot.
-                columns[own.encode(errors="backslashreplace").decode()] = array_of(block.values(own), self.typed)
+                columns[own.encode(errors="backslashreplace").decode()] = array_of(values, self.typed)
         return pa.table(columns, metadata=None if block.is_json else block.rows.schema.metadata)

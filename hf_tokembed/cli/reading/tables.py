@@ -38,10 +38,17 @@ def read_csv(source: Source, *, tabs: bool = False) -> Iterator[Block]:
     # `1, "a, b"`: where the header and most rows have a space after the delimiter, it is only layout.
     gaps = [cells[1].startswith(" ") for _, cells in sample if len(cells) > 1]
     spaced = 2 * sum(gaps) > max(len(gaps), 2) and gaps[0]
-    width = len(sample[_header(source, sample)[0]][1]) if any(filled(cells) for _, cells in sample) else 0
+    header = sample[_header(source, sample)[0]][1] if any(filled(cells) for _, cells in sample) else []
     # In one column every line looks like a row, so only a TSV, which seldom has quoting, is doubted.
-    doubted = not source.options.quotes and (width > 1 or tabs)
-    return table_blocks(source, _parse(source, chain(start, lines), delimiter, spaced, width * doubted))
+    doubted = (len(header) > 1 or tabs) and not (source.options.quotes or _shows_quoting(start, sample, header))
+    return table_blocks(source, _parse(source, chain(start, lines), delimiter, spaced, len(header) * doubted))
+
+
+def _shows_quoting(lines: list[tuple[int, str]], rows: list[Row], header: list[str]) -> bool:
+    """Only a program that writes CSV puts quotes around a name, or doubles those inside a quoted cell."""
+    texts = dict(lines)
+    cells = ((place, cell) for place, cells in rows for cell in cells if cell and (cells is header or '"' in cell))
+    return any('"' + cell.replace('"', '""') + '"' in texts[place] for place, cell in cells)
 
 
 def _parse(
@@ -77,7 +84,8 @@ def _are_rows(lines: list[tuple[int, str]], cells: list[str], width: int, delimi
     # With two columns, neither does one at the end of a line or inside 1,000.
     prose = r"""(?![ '’”—]|""|--""" + (r"|\s|(?<=\d,)\d{3})" if width == 2 else ")")
     split = [re.split(re.escape(delimiter) + prose * is_prose, line) for _, line in lines if line.strip()]
-    rows = [row for row in split if len(row) == width]
+    least = 2 if delimiter == "\t" and len(split) > 3 else width  # rows of a TSV may stop short of their empty cells
+    rows = [row for row in split if len(row) == width or (row[0] and least <= len(row) < width)]
     kinds = {tuple((is_text(cell), bool(cell.strip())) for cell in row) for row in (cells, *rows)}
     return len(rows) > 0.7 * len(split) and (len(rows) > 3 or not is_prose or len(kinds) == 1)
 
