@@ -107,7 +107,7 @@ def run(
         )
     if extras is not None:
         count, row, first = encoded.misses
-        if count and (Request(*request).verbose or extras.target_spans is None):
+        if count and (Request(*request).verbose or "labels" in plan.columns):
             others = f" The same holds for {count - 1} more here." if count > 1 else ""
             warn_about_row(row, f"{first} covers no token of its own, so it is left out. Check its positions.{others}")
     return compiled, plan, encoded, batched

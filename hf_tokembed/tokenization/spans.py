@@ -131,7 +131,7 @@ def _from_python(name: str, rows: Iterable[Any], labelled: bool) -> Spans:
         try:
             for span in _listed(given):
                 start, end, label, segment = _fields(span)
-                if segment not in range(_MAX_ID) or (label is None and labelled):
+                if not 0 <= operator.index(segment) < _MAX_ID or (label is None and labelled):
                     raise ValueError
                 numbers.extend((_position(start), _position(end), labels.setdefault(label, len(labels)), segment))
         except (AttributeError, TypeError, ValueError):

@@ -177,6 +177,8 @@ def test_spans_may_lie_in_any_text(each):
         ((0, 3, "ORG"), r"'ORG' of the span \(0, 3\) is not (in label2id|a declared tag)"),
         ((0.5, 3, "PER"), "integer positions"),
         ((0,), "integer positions"),
+        ((0, 3, "PER", "Ada"), "as a fourth item the number of the text"),
+        ((0, 3, "PER", 0.97), "as a fourth item the number of the text"),
         ({"start": 0, "end": 3, "labels": ["PER", "PER"]}, "one label"),
     ],
 )
@@ -217,6 +219,11 @@ def test_overlapping_spans_are_an_error_unless_the_longest_is_to_win(tok):
 def test_a_label_span_with_no_token_is_reported(tok, spans):
     with rows_counted_from(10), pytest.warns(UserWarning, match=r"Row 11: the label span \(\d, \d, PER\) covers no"):
         tok([ADA, ADA], label_spans=[[], spans], label2id=BIO, verbose=False)
+
+
+def test_a_label_span_with_no_token_is_reported_beside_target_spans(tok):
+    with pytest.warns(UserWarning, match="the label span"):
+        tok(ADA, label_spans=[(3, 4, "PER")], target_spans=[(0, 3)], label2id=BIO, verbose=False)
 
 
 def test_a_scheme_that_lacks_a_needed_label_is_refused(tok):
