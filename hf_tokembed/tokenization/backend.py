@@ -58,11 +58,19 @@ class Backend:
         parts = (stock.normalizer, stock.pre_tokenizer, stock.post_processor, stock.decoder)
         settings = ("unk_token", "continuing_subword_prefix", "max_input_chars_per_word", "dropout")
         return (
-            [None if part is None else part.__getstate__() for part in parts],
+            list(map(_state, parts)),
             [type(model), size, *(getattr(model, name, None) for name in settings)],
             [model.id_to_token(id) for id in range(size - 1, -1, -1 - size // 16)],
             stock.get_added_tokens_decoder(),
         )
+
+
+def _state(part: Any) -> Any:
+    if isinstance(part, tokenizers.normalizers.Sequence):
+        return [_state(step) for step in part]  # type: ignore[attr-defined]
+    if isinstance(part, tokenizers.normalizers.Precompiled):  # a table of 300 KB, which cannot be edited
+        return part.normalize_str("A\x01\t\u200b\ufb01\uff5e")
+    return None if part is None else part.__getstate__()
 
 
 @cache

@@ -3,9 +3,10 @@
 import json
 import re
 import uuid
+import warnings
 from collections.abc import Iterable
 from functools import cached_property
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,9 @@ _MARK = uuid.uuid4().hex
 _OPENER, _CLOSER = f"\ufdd0{_MARK}", f"\ufdd1{_MARK}"
 _MARKED_TAG = re.compile(rf"[\ufdd0\ufdd1]{_MARK}(\d+);")
 _OPENERS_THEN_SPACE = re.compile(rf"((?:{_OPENER}\d+;)++)(\s*)")
+# How byte-level tokens spell 0x80 to 0xBF, the bytes that continue a character.
+_CONTINUING = "".join(map(chr, (*range(0x122, 0x144), *range(0xA1, 0xC0))))
+_CONTROLS = "".join(map(chr, (*range(0x20), *range(0x7F, 0xA0))))
 
 
 class LibraryPieces(Vocab):
@@ -96,9 +100,24 @@ class Library:
     def _splitting_special(self) -> tokenizers.Tokenizer:
         return self._build(split_special=True)
 
+    @cached_property
+    def _dropped_controls(self) -> tuple[str, ...]:
+        """What SentencePiece's normaliser removes. At the start of a text it does not count them."""
+        normalizer = self._usual.normalizer
+        if '"Precompiled"' not in json.dumps(self._steps["normalizer"]):
+            return ()
+        return tuple(c for c in _CONTROLS if normalizer.normalize_str(f"a{c}a") == normalizer.normalize_str("aa"))
+
     def split(self, texts: list[Any], words: bool, split_special: bool, offsets: bool) -> tuple[list[Any], bool]:
         """The core calls this between its two doors. It gives the encodings, and whether they have offsets."""
         tokenizer = self._splitting_special if split_special else self._usual
+        if offsets and not words and (dropped := self._dropped_controls):
+            for text in islice((text for text in texts if text.startswith(dropped)), 1):
+                warnings.warn(
+                    f"The text {text[:40]!r} starts with a control character, after which the tokenizers library gives "
+                    "offsets that are too low. Tags and spans may land on the wrong tokens. Replace it with a space.",
+                    stacklevel=2,
+                )
         offsets = offsets or words or self._is_random
         encode = tokenizer.encode_batch if offsets else tokenizer.encode_batch_fast
         return encode(texts, is_pretokenized=words, add_special_tokens=False), offsets
@@ -109,6 +128,10 @@ class Library:
         return self._usual.id_to_token(id) if 0 <= id < 2**32 else None
 
     def join(self, tokens: list[str]) -> str:
+        ids = self._spec.added_ids
+        return self._join_marked([self._marks.get(ids.get(token, -1), token) for token in tokens])
+
+    def _join(self, tokens: list[str]) -> str:
         decoder = self._usual.decoder
         return " ".join(tokens) if decoder is None else decoder.decode(tokens)
 
@@ -138,19 +161,38 @@ class Library:
 
     def _decode_tagged(self, ids: list[int], skipped: Iterable[str]) -> str:
         found = (self._marks.get(id) or self._usual.id_to_token(id) for id in ids)
-        tokens = [token for token in found if token is not None and token not in skipped]
+        return self._join_marked([token for token in found if token is not None and token not in skipped])
+
+    def _join_marked(self, tokens: list[str]) -> str:
+        if isinstance(self._usual.decoder, tokenizers.decoders.ByteLevel):
+            tokens = _with_whole_characters(tokens)
         if self._spaces_tokens:
-            text = self.join(tokens)
+            text = self._join(tokens)
         else:
             # Some decoders drop the space before the first token, which a tag must not keep from them.
             first = next((at for at, token in enumerate(tokens) if not _MARKED_TAG.match(token)), len(tokens))
-            text = _OPENERS_THEN_SPACE.sub(r"\2\1", "".join(tokens[:first]) + self.join(tokens[first:]))
+            text = _OPENERS_THEN_SPACE.sub(r"\2\1", "".join(tokens[:first]) + self._join(tokens[first:]))
         return _MARKED_TAG.sub(lambda match: self._spec.added_contents[int(match[1])], text)
 
     @cached_property
     def _spaces_tokens(self) -> bool:
         """Whether the decoder puts the spaces between tokens, as WordPiece's does, and so takes a tag for a word."""
-        return " " in self.join(["a", "b"])
+        return " " in self._join(["a", "b"])
+
+
+def _with_whole_characters(tokens: list[str]) -> list[str]:
+    """A byte-level token may end within a character. A tag there is written after the rest of its bytes."""
+    moved: list[str] = []
+    tags: list[str] = []
+    for token in tokens:
+        if _MARKED_TAG.match(token):
+            tags.append(token)
+        elif tags and (rest := token.lstrip(_CONTINUING)):
+            moved += [token.removesuffix(rest), *tags, rest] if rest != token else [*tags, token]
+            tags = []
+        else:
+            moved.append(token)
+    return moved + tags
 
 
 def _parse(document: str) -> tokenizers.Tokenizer:

@@ -14,14 +14,16 @@ from transformers import PreTrainedTokenizerBase, TokenizersBackend
 from hf_tokembed._compat import EXTRA_TOKENS, NAMED_TOKENS, PAD_TYPE, own_rules
 from hf_tokembed.saving import FORMAT_KEY
 from hf_tokembed.tokenization import backend, files
-from hf_tokembed.tokenization.document import Document, Unsupported, library_spec
+from hf_tokembed.tokenization.document import Document, Unsupported, library_spec, library_steps
 from hf_tokembed.tokenization.library import LibraryPieces
 from hf_tokembed.tokenization.spec import LibraryModel, Spec, Tag
 from hf_tokembed.tokenization.tokenizer import Tokenizer
 from hf_tokembed.tokenization.training import without_markup
+from hf_tokembed.tokenization.vocab_checks import warn_of_lost_tags
 
 _FORCES_CLEAN_UP = "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output"
 _OPTIONAL_SETTINGS = (_FORCES_CLEAN_UP, "response_template", "chat_control_tokens", "sanitize_control_tokens")
+_TAG_SETTINGS = ("tokembed_tags", "on_bad_tags", "tag_tokens")
 _PROBE = "A plain  test, 1 and 2."
 
 
@@ -50,17 +52,25 @@ class TaggedTokenizer(Tokenizer):
         source = kwargs.pop("tokenizer_object", tokenizer)
         if isinstance(source, tokenizers.Tokenizer):
             spec = _spec_of(source)
+            kwargs = _over({}, kwargs, spec)
         elif source is not None:
-            spec, kwargs = _spec_of(check_wrappable(source).backend_tokenizer), settings_of(source) | kwargs
+            spec = _spec_of(check_wrappable(source).backend_tokenizer)
+            kwargs = _over(settings_of(source), kwargs, spec)
         elif tokenizer_file is not None:
             spec = Document.from_file(tokenizer_file).spec(LibraryModel)
+            kwargs = _over({}, kwargs, spec)
+            warn_of_lost_tags(spec)
         if spec is None:
             raise ValueError("There is no tokenizer to take the pieces from. Give one, or use load_tokenizer.")
         modes: dict[str, Any] = {"on_bad_tags": on_bad_tags, "tag_tokens": tag_tokens}
         for name, default in (("on_bad_tags", "error"), ("tag_tokens", True)):
             kwargs[name] = kwargs.get(name, default) if modes[name] is None else modes[name]
-        self.add_prefix_space = kwargs.pop("add_prefix_space", False)  # for callers that read it back
+        self.add_prefix_space = kwargs.get("add_prefix_space", False)  # for callers that read it back
+        frame = {name: kwargs.pop(name) for name in ("add_bos_token", "add_eos_token") if name in kwargs}
         super().__init__(spec, **kwargs)
+        for name, value in frame.items():
+            if bool(value) != getattr(self, name):
+                setattr(self, name, value)
         if isinstance(source, PreTrainedTokenizerBase):
             vars(self)[PAD_TYPE] = source.pad_token_type_id
         self.add_tags(tags)
@@ -77,8 +87,12 @@ class TaggedTokenizer(Tokenizer):
     @classmethod
     def _arguments_for(cls, folder: files.Folder, kwargs: dict[str, Any]) -> dict[str, Any]:
         if FORMAT_KEY in folder.settings:
-            return kwargs | {"_spec": folder.own_spec(LibraryModel)}
-        return kwargs | {"_spec": (folder.document or Document.from_file(folder.name)).spec(LibraryModel)}
+            spec = folder.own_spec(LibraryModel)
+        else:
+            spec = (folder.document or Document.from_file(folder.name)).spec(LibraryModel)
+            warn_of_lost_tags(spec)
+        saved = {name: value for name, value in folder.settings.items() if name == "add_prefix_space"}
+        return _over(saved, kwargs, spec) | {"_spec": spec}
 
     def save_vocabulary(self, save_directory: str, filename_prefix: str | None = None) -> tuple[str, ...]:
         """Writes nothing: tokenizer.json holds the whole model."""
@@ -95,7 +109,7 @@ class TaggedTokenizer(Tokenizer):
     ) -> Self:
         """A tokenizer with this one's settings and tags, whose pieces the library learns from the plain texts."""
         spec, settings = self._spec, settings_of(self)
-        ours = {name: settings.pop(name) for name in ("tokembed_tags", "on_bad_tags", "tag_tokens")}
+        ours = {name: settings.pop(name) for name in _TAG_SETTINGS}
         untagged = replace(spec, added=tuple(t for t in spec.added if t.id not in spec.tag_token_ids), tags=())
         stock = TokenizersBackend(tokenizer_object=backend.Backend(untagged).tokenizer, **settings)
         texts = without_markup(self._plain, text_iterator)
@@ -130,7 +144,8 @@ def as_ours(tokenizer: object, tag_ids: Mapping[str, Sequence[int]] | None = Non
         tags = tuple(Tag(name, opener, closer) for name, (opener, closer) in tag_ids.items())
         assert isinstance(spec.model, LibraryModel)
         spec = replace(spec, model=replace(spec.model, tags_are_added=True), tags=tags)
-    return TaggedTokenizer(_spec=spec, **settings_of(stock))
+    settings = {name: value for name, value in settings_of(stock).items() if name not in _TAG_SETTINGS}
+    return TaggedTokenizer(_spec=spec, **settings)
 
 
 def check_wrappable(tokenizer: object) -> Any:
@@ -152,7 +167,9 @@ def settings_of(tokenizer: PreTrainedTokenizerBase) -> dict[str, Any]:
     """The constructor's arguments that make one of ours answer as this one does."""
     state = vars(tokenizer)
     names = ("name_or_path", "add_prefix_space", "on_bad_tags", *files.SETTINGS)
-    settings = {name: getattr(tokenizer, name) for name in names if hasattr(tokenizer, name)}
+    # A stock tokenizer that came from a folder of ours still holds what that says of tags.
+    settings = {name: value for name, value in tokenizer.init_kwargs.items() if name in _TAG_SETTINGS}
+    settings |= {name: getattr(tokenizer, name) for name in names if hasattr(tokenizer, name)}
     settings |= {name: state[name] for name in _OPTIONAL_SETTINGS if state.get(name)}
     for name, token in state[NAMED_TOKENS].items():
         if name in PreTrainedTokenizerBase.SPECIAL_TOKENS_ATTRIBUTES:
@@ -163,6 +180,19 @@ def settings_of(tokenizer: PreTrainedTokenizerBase) -> dict[str, Any]:
     if isinstance(tokenizer, Tokenizer):
         settings["tokembed_tags"] = list(tokenizer.tag_ids)
     return copy.deepcopy(settings)
+
+
+def _over(settings: dict[str, Any], given: dict[str, Any], spec: Spec) -> dict[str, Any]:
+    """Lay `given` over a source's settings. Only a stock class knows which steps `add_prefix_space` changes."""
+    splitter = library_steps(spec)["pre_tokenizer"] or {}
+    settings = {"add_prefix_space": splitter.get("add_prefix_space", False)} | settings
+    asked = given.get("add_prefix_space")
+    if asked is not None and bool(asked) != bool(settings["add_prefix_space"]):
+        raise ValueError(
+            f"add_prefix_space={asked!r} cannot be changed in this tokenizer. Pass it where the original is first "
+            f"loaded, as in load_tokenizer('FacebookAI/roberta-base', add_prefix_space={asked!r})."
+        )
+    return settings | given
 
 
 def _check_fast(tokenizer: object) -> Any:

@@ -496,8 +496,11 @@ class Tokenizer(PreTrainedTokenizer):
         """Load from a hub name, a folder, or a single vocabulary file or tokenizer.json."""
         kwargs |= {"cache_dir": cache_dir, "force_download": force_download, "local_files_only": local_files_only}
         kwargs |= {"token": token, "revision": revision, "trust_remote_code": trust_remote_code}
+        tags = kwargs.pop("tags", ())
         with files.loading(pretrained_model_name_or_path, kwargs) as folder:
-            return super().from_pretrained(pretrained_model_name_or_path, *init_inputs, _folder=folder, **kwargs)
+            tokenizer = super().from_pretrained(pretrained_model_name_or_path, *init_inputs, _folder=folder, **kwargs)
+        tokenizer.add_tags(tags)
+        return tokenizer
 
     @classmethod
     def _from_pretrained(cls, resolved_vocab_files: dict[str, Any], *args: Any, **kwargs: Any) -> Any:

@@ -17,6 +17,7 @@ from transformers import AutoConfig, AutoTokenizer, ByT5Tokenizer, NllbTokenizer
 
 import hf_tokembed as te
 from hf_tokembed.errors import RowValueError
+from hf_tokembed.tokenization.tagged import as_ours
 
 ROBERTA, _, _, GPT2, CHAT, T5 = NAMES = LIBRARY_MODELS
 TAGS = ["A", "B", "PER", "LOC"]
@@ -37,6 +38,7 @@ def load():
 
 
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.filterwarnings("ignore:.*starts with a control character")
 def test_without_tags_every_key_and_value_is_stocks(load, name):
     stock, ours = load(name)
     assert type(ours) is te.TaggedTokenizer
@@ -88,6 +90,29 @@ def test_tags_on_word_edges_decode_back_exactly(load, name):
     ids = tok(text)["input_ids"]
     assert tok.decode(ids, skip_special_tokens=True) == text
     assert tok.decode(ids, skip_special_tokens=True, skip_tags=True) == as_spans(text)[0]
+    assert tok.convert_tokens_to_string(tok.tokenize(text)) == text
+
+
+def test_decoding_keeps_characters_whole(load):
+    tok, plain = te.load_tokenizer(load(GPT2)[0], tags="é"), "ראינו את עדה 우리는 서울에서"
+    assert tok.convert_tokens_to_string(tok.tokenize("<é>a</é>")) == "<é>a</é>"
+    assert tok.decode(tok("ר<é>אי</é>נו")["input_ids"]) == "ר<é>אינ</é>ו"
+    for start in range(len(plain)):
+        assert as_spans(tok.decode(tok(plain, char_spans=[(start, start + 1, "é")])["input_ids"]))[0] == plain
+
+
+def test_a_letter_after_a_special_token_is_covered_though_its_offsets_are_empty():
+    tok = te.load_tokenizer(ROBERTA, tags="A", add_prefix_space=True)
+    assert tok.tokenize("x</s><A>I</A> am") == ["Ġx", "</s>", "<A>", "ĠI", "</A>", "Ġam"]
+    assert tok("x</s>I am", label_spans=[(5, 6, "A")], label2id={"O": 0, "A": 1})["labels"] == [-100, 0, 0, 1, 0, -100]
+
+
+@pytest.mark.filterwarnings("error")
+def test_offsets_that_the_library_is_known_to_shift_get_a_warning(load):
+    tok = load(T5)[1]
+    with pytest.warns(UserWarning, match=r"'\\x01\\x02Ada met' starts with a control character"):
+        tok(["a", "\x01\x02<A>Ada</A> met"])
+    assert tok.tokenize("\n \x02<A>Paris</A> met") == ["<A>", "▁Paris", "</A>", "▁met"]
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -179,6 +204,15 @@ def test_a_change_through_the_backend_takes_effect_on_ours_alone(load):
     assert tok.tokenize("a", add_special_tokens=True) == ["<|endoftext|>", "a"]
 
 
+def test_a_change_beside_a_sentencepiece_normalizer_is_noticed(load):
+    tok, steps = copy.deepcopy(load(T5)[1]), tokenizers.normalizers
+    backend = tok.backend_tokenizer
+    backend.normalizer = steps.Sequence([backend.normalizer, steps.Strip()])
+    assert tok.tokenize("Ｔhe") == ["▁The"]
+    backend.normalizer[1] = steps.Lowercase()
+    assert tok.tokenize("Ｔhe") == ["▁the"]
+
+
 def test_with_dropout_the_alignment_is_that_of_the_ids(load):
     stock = copy.deepcopy(load(GPT2)[0])
     stock.backend_tokenizer.model.dropout = 0.5
@@ -255,6 +289,30 @@ def test_a_folder_that_stock_saved_again_keeps_its_tags(load, tmp_path):
     tok.save_pretrained(tmp_path / "ours")
     TokenizersBackend.from_pretrained(tmp_path / "ours").save_pretrained(tmp_path / "again")
     assert te.load_tokenizer(tmp_path / "again").tokenize("a <A>cat</A>") == ["a", "<A>", "Ġcat", "</A>"]
+
+
+@pytest.mark.parametrize("name", ["google-bert/bert-base-uncased", GPT2])
+def test_tags_survive_every_way_to_load_a_folder_or_it_warns(name, tmp_path):
+    te.load_tokenizer(name, tags="A", tag_tokens=False).save_pretrained(tmp_path)
+    stock = TokenizersBackend.from_pretrained(tmp_path)
+    tok = te.load_tokenizer(stock)
+    assert (list(tok.tag_ids), tok.tokenize("<A>a</A>")) == (["A"], ["a"])
+    assert dict(as_ours(stock)("a <A>b</A>")) == dict(stock("a <A>b</A>"))
+    assert list(AutoTokenizer.from_pretrained(tmp_path, tags="B").tag_ids) == ["A", "B"]
+    with pytest.warns(UserWarning, match=r"add_tags\(\['A'\]\)"):
+        te.load_tokenizer(tmp_path / "tokenizer.json")
+
+
+def test_a_setting_that_changes_the_pieces_is_obeyed_or_refused(load, tmp_path):
+    te.load_tokenizer(GPT2, add_prefix_space=True).save_pretrained(tmp_path)
+    assert AutoTokenizer.from_pretrained(tmp_path).add_prefix_space
+    for source in (tmp_path, tmp_path / "tokenizer.json"):
+        assert te.load_tokenizer(source, add_prefix_space=True).tokenize("a") == ["Ġa"]
+        with pytest.raises(ValueError, match="add_prefix_space=False cannot be changed"):
+            te.load_tokenizer(source, add_prefix_space=False)
+    with pytest.raises(ValueError, match="add_prefix_space=True cannot be changed"):
+        te.TaggedTokenizer(load(GPT2)[0], add_prefix_space=True)
+    assert te.load_tokenizer(tmp_path, add_bos_token=True)("a")["input_ids"] == [50256, 257]
 
 
 def test_training_anew_learns_from_the_plain_text(load):

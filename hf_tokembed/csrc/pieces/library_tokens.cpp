@@ -58,6 +58,9 @@ private:
             const uint32_t end = std::min(text_.places[i].end, static_cast<uint32_t>(plain.size()));
             const uint32_t start = std::min(text_.places[i].start, end);
             uint32_t ink = start;
+            // Trimming the space that the library put in after an added token also takes the first character.
+            if (engine_.spec.keep_first_space && i > first && ink > text_.places[i - 1].end && !is_space(ink - 1))
+                --ink;
             while (ink < end && is_space(ink)) ++ink;
             if (ink < end) coverage_.add(i, ink, end);
             if (!out_.aligned) continue;
