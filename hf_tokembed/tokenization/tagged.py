@@ -76,12 +76,12 @@ class TaggedTokenizer(Tokenizer):
         self.add_tags(tags)
 
     @classmethod
-    def from_pretrained(cls, pretrained_model_name_or_path: Any, *inputs: Any, **kwargs: Any) -> Any:
+    def _load(cls, name: Any, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Load a folder that we saved, a tokenizer.json, or whatever `AutoTokenizer` loads."""
-        name = os.fspath(pretrained_model_name_or_path)
+        name = os.fspath(name)
         if os.path.isfile(name) or FORMAT_KEY in files.saved_settings(name, kwargs):
-            return super().from_pretrained(name, *inputs, **kwargs)
-        ours = {key: kwargs.pop(key) for key in ("tags", "on_bad_tags", "tag_tokens") if key in kwargs}
+            return super()._load(name, inputs, kwargs)
+        ours = {key: kwargs.pop(key) for key in ("on_bad_tags", "tag_tokens") if key in kwargs}
         return cls(files.load_stock(name, *inputs, **kwargs), **ours)
 
     @classmethod

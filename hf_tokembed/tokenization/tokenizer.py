@@ -497,10 +497,14 @@ class Tokenizer(PreTrainedTokenizer):
         kwargs |= {"cache_dir": cache_dir, "force_download": force_download, "local_files_only": local_files_only}
         kwargs |= {"token": token, "revision": revision, "trust_remote_code": trust_remote_code}
         tags = kwargs.pop("tags", ())
-        with files.loading(pretrained_model_name_or_path, kwargs) as folder:
-            tokenizer = super().from_pretrained(pretrained_model_name_or_path, *init_inputs, _folder=folder, **kwargs)
+        tokenizer = cls._load(pretrained_model_name_or_path, init_inputs, kwargs)
         tokenizer.add_tags(tags)
         return tokenizer
+
+    @classmethod
+    def _load(cls, name: Any, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        with files.loading(name, kwargs) as folder:
+            return super().from_pretrained(name, *inputs, _folder=folder, **kwargs)
 
     @classmethod
     def _from_pretrained(cls, resolved_vocab_files: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
