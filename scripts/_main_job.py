@@ -5,6 +5,7 @@ import sys
 import tempfile
 import time
 
+import datasets
 import transformers
 
 import hf_tokembed as te
@@ -25,6 +26,7 @@ def heading(title: str) -> None:
 
 
 def main(file: str) -> int:
+    datasets.disable_progress_bars()
     corpus = Corpus([file], ReadOptions(), batch_rows=1000)
     batches = list(corpus.batches())
     texts = [text for batch in batches for text in batch.table[corpus.column].to_pylist()]

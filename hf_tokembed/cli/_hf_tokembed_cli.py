@@ -1,15 +1,19 @@
 """The arguments of `hf-tokembed`.
 
-Importing the package loads torch, which takes seconds. So this file is also installed as a top-level module, and
-imports the package only once the arguments are known to be good: `--help` and usage errors do not wait for it.
+Importing the package takes seconds. So this file is also installed as a top-level module, and imports the package only
+once the arguments are known to be good: `--help` and usage errors do not wait for it.
 """
 
 import codecs
+import gc
 import glob
 import inspect
+import logging
+import os
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -24,6 +28,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
+_is_whole_process = False  # and not called from a program that goes on
 
 
 def _expand(patterns: list[str]) -> list[str]:
@@ -37,15 +42,20 @@ def _expand(patterns: list[str]) -> list[str]:
     return paths
 
 
-def _output_file(*suffixes: str) -> Any:
+def _is_folder(output: str) -> bool:
+    return output.endswith(("/", os.sep))
+
+
+def _output(*suffixes: str) -> Any:
     endings = f"{', '.join(suffixes[:-1])} or {suffixes[-1]}"
 
-    def check(path: Path) -> Path:
-        if not path.name.lower().endswith(suffixes):
-            raise typer.BadParameter(f"{str(path)!r} must end in {endings}.")
-        return path
+    def check(name: str) -> str:
+        if not (name.lower().endswith(suffixes) or _is_folder(name)):
+            raise typer.BadParameter(f"{name!r} must end in {endings}, or in / for a folder of shards.")
+        return name
 
-    return Option("--output", "-o", metavar="OUT", dir_okay=False, callback=check, help=f"A {endings} file.")
+    described = f"A {endings} file, or FOLDER/ for Parquet shards."
+    return Option("--output", "-o", metavar="OUT", callback=check, help=described)
 
 
 def _names(values: list[str] | None) -> list[str]:
@@ -97,6 +107,11 @@ BadTags = Annotated[
 SpansColumn = Annotated[
     str | None, Option(metavar="NAME", help="The column with each row's [start, end, tag] character spans.")
 ]
+ShardRows = Annotated[
+    int | None,
+    Option(metavar="N", min=1, help="The input rows per shard. Default: 10000, and for encode 100000."),
+]
+Resume = Annotated[bool, Option("--resume", help="Keep the folder's finished shards, and write the rest.")]
 Ray = Annotated[str | None, Option(metavar="ADDRESS", callback=_cluster, help="Run on this Ray cluster.")]
 
 
@@ -141,9 +156,37 @@ def _run(command: str, arguments: dict[str, Any]) -> None:
     if arguments.get("segment_column") and (arguments["reading"]["column"] or arguments.get("pair_column")):
         advice = "it takes the place of --column and --pair-column, so give it once for each text."
         raise typer.BadParameter(advice, param_hint="'--segment-column'")
-    from hf_tokembed.cli.dispatch import dispatch
+    if "resume" in arguments and _is_folder(arguments["output"]):
+        arguments["shard_rows"] = arguments["shard_rows"] or (100_000 if command == "encode" else 10_000)
+    elif arguments.get("resume") or arguments.get("shard_rows"):
+        raise typer.BadParameter("--resume and --shard-rows need a folder: end its name with /.", param_hint="'-o'")
+    with _importing(command, arguments) if _is_whole_process else nullcontext():
+        from hf_tokembed.cli.dispatch import dispatch
 
     raise typer.Exit(dispatch(command, arguments))
+
+
+class _WithoutPandas:
+    """An import hook. pyarrow would load pandas just to ask whether a list is a Series."""
+
+    def find_spec(self, name: str, *_: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name=name)
+
+
+@contextmanager
+def _importing(command: str, arguments: dict[str, Any]) -> Iterator[None]:
+    """Start quickly, by means that only the owner of the process may use."""
+    if not (command in ("embed", "predict") or arguments.get("with_model") or arguments.get("ray")):
+        sys.modules["torch"] = None  # type: ignore[assignment]  # transformers loads it wherever it can be found
+        if not str(arguments.get("output")).lower().endswith((".jsonl", ".gz")):  # there pandas spells nanoseconds
+            sys.meta_path.insert(0, _WithoutPandas())
+    gc.disable()  # imports make many objects and no garbage
+    logging.disable(logging.WARNING)  # or transformers says that torch is missing
+    yield
+    logging.disable(logging.NOTSET)
+    gc.freeze()
+    gc.enable()
 
 
 @app.command()
@@ -152,7 +195,7 @@ def encode(
     model: Model,
     files: Files,
     *,
-    output: Annotated[Path, _output_file(".parquet", ".jsonl", ".jsonl.gz")],
+    output: Annotated[str, _output(".parquet", ".jsonl", ".jsonl.gz", ".npy")],
     keep: Annotated[
         list[str] | None, Option(metavar="NAME", help="Copy only this column of the file's own. Repeatable.")
     ] = None,
@@ -167,6 +210,7 @@ def encode(
     windows: Annotated[bool, Option("--windows", help="Put what is cut off in further rows.")] = False,
     stride: Annotated[int, Option(metavar="N", min=0, help="The tokens that neighbouring windows share.")] = 0,
     pad: Annotated[bool, Option("--pad", help="Pad rows to --max-length, else to the model's limit.")] = False,
+    pack: Annotated[int | None, Option(metavar="N", min=1, help="Join the texts, and cut rows of N tokens.")] = None,
     offsets: Annotated[bool, Option("--offsets", help="Add each token's range of characters.")] = False,
     byte_offsets: Annotated[bool, Option("--byte-offsets", help="Add each token's range of UTF-8 bytes.")] = False,
     no_special_tokens: Annotated[bool, Option("--no-special-tokens", help="Leave out [CLS] and [SEP].")] = False,
@@ -174,6 +218,8 @@ def encode(
     bad_tags: BadTags = None,
     spans_column: SpansColumn = None,
     no_tag_tokens: Annotated[bool, Option("--no-tag-tokens", help="Give tags as a tag_spans column.")] = False,
+    shard_rows: ShardRows = None,
+    resume: Resume = False,
     ray: Ray = None,
     **reading: Any,
 ) -> None:
@@ -184,6 +230,13 @@ def encode(
         raise typer.BadParameter("it applies to pairs, so add --pair-column.", param_hint="'--cut'")
     if offsets and byte_offsets:
         raise typer.BadParameter("give it or --offsets, not both.", param_hint="'--byte-offsets'")
+    if pack and (truncate or max_length or windows or pad or cut != "longest" or keep or drop):
+        raise typer.BadParameter(
+            "it sets the rows' length and carries no columns, so leave out the flags that cut, pad, keep or drop.",
+            param_hint="'--pack'",
+        )
+    if output.lower().endswith(".npy") and (not pack or offsets or byte_offsets):
+        raise typer.BadParameter("a .npy file holds only the ids of --pack N. Write to .parquet.", param_hint="'-o'")
     _run("encode", locals())
 
 
@@ -193,10 +246,11 @@ def embed(
     model: Model,
     files: Files,
     *,
-    output: Annotated[Path, _output_file(".parquet", ".npy")],
+    output: Annotated[str, _output(".parquet", ".npy")],
     by: Annotated[Literal["text", "segment", "word", "tag"], Option(help="What gets a vector.")] = "text",
     pooling: Annotated[Literal["mean", "max", "first"], Option(help="How token vectors are combined.")] = "mean",
     normalize: Annotated[bool, Option("--normalize", help="Scale each vector to length 1.")] = False,
+    dtype: Annotated[Literal["float32", "float16"], Option(help="How the vectors are stored.")] = "float32",
     keep: Keep = None,
     max_length: WindowLength = None,
     segment_column: SegmentColumn = None,
@@ -204,11 +258,13 @@ def embed(
     bad_tags: BadTags = None,
     spans_column: SpansColumn = None,
     device: Device = "cpu",
+    shard_rows: ShardRows = None,
+    resume: Resume = False,
     ray: Ray = None,
     **reading: Any,
 ) -> None:
     """Write a vector for each text, segment, word or tag."""
-    if keep and output.suffix.lower() == ".npy":
+    if keep and output.lower().endswith(".npy"):
         raise typer.BadParameter("a .npy file holds only vectors. Write to .parquet.", param_hint="'--keep'")
     _run("embed", locals())
 
@@ -219,7 +275,7 @@ def predict(
     model: Model,
     files: Files,
     *,
-    output: Annotated[Path, _output_file(".parquet", ".jsonl", ".jsonl.gz")],
+    output: Annotated[str, _output(".parquet", ".jsonl", ".jsonl.gz")],
     targets_column: Annotated[
         str | None, Option(metavar="NAME", help="For a span classifier, the column with each row's [start, end] spans.")
     ] = None,
@@ -230,6 +286,8 @@ def predict(
     bad_tags: BadTags = None,
     spans_column: SpansColumn = None,
     device: Device = "cpu",
+    shard_rows: ShardRows = None,
+    resume: Resume = False,
     ray: Ray = None,
     **reading: Any,
 ) -> None:
@@ -302,6 +360,8 @@ def merge(
 
 
 def main() -> None:
+    global _is_whole_process
+    _is_whole_process = True
     # Unwind as Ctrl-C does, so that unfinished output is removed.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     app(prog_name="hf-tokembed")

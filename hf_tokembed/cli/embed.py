@@ -2,30 +2,33 @@
 
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import torch
 
 from hf_tokembed.cli.jobs import run_job
 from hf_tokembed.cli.loading import load_any_tokenizer, load_base_model, load_whole_model
 from hf_tokembed.cli.reading import Batch, Corpus, ReadOptions
+from hf_tokembed.cli.shards import Output
 from hf_tokembed.cli.terminal import note
 from hf_tokembed.data.embed import EmbedTask
 from hf_tokembed.data.predict import PredictTask
 from hf_tokembed.data.ray import Job
 from hf_tokembed.data.tasks import Task
+from hf_tokembed.errors import RowValueError
 
 
 def embed(
     *,
     model: str,
     files: list[str],
-    output: Path,
+    output: Output,
     by: str,
     pooling: str,
     normalize: bool,
+    dtype: str,
     keep: list[str] | None,
     max_length: int | None,
     tags: list[str],
@@ -43,8 +46,8 @@ def embed(
         raise ValueError(f"{model} has no tags. Name them with --tags, as in --tags PER,LOC, or pass --spans-column.")
     options = {"max_length": max_length, "on_bad_tags": bad_tags}
     task = EmbedTask(weights, tokenizer, by, pooling, normalize, spans_column, segment_column, **options)
-    _run_task(task, "vector", files, reading, output, keep, device, ray)
-    if by != "text" and output.suffix.lower() == ".npy":
+    _run_task(task, "vector", files, reading, output, keep, device, ray, halved=dtype == "float16")
+    if by != "text" and output.suffix == ".npy":
         note(f"A .npy file does not say which {by} each vector is for. A .parquet file does.")
 
 
@@ -52,7 +55,7 @@ def predict(
     *,
     model: str,
     files: list[str],
-    output: Path,
+    output: Output,
     targets_column: str | None,
     keep: list[str] | None,
     max_length: int | None,
@@ -76,10 +79,11 @@ def _run_task(
     noun: str,
     files: list[str],
     reading: ReadOptions,
-    output: Path,
+    output: Output,
     keep: list[str] | None,
     device: str,
     ray: str | None,
+    halved: bool = False,
 ) -> None:
     corpus = Corpus(
         files,
@@ -87,14 +91,15 @@ def _run_task(
         segment_columns=task.segment_columns,
         spans_columns=list(task.spans.values()),
         keep=keep or (),
-        typed=output.suffix.lower() == ".parquet",
+        typed=output.suffix == ".parquet",
         batch_rows=256,
     )
 
     def make_job(first: Batch) -> Job:
         # A Ray worker sees one GPU, whichever it was given.
         place = device if ray is None else torch.device(device).type
-        return partial(_on_device, task.job(corpus.column, corpus.keep or ()), task.reader.model, place)
+        job = partial(_on_device, task.job(corpus.column, corpus.keep or ()), task.reader.model, place)
+        return partial(_in_float16, job) if halved else job
 
     run_job(corpus, make_job, output, noun=noun, ray=ray, gpus=int(device.startswith("cuda")))
 
@@ -109,3 +114,14 @@ def _check_device(device: str, *, here: bool) -> None:
 def _on_device(job: Job, weights: Any, device: str, table: pa.Table, first_row: int) -> Iterator[pa.Table]:
     weights.to(device)  # here, since on a cluster only the workers need have the device
     return job(table, first_row)
+
+
+def _in_float16(job: Job, table: pa.Table, first_row: int) -> Iterator[pa.Table]:
+    for result in job(table, first_row):
+        vectors = result["embedding"].combine_chunks()
+        values, width = vectors.flatten().to_numpy(), vectors.type.list_size
+        if len(large := np.flatnonzero(np.abs(values) > np.finfo(np.float16).max)):
+            problem = f"its vector holds {values[large[0]]:g}, which float16 cannot. Add --normalize, or drop --dtype."
+            raise RowValueError(result["row"][large[0] // width].as_py(), problem)
+        halves = pa.FixedSizeListArray.from_arrays(values.astype(np.float16), width)
+        yield result.set_column(result.column_names.index("embedding"), "embedding", halves)

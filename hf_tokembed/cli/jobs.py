@@ -4,56 +4,93 @@ import logging
 import time
 from array import array
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from itertools import chain
-from pathlib import Path
+from functools import partial
+from itertools import chain, pairwise
 from typing import Any
 
 import pyarrow as pa
 
 from hf_tokembed.cli.reading import Batch, Corpus
+from hf_tokembed.cli.shards import Output, shard_folder
 from hf_tokembed.cli.terminal import counted, note, progress_bar
-from hf_tokembed.cli.writing import Write, new_file, table_writer
+from hf_tokembed.cli.writing import new_file, table_writer
 from hf_tokembed.data.ray import Job, map_job, with_row_numbers
+
+# Each table that a job gives, with the batch that it came from, in the order of the input.
+Results = Generator[tuple[Batch, pa.Table]]
 
 
 def run_job(
-    corpus: Corpus, make_job: Callable[[Batch], Job], output: Path, *, noun: str, ray: str | None, gpus: int = 0
+    corpus: Corpus,
+    make_job: Callable[[Batch], Job],
+    output: Output,
+    *,
+    noun: str,
+    ray: str | None,
+    gpus: int = 0,
+    across: Callable[[Results], Results] | None = None,
 ) -> None:
-    """`make_job` gets the first batch, since the columns are not known before it. `noun` names an output row."""
-    with new_file(output, corpus.paths) as path, table_writer(path) as write, closing(corpus.batches()) as reader:
+    """`make_job` gets the first batch, since the columns are not known before it. `noun` names an output row.
+
+    `across` is a step that carries something from one batch to the next, and so must see those of finished shards too.
+    """
+    with ExitStack() as stack:
         started = time.perf_counter()
+        if output.shard_rows:
+            shards = stack.enter_context(shard_folder(output, output.shard_rows, corpus.paths))
+        else:
+            write = stack.enter_context(table_writer(stack.enter_context(new_file(output.path, corpus.paths))))
+        reader = stack.enter_context(closing(corpus.batches()))
         first = next(reader)
-        job, batches = make_job(first), chain([first], reader)
+        job = make_job(first)
+        batches: Iterator[Batch] = chain([first], reader)
         del first
-        written = _run_here(job, batches, write) if ray is None else _run_on_ray(job, batches, write, ray, gpus)
+        if output.shard_rows:
+            batches = (part for batch in batches for part in _cut(batch, shards.rows))
+            batches = (batch for batch in batches if across or not shards.has(batch.first_row))
+        results = _here(job, batches) if ray is None else _on_ray(job, batches, ray, gpus)
+        stack.callback(results.close)
+        results = across(results) if across else results
+        if output.shard_rows:
+            written = _write((result for result in results if not shards.has(result[0].first_row)), shards.write)
+        else:
+            written = _write(results, lambda table, row: write(table))
     seconds = time.perf_counter() - started
-    note(f"Read {counted(corpus.rows, 'row')} and wrote {counted(written, noun)} to {output} in {seconds:.2f} s.")
+    note(f"Read {counted(corpus.rows, 'row')} and wrote {counted(written, noun)} to {output.path} in {seconds:.2f} s.")
 
 
-def _run_here(job: Job, batches: Iterator[Batch], write: Write) -> int:
-    def tables_of(batch: Batch) -> Iterator[pa.Table]:
+def _cut(batch: Batch, shard_rows: int) -> Iterator[Batch]:
+    """Its parts, each within one shard."""
+    edges = range(shard_rows - batch.first_row % shard_rows, len(batch.table), shard_rows)
+    for start, end in pairwise([0, *edges, len(batch.table)]):
+        yield Batch(batch.table[start:end], batch.first_row + start, batch.source, batch.places[start:end])
+
+
+def _write(results: Iterator[tuple[Batch, pa.Table]], write: Callable[[pa.Table, int], None]) -> int:
+    def write_blamed(batch: Batch, table: pa.Table) -> None:
         with batch.blamed():
-            yield from job(batch.table, batch.first_row)
-
-    def write_batch(batch: Batch, table: pa.Table) -> None:
-        with batch.blamed():
-            write(table)
+            write(table, batch.first_row)
 
     written = 0
     # Writing takes as long as reading and tokenizing together, and needs no GIL: it runs one batch behind.
     with ThreadPoolExecutor(1) as thread:
         pending: Future[None] = thread.submit(lambda: None)
-        for batch in batches:
-            for table in tables_of(batch):
-                pending.result()
-                pending = thread.submit(write_batch, batch, table)
-                written += len(table)
+        for batch, table in results:
+            pending.result()
+            pending = thread.submit(write_blamed, batch, table)
+            written += len(table)
         pending.result()
     return written
+
+
+def _here(job: Job, batches: Iterator[Batch]) -> Results:
+    for batch in batches:
+        with batch.blamed():
+            yield from ((batch, table) for table in job(batch.table, batch.first_row))
 
 
 @contextmanager
@@ -80,7 +117,16 @@ def _joined(address: str) -> Iterator[None]:
         ray.shutdown()
 
 
-def _run_on_ray(job: Job, batches: Iterator[Batch], write: Write, address: str, gpus: int) -> int:
+def _sealed(job: Job, table: pa.Table, first_row: int) -> Iterator[pa.Table]:
+    """Each result as one value, since Ray joins and splits tables, and drops those of no rows."""
+    for result in job(table, first_row):
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, result.schema) as writer:
+            writer.write_table(result)
+        yield pa.table({"first_row": [first_row], "table": pa.array([sink.getvalue().to_pybytes()], pa.large_binary())})
+
+
+def _on_ray(job: Job, batches: Iterator[Batch], address: str, gpus: int) -> Results:
     """The files are read here and put in the cluster's object store, so the workers need no shared disk."""
     with _joined(address):
         import ray.data
@@ -91,20 +137,26 @@ def _run_on_ray(job: Job, batches: Iterator[Batch], write: Write, address: str, 
             blocks.append(ray.put(with_row_numbers(batch.table, batch.first_row)))
             # Only enough is kept to give a worker's error its line.
             origins.append(replace(batch, table=pa.table({}), places=array("q", batch.places)))
-        results = map_job(ray.data.from_arrow_refs(blocks), job, gpus=gpus)
+        if not blocks:  # every shard is finished
+            return
+
+        def index_of(row: int) -> int:
+            return bisect_right(origins, row, key=lambda batch: batch.first_row) - 1
+
+        results: Any = map_job(ray.data.from_arrow_refs(blocks), partial(_sealed, job), gpus=gpus)
         written, started = 0, time.perf_counter()
         try:
             with progress_bar() as bar:
                 task = bar.add_task("starting workers", total=len(blocks))
-                for table in results.iter_batches(batch_size=None, batch_format="pyarrow"):
-                    write(table)
-                    written += len(table)
-                    rate = written / (time.perf_counter() - started)
-                    bar.update(task, advance=1, description=f"{written:,} rows written, {rate:,.0f}/s")
+                for block in results.iter_batches(batch_size=None, batch_format="pyarrow"):
+                    for first_row, sealed in zip(block["first_row"].to_pylist(), block["table"], strict=True):
+                        table, index = pa.ipc.open_stream(sealed.as_py()).read_all(), index_of(first_row)
+                        yield origins[index], table
+                        written += len(table)
+                        rate = written / (time.perf_counter() - started)
+                        bar.update(task, completed=index + 1, description=f"{written:,} rows written, {rate:,.0f}/s")
         except ray.exceptions.RayError as error:
             cause = getattr(error, "cause", error)
             if (row := getattr(cause, "row", None)) is not None:
-                origin = origins[bisect_right(origins, row, key=lambda batch: batch.first_row) - 1]
-                raise origin.blame(cause) from error
+                raise origins[index_of(row)].blame(cause) from error
             raise OSError(f"The cluster failed: {str(cause).strip().splitlines()[-1]}") from error
-        return written

@@ -70,9 +70,10 @@ def _common_features(schemas: Iterable[pa.Schema]) -> dict[bytes, str] | None:
     """What `datasets` knows of each column. One file's names for class labels would misname another's."""
     features: dict[str, object] = {}
     for schema in schemas:
-        saved = json.loads((schema.metadata or {}).get(_FEATURES, "{}"))
-        for name, feature in (saved.get("info", {}).get("features") or {}).items():
-            if name in schema.names and features.setdefault(name, feature) not in (feature, {}):
+        saved = json.loads((schema.metadata or {}).get(_FEATURES, "{}")).get("info", {}).get("features")
+        for name in schema.names if saved is not None else ():
+            feature = saved.get(name, {})  # so a column that has lost its names, in a shard, does not get others
+            if features.setdefault(name, feature) not in (feature, {}):
                 if "ClassLabel" in f"{feature}{features[name]}":
                     note(f"warning: the files name the classes of {name!r} differently, so only the numbers are kept.")
                 features[name] = {}

@@ -17,6 +17,8 @@ _FLAGS = {
     r"(?<= )max_length(?=\.?$|[.,]? )": "--max-length",
     r"\btarget_spans=": "--targets-column NAME",
     r"\bstride=": "--stride ",
+    r"\bpack=": "--pack ",
+    r"\btag_tokens=False": "--no-tag-tokens",
     r"\buse truncation=True": "use --cut longest",
     r"\badd_special_tokens=False": "--no-special-tokens",
 }

@@ -18,6 +18,8 @@ from hf_tokembed.cli.terminal import counted, note
 from hf_tokembed.cli.values import json_text, values_of
 from hf_tokembed.saving import staged_folder
 
+SCRATCH = ".hf-tokembed-"
+
 
 def _refuse_inputs(output: Path, inputs: Iterable[str]) -> None:
     for name in inputs if output.exists() else ():
@@ -35,7 +37,7 @@ def _scratch(output: Path) -> Iterator[Path]:
         raise FileNotFoundError(f"Cannot write {output}: there is no folder {target.parent}. Create it first.")
     if target.exists() and not target.is_file():
         raise FileExistsError(f"Cannot write {output}: it is not an ordinary file. Choose another name.")
-    with tempfile.TemporaryDirectory(prefix=".hf-tokembed-", dir=target.parent) as folder:
+    with tempfile.TemporaryDirectory(prefix=SCRATCH, dir=target.parent) as folder:
         path = Path(folder) / output.name
         yield path
         _copy_mode(target, path)
@@ -114,20 +116,21 @@ def _jsonl(path: Path) -> Iterator[Write]:
 
 @contextmanager
 def _npy(path: Path) -> Iterator[Write]:
-    rows = width = 0
+    """One row for each vector, or for each packed row of ids."""
+    header: dict[str, Any] = {"descr": "<f4", "fortran_order": False, "shape": (0, 0)}
 
     def write_header() -> None:
         # NumPy pads the header, so that its length does not depend on the number of rows.
         file.seek(0)
-        np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (rows, width)})
+        np.lib.format.write_array_header_1_0(file, header)
 
     def write(table: pa.Table) -> None:
-        nonlocal rows, width
-        vectors = table["embedding"].combine_chunks()
-        rows, width = rows + len(vectors), vectors.type.list_size
+        rows = table["embedding" if "embedding" in table.column_names else "input_ids"].combine_chunks()
+        values = rows.flatten().to_numpy()
+        header.update(descr=values.dtype.str, shape=(header["shape"][0] + len(rows), rows.type.list_size))
         if not file.tell():
             write_header()
-        file.write(vectors.flatten().to_numpy().astype("<f4", copy=False).tobytes())
+        file.write(values.tobytes())
 
     with path.open("wb") as file:
         yield write

@@ -25,6 +25,9 @@ finally:
         ("encode m - -o a.jsonl --stride 2", 2, "--windows"),
         ("encode m - -o a.jsonl --encoding klingon", 2, "not a text encoding"),
         ("encode m - -o a.jsonl --ray local", 2, "not a running cluster"),
+        ("encode m - -o a.parquet --resume", 2, "need a folder"),
+        ("encode m - -o a.npy", 2, "--pack N"),
+        ("encode m - -o a/ --pack 8 --windows", 2, "sets the rows' length"),
         ("embed m - -o a.npy --by page", 2, "page"),
     ],
 )

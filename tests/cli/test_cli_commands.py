@@ -200,10 +200,12 @@ def test_a_notebook_shows_the_same_page(cli, tiny_bert):
     assert row._repr_html_() == Path("page.html").read_text(encoding="utf-8")
 
 
-def test_show_falls_back_to_the_stock_tokenizer_and_encode_refuses(cli):
+def test_show_and_encode_take_a_tokenizer_that_is_not_wordpiece(cli):
     transformers.GPT2Tokenizer(vocab={"a": 0, "b": 1, "ab": 2}, merges=[("a", "b")]).save_pretrained("bpe")
     assert ["0", "ab", "2", "0–2", "0"] in [line.split() for line in cli("show bpe ab").stdout.splitlines()]
-    assert "only WordPiece" in cli("encode bpe - -o out.parquet", stdin="ab", status=2).stderr
+    cli("encode bpe - -o out.parquet", stdin="ab")
+    expected = transformers.AutoTokenizer.from_pretrained("bpe")(["ab"])["input_ids"]
+    assert pq.read_table("out.parquet")["input_ids"].to_pylist() == expected
 
 
 def test_verify_counts_rows_unknowns_and_lengths(cli):

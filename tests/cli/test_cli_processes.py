@@ -10,6 +10,7 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import datasets
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
@@ -37,6 +38,16 @@ def test_encode(tiny_bert, tiny_stock):
     assert pq.read_table("out.parquet").to_pydict() == {"text": TEXTS, **tiny_stock(TEXTS)}
     assert result.stdout == ""
     assert len(result.stderr.splitlines()) == 1
+
+
+def test_a_command_without_a_model_loads_neither_torch_nor_datasets(tiny_bert, monkeypatch):
+    datasets.DatasetDict(train=datasets.Dataset.from_dict({"text": TEXTS})).save_to_disk("saved")
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    for arguments in (["encode", tiny_bert, "saved", "-o", "out/"], ["show", tiny_bert, "ada"]):
+        loaded = {line.split("|")[-1].strip() for line in run(*arguments).stderr.splitlines()}
+        assert "tokenizers" in loaded
+        assert not [name for name in loaded if name.startswith(("torch.", "datasets.", "pandas."))]
+    assert pq.read_table("out")["text"].to_pylist() == TEXTS
 
 
 def test_embed(tiny_bert):

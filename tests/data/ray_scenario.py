@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import shutil
 import signal
 import socket
 import struct
@@ -18,6 +19,7 @@ import pyarrow.parquet as pq
 from transformers import BertConfig
 
 import hf_tokembed as te
+from hf_tokembed.cli._hf_tokembed_cli import app
 
 WORDS = ["ada", "met", "bo", "in", "paris", "the", "cat", "sat"]
 TEXTS = [f"<PER>{WORDS[row % 8]}</PER> {' '.join(WORDS[: row % 7])} {row}" for row in range(3000)]
@@ -131,6 +133,13 @@ def use(ray, address):
         assert result.returncode == 0, result.stderr
         seen[f"{name} command"] = {"ray": pq.read_table(f"{name}.parquet").to_pylist()}
     seen["embed command"]["alone"] = vectors
+
+    line = "encode model in.parquet --pack 64 --no-tag-tokens --shard-rows 700 --resume -o"
+    app(f"{line} alone/".split(), standalone_mode=False)
+    shutil.copytree("alone", "shards", ignore=shutil.ignore_patterns("*[134].parquet"))
+    result = command(f"{line} shards/")
+    assert result.returncode == 0, result.stderr
+    seen["shards"] = {name: pq.read_table(name).to_pylist() for name in ("alone", "shards")}
 
     Path("bad.txt").write_text("ada\n<PER>bo\n")
     result = command("encode model in.parquet bad.txt -o bad.parquet")

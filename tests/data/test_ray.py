@@ -82,6 +82,11 @@ def test_the_encode_command_writes_the_same_rows(seen):
     assert seen["encode command"]["ray"] == seen["tokenize"]["alone"]
 
 
+def test_a_cluster_finishes_the_packed_shards_that_one_process_began(seen):
+    assert len(seen["shards"]["alone"]) > 100
+    assert seen["shards"]["shards"] == seen["shards"]["alone"]
+
+
 def test_a_workers_error_names_the_file_and_line(seen):
     assert seen["fault"]["status"] == 2
     assert "Traceback" not in seen["fault"]["stderr"]

@@ -1,5 +1,6 @@
 """Which files to read and with which reader, and the readers that have nothing to decide: text and Arrow's formats."""
 
+import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -31,15 +32,14 @@ def _read_arrow(source: Source) -> Iterator[Block]:
 
 
 def _read_dataset(source: Source) -> Iterator[Block]:
-    import datasets
-
-    dataset = datasets.load_from_disk(source.path)
-    if isinstance(dataset, datasets.DatasetDict):
-        if len(dataset) != 1:
-            splits = " or ".join(str(source.path / str(split)) for split in dataset)
-            raise source.error(f"this dataset has several splits. Name the ones to read: {splits}.")
-        [dataset] = dataset.values()
-    return _arrow_blocks(source, dataset.with_format("arrow").iter(1024), len(dataset))
+    folder = source.path
+    if (folder / "dataset_dict.json").is_file():
+        folder, *others = (folder / name for name in json.loads((folder / "dataset_dict.json").read_bytes())["splits"])
+        if others:
+            raise source.error(f"it has several splits. Name some: {' or '.join(map(str, [folder, *others]))}.")
+    files = (folder / file["filename"] for file in json.loads((folder / "state.json").read_bytes())["_data_files"])
+    table = pa.concat_tables(pa.ipc.open_stream(pa.memory_map(str(file))).read_all() for file in files)
+    return _arrow_blocks(source, table.to_batches(1024), len(table))
 
 
 def _arrow_blocks(source: Source, batches: Iterable[pa.RecordBatch | pa.Table], rows: int = 0) -> Iterator[Block]:
@@ -86,8 +86,8 @@ def files_in(name: str) -> list[str]:
     marks = [(path / mark).is_file() for mark in ("dataset_dict.json", "state.json", "dataset_info.json")]
     if name == "-" or not path.is_dir() or marks[0] or all(marks[1:]):  # a saved dataset is one input
         return [name]
-    # Hidden files, and the "~$" lock that Excel keeps beside an open workbook, are nobody's data.
-    entries = {entry for entry in path.iterdir() if not entry.name.startswith((".", "~$"))}
+    # Hidden files, the "~$" lock beside a workbook that Excel has open, and a finished job's mark are nobody's data.
+    entries = {entry for entry in path.iterdir() if not entry.name.startswith((".", "~$", "_SUCCESS"))}
     files = {entry for entry in entries if entry.is_file() and _suffix_format(entry)}
     if not files:
         raise InputError(f"{name}: this folder has no file ending in {', '.join(_SUFFIXES)}. Name the files to read.")

@@ -1,0 +1,203 @@
+"""A folder of shards has the rows of the one file, however often the job was stopped."""
+
+import errno
+import json
+import os
+import shutil
+from pathlib import Path
+
+import datasets
+import filelock
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+import torch
+import transformers
+
+from hf_tokembed.cli import dispatch as dispatching
+from hf_tokembed.cli import encode as encoding
+from hf_tokembed.cli import jobs
+
+WORDS = ["ada", "met", "bo", "in", "paris", "the", "cat", "sat"]
+# Rows 3 to 5 give no words, so one shard is empty. The later shards bring a column, and wider types.
+ROWS = [
+    {"text": "" if 3 <= row < 6 else " ".join(WORDS[: 1 + row % 8]), "n": row + 0.5 if row > 7 else row}
+    | {"mixed": "x" if row > 8 else row}
+    | ({"late": [row]} if row > 6 else {})
+    for row in range(11)
+]
+JOBS = {
+    "encode": "encode MODEL in.jsonl --windows --max-length 5",
+    "pack": "encode MODEL in.jsonl --pack 7",
+    "embed": "embed MODEL in.jsonl --by word --keep n --keep late --dtype float16",
+    "predict": "predict tagger in.jsonl --keep mixed",
+}
+ENCODE = "encode MODEL in.jsonl -o out/ --shard-rows 3"
+
+
+@pytest.fixture(autouse=True)
+def inputs(cli, tiny_bert, tiny_stock):
+    Path("in.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in ROWS))
+    for number in range(4):  # a file is typed on its own
+        Path(f"in{number}.json").write_text(json.dumps(ROWS[3 * number : 3 * number + 3]))
+    torch.manual_seed(0)
+    model = transformers.AutoModelForTokenClassification.from_pretrained(tiny_bert, id2label={0: "B-X", 1: "B-Y"})
+    model.save_pretrained("tagger")
+    tiny_stock.save_pretrained("tagger")
+
+
+def shards():
+    return {path.name: path.stat().st_ino for path in Path("out").glob("*.parquet")}
+
+
+def assert_same(found, expected):
+    assert found.schema == expected.schema
+    for name in expected.column_names:
+        if name in ("embedding", "score"):
+            np.testing.assert_allclose(found[name].to_pylist(), expected[name].to_pylist(), atol=2e-3)
+        else:
+            assert found[name].to_pylist() == expected[name].to_pylist()
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_a_folder_opens_in_datasets_with_the_rows_of_one_file(cli, job):
+    cli(f"{JOBS[job]} -o one.parquet")
+    cli(f"{JOBS[job]} -o out/ --shard-rows 3")
+    assert sorted(shards()) == [f"part-00000{number}.parquet" for number in range(4)]
+    expected = pq.read_table("one.parquet")
+    assert len(expected) > 5
+    assert_same(pq.read_table("out"), expected)
+    found = datasets.load_dataset("out", split="train", cache_dir="cache")
+    assert_same(found.data.table.cast(expected.schema), expected)
+
+
+def test_shards_of_unlike_files_get_one_schema(cli):
+    cli("encode MODEL in?.json -o out/ --shard-rows 3")
+    found = datasets.load_dataset("out", split="train", cache_dir="cache")
+    assert [{name: row[name] for name in ROWS[-1]} for row in found] == [{"late": None} | row for row in ROWS]
+
+
+@pytest.mark.parametrize("line", [JOBS["pack"], "encode MODEL in?.json --windows --max-length 5"])
+def test_a_disk_that_fills_at_any_step_leaves_whole_shards_and_resume_ends_the_job(cli, monkeypatch, line):
+    def fsync(handle):
+        nonlocal room
+        if (room := room - 1) < 0:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    cli(f"{line} -o whole/ --shard-rows 3")
+    monkeypatch.setattr(os, "fsync", fsync)
+    for step in range(20):
+        room = step
+        result = cli(f"{line} -o out/ --shard-rows 3", status=None)
+        if not result.exit_code:
+            break
+        assert "No space left" in result.stderr
+        assert set(os.listdir("out")) <= {*shards(), ".job.json", ".job.lock"}
+        for name in shards():
+            assert pq.read_table(f"out/{name}")["input_ids"] == pq.read_table(f"whole/{name}")["input_ids"]
+        room = 99
+        cli(f"{line} -o out/ --shard-rows 3 --resume")
+        assert Path("out/_SUCCESS").exists()
+        assert_same(pq.read_table("out"), pq.read_table("whole"))
+        shutil.rmtree("out")
+    assert 5 <= step < 19
+
+
+def test_resume_runs_only_the_rows_of_missing_shards_and_clears_what_a_kill_left(cli, monkeypatch):
+    line = f"{JOBS['embed']} -o out/ --shard-rows 3 --resume"
+    cli(line)
+    expected, ran, here = pq.read_table("out"), [], jobs._here
+    Path("out/.hf-tokembed-x").mkdir()
+    Path("out/part-000002.parquet").rename("out/.hf-tokembed-x/piece-0")
+    kept = shards()
+    monkeypatch.setattr(jobs, "_here", lambda job, batches: here(job, (ran.append(b) or b for b in batches)))
+    assert "keeping 3 finished shards" in cli(line).stderr
+    assert [(batch.first_row, len(batch.table)) for batch in ran] == [(6, 3)]
+    assert kept.items() < shards().items()
+    assert not Path("out/.hf-tokembed-x").exists()
+    assert_same(pq.read_table("out"), expected)
+
+
+def test_resume_refuses_other_options_models_and_inputs_but_not_moved_files(cli):
+    line = "encode tagger in.jsonl -o out/ --resume --shard-rows 3 --max-length 9"
+    cli(line)
+    kept = shards()
+    for flags, change in {
+        "--max-length 8": "with --max-length 9",
+        "--shard-rows 4": "with --shard-rows 3",
+        "--keep-blank": "without --keep-blank",
+        "--tags PER": "without --tags",
+        "in0.json": "from other input",
+    }.items():
+        assert f"it was written {change}." in cli(f"{line} {flags}", status=2).stderr
+    for name, change in {"tagger/model.safetensors": "model.safetensors differs", "in.jsonl": "other input"}.items():
+        content = Path(name).read_bytes()
+        Path(name).write_bytes(content[:-1] + b" ")
+        assert change in cli(line, status=2).stderr
+        Path(name).write_bytes(content)
+    Path("tagger").rename("moved")
+    Path("in.jsonl").rename("moved.jsonl")
+    assert "wrote 0 rows" in cli(line.replace("tagger in.jsonl", "moved moved.jsonl")).stderr
+    assert shards() == kept
+
+
+def test_an_option_that_is_added_later_is_compared_too(cli, monkeypatch):
+    cli(ENCODE)
+    dispatch, encode = dispatching.dispatch, encoding.encode
+    monkeypatch.setattr(dispatching, "dispatch", lambda command, given: dispatch(command, given | {"novel": 1}))
+    monkeypatch.setattr(encoding, "encode", lambda novel, **given: encode(**given))
+    assert "without --novel" in cli(f"{ENCODE} --resume", status=2).stderr
+
+
+def test_a_folder_in_use_is_never_written_over(cli):
+    assert "no column" in cli(f"{ENCODE} --column body", status=2).stderr
+    with filelock.FileLock("out/.job.lock"):
+        assert "Another job" in cli(ENCODE, status=2).stderr
+    cli(ENCODE)
+    assert "Add --resume" in cli(ENCODE, status=2).stderr
+    assert "holds other files" in cli("encode MODEL in.jsonl -o tagger/ --resume", status=2).stderr
+    assert "left out" not in cli("encode MODEL out -o again.parquet").stderr
+
+
+def test_a_pipe_can_be_sharded_but_not_resumed(cli):
+    cli("encode MODEL - -o out/", stdin="ada\n")
+    assert "Save them to a file" in cli("encode MODEL - -o out/ --resume", stdin="ada\n", status=2).stderr
+
+
+@pytest.mark.filterwarnings("default")
+def test_a_shard_of_two_files_class_names_does_not_take_a_later_shards(cli):
+    for number, names in enumerate([["bad", "good"], ["good", "bad"]]):
+        features = datasets.Features(text=datasets.Value("string"), mood=datasets.ClassLabel(names=names))
+        datasets.Dataset.from_dict({"text": ["ada"] * 2, "mood": [0, 1]}, features).to_parquet(f"a{number}.parquet")
+    cli("encode MODEL a?.parquet -o out/ --shard-rows 3")
+    assert datasets.load_dataset("out", split="train", cache_dir="cache").features["mood"] == datasets.Value("int64")
+
+
+def test_packed_rows_are_the_texts_ids_in_order_and_npy_pads_the_last(cli, tiny_stock):
+    ids = [token for row in ROWS for token in tiny_stock(row["text"])["input_ids"]]
+    rows = [ids[start : start + 9] for start in range(0, len(ids), 9)]
+    cli("encode MODEL in?.json --pack 9 -o out.parquet")
+    assert pq.read_table("out.parquet")["input_ids"].to_pylist() == rows
+    assert pq.read_schema("out.parquet").names == ["input_ids", "token_type_ids", "attention_mask"]
+    assert f"{-len(ids) % 9} tokens of padding" in cli("encode MODEL in?.json --pack 9 -o out.npy").stderr
+    assert np.load("out.npy").tolist() == [row + [tiny_stock.pad_token_id] * (9 - len(row)) for row in rows]
+
+
+def test_packing_takes_tags_only_as_spans(cli, tiny_stock):
+    Path("a.txt").write_text("<PER>ada met bo</PER>\n")
+    line = "encode MODEL a.txt --pack 3 --tags PER"
+    assert "Pass --no-tag-tokens" in cli(f"{line} -o out.parquet", status=2).stderr
+    assert "cannot hold tags" in cli(f"{line} --no-tag-tokens -o out.npy", status=2).stderr
+    cli(f"{line} --no-tag-tokens -o out.parquet")
+    tag = len(tiny_stock)
+    assert pq.read_table("out.parquet")["tag_spans"].to_pylist() == [[[1, 3, tag]], [[0, 1, tag]]]
+
+
+def test_float16_is_the_rounded_vector_and_never_infinite(cli):
+    cli("embed MODEL in.jsonl -o whole.npy")
+    cli("embed MODEL in.jsonl -o half.npy --dtype float16")
+    np.testing.assert_array_equal(np.load("half.npy"), np.load("whole.npy").astype(np.float16), strict=True)
+    model = transformers.AutoModel.from_pretrained("tagger")
+    torch.nn.init.constant_(model.encoder.layer[0].output.LayerNorm.bias, 1e5)
+    model.save_pretrained("tagger")
+    assert "line 1: its vector holds" in cli("embed tagger in.jsonl -o half.npy --dtype float16", status=2).stderr
