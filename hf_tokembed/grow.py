@@ -7,6 +7,7 @@ which tensors grow, and along which axis.
 
 import copy
 import json
+import warnings
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, chain
 from pathlib import Path
@@ -60,8 +61,16 @@ def _checkpoint_lacks(model: PreTrainedModel, token: str) -> bool:
     try:
         file = checkpoint and cached_file(checkpoint, "tokenizer.json")
     except OSError:
+        file = None
+    if not file:
+        warnings.warn(
+            f"The rows of {token} and its closer are nearly alike, as untrained rows are, but they are kept: no "
+            f"tokenizer.json in {checkpoint!r} tells whether it was trained with them. If it was not, save its own "
+            "tokenizer there first, and they will be drawn anew.",
+            stacklevel=2,
+        )
         return False
-    return bool(file) and json.dumps(token, ensure_ascii=False) not in Path(str(file)).read_text(encoding="utf-8")
+    return json.dumps(token, ensure_ascii=False) not in Path(file).read_text(encoding="utf-8")
 
 
 def grow(model: Any, size: int, sources: Mapping[int, Sequence[int]]) -> None:

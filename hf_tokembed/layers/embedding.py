@@ -113,9 +113,10 @@ class SegmentTagEmbedding(nn.Module):
         """Whether this call's values are read, to name a fault.
 
         Reading makes the host wait for an accelerator, so there it happens on calls 1, 2, 4, 8 and so on. A wrong
-        set-up shows in those, and in the others the device stops at a fault by itself.
+        set-up shows in those, and in the others the device stops at a fault by itself. A model asks before its first
+        call of the layer too.
         """
-        return marks.can_read(input_ids) and (input_ids.is_cpu or self._calls.bit_count() == 1)
+        return marks.can_read(input_ids) and (input_ids.is_cpu or self._calls.bit_count() <= 1)
 
     def _tags_to_count(self, input_ids: Tensor, real: Tensor, tag_spans: Tensor | None) -> Tensor:
         tags = marks.constant(self.tag_ids, input_ids).view(len(self.tag_ids), 2)

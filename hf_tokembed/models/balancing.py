@@ -46,6 +46,11 @@ class BalancedTags(LogitsProcessor):
             self.ends = (
                 [] if settings.eos_token_id is None else torch.as_tensor(settings.eos_token_id).view(-1).tolist()
             )
+            if tagged := [end for end in self.ends if any(end in pair for pair in self.tags)]:
+                raise ValueError(
+                    f"balanced_tags=True cannot be used with eos_token_id={tagged[0]}, which is a tag token and so "
+                    f"{_ENDS_ANYWHERE}. Leave one out."
+                )
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Any:
         if self.limit is None:

@@ -334,21 +334,26 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
 
     def _warn_of_other_mode(self, input_ids: Tensor, tag_spans: Tensor | None) -> None:
         """Input in the model's own mode shows that by its columns alone, so its values are not read."""
-        mode, tag_ids = self.config.tag_tokens, self.config.tag_ids
-        if mode is None or mode == (tag_spans is None) or not tag_ids or not self._may_warn("mode", input_ids):
+        mode = self.config.tag_tokens
+        if mode is None or mode == (tag_spans is None) or not self.config.tag_ids or not marks.can_read(input_ids):
             return
         if tag_spans is None:
-            found = torch.isin(input_ids.long(), marks.constant(list(tag_ids.values()), input_ids))
-        else:
+            # A tokenizer in this mode always gives the column. One token alone is a start without a prompt.
+            if input_ids.shape[1] > 1 and "mode" not in self._warned:
+                self._warn_once(
+                    "mode",
+                    "This model was built for tag_tokens=False, but its input has no tag_spans. Set "
+                    "tokenizer.tag_tokens = False and pass on all its columns, which the text-generation pipeline does "
+                    "not. Or set model.config.tag_tokens = True if you train it this way.",
+                )
+        elif self._may_warn("mode", input_ids):
             marks.check_integers("tag_spans", tag_spans, (len(input_ids), "spans", 3))
-            found = ~marks.is_padding(tag_spans)
-        if found.any():
-            other = "tag_spans" if mode else "tag tokens"
-            self._warn_once(
-                "mode",
-                f"This model was built for tag_tokens={mode}, but its input has {other}. "
-                f"Set tokenizer.tag_tokens = {mode}, or model.config.tag_tokens = {not mode} if you train it this way.",
-            )
+            if not marks.is_padding(tag_spans).all():
+                self._warn_once(
+                    "mode",
+                    "This model was built for tag_tokens=True, but its input has tag_spans. Set tokenizer.tag_tokens "
+                    "= True, or model.config.tag_tokens = False if you train it this way.",
+                )
 
     def _needs_history(self, segment_ids: Tensor | None = None, tag_spans: Tensor | None = None) -> bool:
         """With a cache, the ids of the new tokens do not tell which tags are open or which segment this is."""

@@ -114,8 +114,11 @@ def check_same_from_vectors(stock: PreTrainedModel) -> None:
     if pad is not None and 0 <= pad < size:
         input_ids[0, 0], attention_mask[0, 0] = pad, 0
     inputs = {"attention_mask": attention_mask}
-    expected = reader(input_ids=input_ids, **inputs)[0]
-    found = reader(**with_vectors(stock, lambda token_embeddings: token_embeddings(input_ids), input_ids, inputs, 0))[0]
+    as_vectors = with_vectors(stock, lambda token_embeddings: token_embeddings(input_ids), input_ids, inputs, 0)
+    # On some CPUs, a 4-bit layer that runs in eval mode repacks its weights, and cannot be trained afterwards.
+    linear = nn.ModuleList(module for module in reader.modules() if isinstance(module, nn.Linear)).train()
+    expected, found = reader(input_ids=input_ids, **inputs)[0], reader(**as_vectors)[0]
+    linear.eval()
     tolerance = max(1e-4, 4 * torch.finfo(expected.dtype).eps)
     if not torch.allclose(found[:, 1:], expected[:, 1:], rtol=tolerance, atol=tolerance, equal_nan=True):
         raise ValueError(

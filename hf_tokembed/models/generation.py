@@ -82,8 +82,11 @@ class _Generating(TokEmbedWithHead, _compat.AdjustsProcessors, GenerationMixin):
         for processor in processors:
             if isinstance(processor, BalancedTags):
                 processor.start(settings)
-            elif isinstance(processor, UnbatchedClassifierFreeGuidanceLogitsProcessor) and self._needs_history():
-                processor.unconditional_context["use_cache"] = False  # With one, it would pass only the newest id.
+            elif isinstance(processor, UnbatchedClassifierFreeGuidanceLogitsProcessor):
+                if self.config.is_encoder_decoder:
+                    raise ValueError("guidance_scale would feed the decoder's tokens to the encoder. Leave it out.")
+                if self._needs_history():  # With a cache, it would pass only the newest id.
+                    processor.unconditional_context["use_cache"] = False
 
 
 class TokEmbedForSeq2SeqLM(_Generating):
@@ -112,6 +115,7 @@ class TokEmbedForSeq2SeqLM(_Generating):
         token_type_ids: Tensor | None = None,
         segment_ids: Tensor | None = None,
         tag_spans: Tensor | None = None,
+        global_attention_mask: Tensor | None = None,  # LED's. Unnamed, `generate` would refuse it and Trainer drop it.
         **kwargs: Any,
     ) -> Any:
         return self._run_on_labels(
@@ -119,6 +123,7 @@ class TokEmbedForSeq2SeqLM(_Generating):
             decoder_input_ids=decoder_input_ids,
             decoder_attention_mask=decoder_attention_mask,
             decoder_inputs_embeds=decoder_inputs_embeds,
+            global_attention_mask=global_attention_mask,
             encoder_outputs=encoder_outputs,
             cache=cache,
             use_cache=use_cache,

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import warnings
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -44,6 +45,9 @@ def from_backbone(
         tags = [*sorted(saved, key=saved.__getitem__), *tag_names(() if tags is None else tags)]
     with declaring_tags(tokenizer, tags) as needs:
         model, report = load(kind, checkpoint, tokenizer, needs, settings)
+        if tokenizer.pad_token_id is not None:
+            model.config.pad_token_id = tokenizer.pad_token_id
+            model._follow_config()
     model.eval()
     return (model, report) if wants_report else model
 
@@ -64,8 +68,6 @@ def _from_stock_folder(
     settings = {"sep_token_id": tokenizer.sep_token_id, "tag_tokens": needs.tag_tokens} | settings
     config = TokEmbedConfig(text_config=stock.config, tag_ids=needs.tag_ids, dtype=stock.dtype, **settings)
     config.text_config = stock.config
-    if tokenizer.pad_token_id is not None:
-        config.pad_token_id = tokenizer.pad_token_id
     model = _around(kind, stock, config)
     _follow_loading(model, stock)
     return model, report
@@ -85,6 +87,13 @@ def _from_our_folder(
         )
     else:
         model, report = checkpoint.load(kind, **settings)
+    warn_of_another_vocabulary(tokenizer, needs, model.config.vocab_size, checkpoint.name)
+    if model.config.tag_ids and model.config.tag_tokens == (not needs.tag_tokens):
+        warnings.warn(
+            f"{checkpoint.name} was built for tag_tokens={not needs.tag_tokens}, and now takes the tokenizer's "
+            f"tag_tokens={needs.tag_tokens}. Unless you train it this way, use the tokenizer that it was built with.",
+            stacklevel=4,
+        )
     model._adopt(needs, tokenizer.sep_token_id)
     model.config.tag_tokens = needs.tag_tokens
     if head_waits:

@@ -111,7 +111,13 @@ def test_the_generation_config_can_ask_for_it_and_is_saved(build, tok, tmp_path)
 
 @pytest.mark.parametrize(
     "options",
-    [{"stop_strings": ["a"]}, {"max_time": 9.0}, {"stopping_criteria": StoppingCriteriaList([MaxLengthCriteria(3)])}],
+    [
+        {"stop_strings": ["a"]},
+        {"max_time": 9.0},
+        {"stopping_criteria": StoppingCriteriaList([MaxLengthCriteria(3)])},
+        {"eos_token_id": [END, 34]},
+        {"eos_token_id": 31},
+    ],
 )
 def test_what_could_end_inside_a_tag_is_refused(build, tok, options):
     with pytest.raises(ValueError, match=f"cannot be used with {next(iter(options))}"):

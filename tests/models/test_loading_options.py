@@ -60,6 +60,8 @@ def test_a_table_on_disk_grows_runs_generates_and_saves(checkpoint, tok, tmp_pat
         assert each.get_input_embeddings().weight.is_meta
         with torch.no_grad():
             torch.testing.assert_close(each(**inputs, **labels)[0], whole(**inputs, **labels)[0])
+        vectors = (te.embed(one, tok, TAGGED, by="tag").with_format("torch")[:]["embedding"] for one in (each, whole))
+        torch.testing.assert_close(*vectors)
         if whole.can_generate():
             assert torch.equal(each.generate(**inputs, max_new_tokens=4), whole.generate(**inputs, max_new_tokens=4))
 
@@ -80,6 +82,7 @@ def test_a_four_bit_model_trains_an_adapter_merges_and_saves(checkpoint, tok, tm
     for name in ("is_loaded_in_4bit", "is_quantized", "quantization_method"):
         assert getattr(model, name) == getattr(stock, name)
     assert type(model.hf_quantizer) is type(stock.hf_quantizer)
+    assert torch.equal(*(each.bert.encoder.layer[0].output.dense.weight.data for each in (model.backbone, stock)))
     inputs = encode(tok, TAGGED)
 
     adapted = get_peft_model(model, LoraConfig(task_type="SEQ_CLS", target_modules=["query"])).train()
@@ -147,6 +150,13 @@ def test_from_backbone_takes_our_folders_with_their_layer(build, tok, tmp_path, 
     assert model(**inputs).logits.shape == (1, 3)
     model.save_pretrained(tmp_path)
     assert torch.equal(Classifier.from_backbone(tmp_path, fresh)(**inputs).logits, model(**inputs).logits)
+
+
+def test_our_folder_takes_the_tokenizers_pad_token_as_a_stock_folder_does(checkpoint, tok, tmp_path):
+    te.TokEmbedForCausalLM.from_backbone(checkpoint("gpt2", "CausalLM"), tok).save_pretrained(tmp_path)
+    tok.pad_token = "[MASK]"
+    model = Classifier.from_backbone(tmp_path, tok)
+    torch.testing.assert_close(model(**encode(tok, PLAIN)).logits[1], model(**encode(tok, PLAIN[1])).logits[0])
 
 
 def test_our_folder_refuses_a_tokenizer_with_other_tags_and_advises_what_works(build, tmp_path):

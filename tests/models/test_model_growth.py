@@ -147,8 +147,23 @@ def test_a_stock_models_spare_rows_are_drawn_anew_for_tags(checkpoint):
     table = model.resize_token_embeddings(40).weight
     table.data[31:33] += 0.01 * torch.randn(2, 16)  # As after a short fine-tune.
     before = table.clone()
-    word_pieces().add_tags(["A", "B"], model=model)
+    with pytest.warns(UserWarning, match="rows of <A> and its closer are nearly alike.*no tokenizer.json"):
+        word_pieces().add_tags(["A", "B"], model=model)
     assert (table != before).any(-1).nonzero().flatten().tolist() == [33, 34]
+
+
+@pytest.mark.parametrize("trained_with", [[], ["<A>", "</A>"]])
+def test_a_checkpoints_tokenizer_tells_whether_rows_that_are_nearly_alike_were_trained(
+    checkpoint, tok, tmp_path, trained_with
+):
+    stock = AutoModel.from_pretrained(checkpoint("bert"))
+    before = stock.resize_token_embeddings(40).weight
+    before.data[31:33] += 0.01 * torch.randn(2, 16)
+    stock.save_pretrained(tmp_path)
+    tok.add_tokens(trained_with)
+    tok.save_pretrained(tmp_path)
+    table = te.TokEmbedModel.from_backbone(tmp_path, word_pieces("A")).get_input_embeddings().weight
+    assert torch.equal(table, before) == bool(trained_with)
 
 
 def test_a_separator_that_was_left_out_stays_out(checkpoint):

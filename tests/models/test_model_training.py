@@ -99,7 +99,10 @@ def test_accumulated_steps_equal_one_large_batch(build, tok, tmp_path, family, h
 
 @pytest.mark.parametrize(
     ("family", "head"),
-    [("modernbert", "MaskedLM"), ("bert", "MaskedLM"), ("bert", "TokenClassification"), ("t5", "Seq2SeqLM")],
+    [
+        *(("modernbert", "MaskedLM"), ("bert", "MaskedLM"), ("bert", "TokenClassification")),
+        *(("t5", "Seq2SeqLM"), ("gpt2", "CausalLM")),
+    ],
 )
 def test_accumulated_steps_weigh_each_label_equally(build, tok, tmp_path, family, head):
     rows = labelled(tok, head, 4)

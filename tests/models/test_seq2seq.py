@@ -56,6 +56,16 @@ def test_beams_give_the_checkpoints_tokens(checkpoint, tok, family):
     assert torch.equal(*(model.generate(**inputs, max_new_tokens=6, num_beams=3) for model in models))
 
 
+def test_leds_global_attention_reaches_its_encoder_in_generate(checkpoint, tok):
+    folder = checkpoint("led", "Seq2SeqLM", attention_window=4)
+    model, stock = te.TokEmbedForSeq2SeqLM.from_backbone(folder, tok), AutoModelForSeq2SeqLM.from_pretrained(folder)
+    inputs = encode(tok, PLAIN, return_token_type_ids=False)
+    first = (inputs.input_ids == tok.cls_token_id).long()
+    found, expected = (each.generate(**inputs, **STEPS, global_attention_mask=first).logits for each in (model, stock))
+    torch.testing.assert_close(found, expected, atol=1e-6, rtol=0)
+    assert not torch.allclose(model.generate(**inputs, **STEPS).logits[0], found[0], atol=1e-6, rtol=0)
+
+
 def test_t5_small_is_matched_and_its_spare_rows_become_distinct_tags():
     name = "google-t5/t5-small"
     tok = te.load_tokenizer(name)
@@ -159,6 +169,12 @@ def test_an_adapter_generates_with_the_layer(checkpoint):
     adapted = get_peft_model(model, LoraConfig(task_type="SEQ_2_SEQ_LM", target_modules=["q"]))
     torch.testing.assert_close(adapted.generate(**marked(tok, False), **STEPS).logits, expected)
     assert adapted(**marked(tok, False), labels=TARGETS[:2]).loss.requires_grad
+
+
+def test_guidance_is_refused_by_name(checkpoint):
+    model, tok = tagging(checkpoint, "bart", True)
+    with pytest.raises(ValueError, match="guidance_scale"):
+        model.generate(**encode(tok, TAGGED[0]), guidance_scale=2.0)
 
 
 def test_other_backbones_are_refused(checkpoint, tok):

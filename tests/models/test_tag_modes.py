@@ -50,7 +50,7 @@ def test_a_model_records_its_mode_and_warns_once_of_the_other(configure, tmp_pat
     model = AutoModel.from_pretrained(tmp_path)
     with no_warning():
         model(**encode(tok, TEXT, tag_tokens=mode))
-        model(**encode(tok, "a b", tag_tokens=not mode))
+        model(**encode(tok, "a b", tag_tokens=False))
     with pytest.warns(UserWarning, match=f"built for tag_tokens={mode}"):
         model(**encode(tok, TEXT, tag_tokens=not mode))
     with no_warning():
@@ -74,6 +74,69 @@ def test_generate_warns_of_a_prompt_in_the_other_mode(checkpoint):
     model = te.TokEmbedForCausalLM.from_backbone(checkpoint("gpt2", "CausalLM"), tok)
     with pytest.warns(UserWarning, match="built for tag_tokens=True"):
         model.generate(**encode(tok, TEXT, tag_tokens=False), max_new_tokens=2)
+
+
+def test_a_prompt_whose_tag_spans_were_left_behind_draws_a_warning(checkpoint):
+    tok = word_pieces("A")
+    tok.tag_tokens = False
+    with no_warning():
+        model = te.TokEmbedForCausalLM.from_backbone(checkpoint("gpt2", "CausalLM"), tok)
+        model.generate(**encode(tok, "a b"), max_new_tokens=2)
+        model.generate(max_new_tokens=2)
+    with pytest.warns(UserWarning, match="no tag_spans.*text-generation pipeline"):
+        pipeline("text-generation", model, tokenizer=tok, device="cpu")(TEXT, max_new_tokens=2)
+
+
+def test_our_folder_warns_when_it_takes_another_mode_or_vocabulary(checkpoint, tmp_path):
+    tok = word_pieces("A")
+    tok.tag_tokens = False
+    te.TokEmbedModel.from_backbone(checkpoint("bert"), tok).save_pretrained(tmp_path / "tagged")
+    with no_warning():
+        te.TokEmbedModel.from_backbone(tmp_path / "tagged", tok)
+    with pytest.warns(UserWarning, match="built for tag_tokens=False, and now takes the tokenizer's tag_tokens=True"):
+        assert te.TokEmbedModel.from_backbone(tmp_path / "tagged", word_pieces()).config.tag_tokens
+    te.TokEmbedModel.from_backbone(checkpoint("bert"), word_pieces()).save_pretrained(tmp_path / "plain")
+    larger = te.WordPieceTokenizer(vocab=word_pieces().get_vocab() | {"ab": 31})
+    with pytest.warns(UserWarning, match="32 pieces, but .* was trained with 31"):
+        te.TokEmbedModel.from_backbone(tmp_path / "plain", larger)
+
+
+class OnAccelerator(torch.Tensor):
+    """Stands in for a tensor on a GPU, and notes each call that would make the host wait for one."""
+
+    is_cpu = False
+    waits = []  # noqa: RUF012
+
+    @classmethod
+    def __torch_function__(cls, function, types, args=(), kwargs=None):
+        if function.__name__ in ("__bool__", "__int__", "item", "tolist", "nonzero", "isin"):
+            cls.waits.append(function.__name__)
+        return super().__torch_function__(function, types, args, kwargs)
+
+
+def on_accelerator(inputs):
+    return {name: value.as_subclass(OnAccelerator) for name, value in inputs.items()}
+
+
+@pytest.mark.parametrize("mode", [True, False])
+def test_off_the_cpu_the_layer_waits_for_values_ever_more_seldom(mode):
+    tok, waited = word_pieces("A"), []
+    tok.tag_tokens = mode
+    model = te.TokEmbedModel(te.TokEmbedConfig.for_tokenizer(tok, embedding_dim=4))
+    for call in range(1, 21):
+        OnAccelerator.waits.clear()
+        model(**on_accelerator(encode(tok, TEXT, return_segment_ids=True)))
+        waited += [call] * bool(OnAccelerator.waits)
+    assert waited == [1, 2, 4, 8, 16]
+
+
+def test_off_the_cpu_the_first_call_names_faults_and_warns(checkpoint):
+    tok = word_pieces("A")
+    model = te.TokEmbedForCausalLM.from_backbone(checkpoint("gpt2", "CausalLM"), tok)
+    inputs = on_accelerator(encode(tok, TEXT, tag_tokens=False))
+    inputs["tag_spans"][0, 0, 1] = 99
+    with pytest.warns(UserWarning, match="built for tag_tokens=True"), pytest.raises(ValueError, match="Row 0 has"):
+        model.generate(**inputs, max_new_tokens=1)
 
 
 def test_the_first_row_that_lacks_a_pooled_tag_draws_a_warning(build, tok):

@@ -38,7 +38,7 @@ _BART_SIZES = {
     **{"decoder_start_token_id": 2, "eos_token_id": 2, "forced_eos_token_id": 2},
 }
 _SIZES = {
-    **dict.fromkeys(["bart", "marian", "m2m_100", "mbart", "pegasus"], _BART_SIZES),
+    **dict.fromkeys(["bart", "led", "marian", "m2m_100", "mbart", "pegasus"], _BART_SIZES),
     "t5": {"d_model": 16, "d_ff": 32, "d_kv": 8, "num_layers": 2, "num_heads": 2, "decoder_start_token_id": 1},
     "distilbert": {"dim": 16, "hidden_dim": 32, "n_layers": 2, "n_heads": 2},
     "gpt2": {"n_embd": 16, "n_layer": 2, "n_head": 2},
