@@ -28,6 +28,7 @@ SAVED_CLASS_NAMES = {
 NAMED_TOKENS = "_special_tokens_map"
 EXTRA_TOKENS = "_extra_special_tokens"
 PAD_TYPE = "_pad_token_type_id"
+ENCODINGS = "_encodings"  # The attribute behind a result's `encodings`.
 
 
 def register_tokenizer(kind: type) -> None:
@@ -81,9 +82,9 @@ def warn_too_long(tokenizer: PreTrainedTokenizerBase, length: int) -> None:
     tokenizer._eventual_warn_about_too_long_sequence(range(length), None, True)  # type: ignore[arg-type]
 
 
-def batch_encoding(data: dict[str, Any], rows: Any, n_sequences: int | None) -> BatchEncoding:
+def batch_encoding(kind: type[BatchEncoding], data: dict[str, Any], rows: Any, n_sequences: int | None) -> Any:
     # The constructor copies the dictionary item by item, which takes longer than encoding a sentence.
-    result = object.__new__(BatchEncoding)
+    result = object.__new__(kind)
     result.data = data
     result._encodings = rows
     result._n_sequences = n_sequences

@@ -20,12 +20,13 @@ void set(std::vector<bool>& bits, size_t index) {
 
 }  // namespace
 
-Engine::Engine(EngineSpec from)
+Engine::Engine(EngineSpec from, const Engine* earlier)
     : spec(std::move(from)),
       kernels(spec.tuning.vectorized ? best_kernels() : plain_kernels()),
-      model(spec.word_piece   ? make_word_piece_model(spec, kernels)
-            : spec.characters ? make_character_model(spec)
-                              : nullptr),
+      model(earlier && earlier->model ? earlier->model->with_added_tokens(spec)
+            : spec.word_piece         ? make_word_piece_model(spec, kernels)
+            : spec.characters         ? make_character_model(spec)
+                                      : nullptr),
       added(source_tokens(spec)),
       tag_syntax(spec.tags),
       splits_at_spaces(model && model->splits_at_spaces() && !spec.keep_first_space) {

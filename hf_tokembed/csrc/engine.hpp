@@ -15,7 +15,8 @@
 namespace tokembed {
 
 struct Engine {
-    explicit Engine(EngineSpec from);
+    // An `earlier` engine with the same pieces lends them, and `from` then needs no vocabulary.
+    explicit Engine(EngineSpec from, const Engine* earlier = nullptr);
 
     bool is_tag(int32_t id) const {
         return static_cast<size_t>(id) < tag_ids.size() && tag_ids[static_cast<size_t>(id)];

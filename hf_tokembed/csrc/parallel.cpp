@@ -9,9 +9,10 @@
 #include <memory>
 #include <mutex>
 #include <string>
-#include <system_error>
 #include <thread>
 #include <vector>
+
+#include "pool.hpp"
 
 #if defined(__linux__)
 #include <sched.h>
@@ -21,7 +22,6 @@ namespace tokembed {
 namespace {
 
 constexpr std::chrono::milliseconds kPollInterval{100};
-constexpr unsigned kMaxThreads = 16;  // each keeps a word cache, and one thread writes the output anyway
 
 struct Stopped {};
 
@@ -69,13 +69,16 @@ public:
     bool close_and_wait() {
         std::unique_lock<std::mutex> guard(lock_);
         closed_ = true;
+        guard.unlock();
+        if (spin_until(100, [&] { return inside_ == 0; })) return true;
+        guard.lock();
         return emptied_.wait_for(guard, kPollInterval, [&] { return inside_ == 0; });
     }
 
 private:
     std::mutex lock_;
     std::condition_variable emptied_;
-    size_t inside_ = 0;
+    std::atomic<size_t> inside_{0};
     bool closed_ = false;
 };
 
@@ -121,12 +124,12 @@ void run_jobs(size_t count, const Host& host, const std::function<void(JobQueue&
     const auto gate = std::make_shared<Gate>();
     try {
         for (size_t i = 1; i < threads; ++i) {
-            std::thread([&, gate, i] {
+            offer_to_pool([&, gate, i] {
                 if (!gate->enter()) return;  // and the call's own variables may be gone
                 Pulse pulse(nullptr, shared.stopped);
                 runners[i].run(work, pulse);
                 gate->leave();
-            }).detach();
+            });
         }
     } catch (const std::exception&) {
         // The system has no more threads to give. Those that started do all the jobs.

@@ -1,4 +1,4 @@
-// Runs numbered jobs on threads that live for one call. There is no pool, so there is nothing for a fork to inherit.
+// Runs numbered jobs on the calling thread and on helpers from a pool.
 #pragma once
 
 #include <atomic>

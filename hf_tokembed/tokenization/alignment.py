@@ -1,30 +1,46 @@
 """The rows behind `word_ids()`, `char_to_token()` and the rest, worked out only when someone asks."""
 
 from collections.abc import Iterable, MutableSequence
+from contextlib import suppress
+from copy import copy
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import transformers
+from transformers.tokenization_utils_base import CharSpan, TokenSpan
+
 from hf_tokembed import _core
+from hf_tokembed._compat import ENCODINGS
 from hf_tokembed.tokenization.compiled import Compiled
 from hf_tokembed.tokenization.picture import Picture, page
+from hf_tokembed.tokenization.stored import COLUMNS, Stored, lookups_of, lookups_of_lists, tokens_of
 
 if TYPE_CHECKING:
     from hf_tokembed.tokenization.tokenizer import Tokenizer
 
 _ALIGNED = ("offset_mapping", "word_ids")
-_COLUMNS = ("input_ids", "token_type_ids", "attention_mask", "special_tokens_mask", "sequence_ids", *_ALIGNED)
+_SAMPLE = "overflow_to_sample_mapping"
+
+
+class BatchEncoding(transformers.BatchEncoding):
+    """transformers' class, with `char_to_token` and its kin answered by the core."""
+
+
+_core.add_shortcuts(BatchEncoding, ENCODINGS, CharSpan, TokenSpan)
 
 
 class Rows(MutableSequence["Row"]):
-    """What `BatchEncoding.encodings` gives: a list whose rows are made on demand. It pickles as a real one."""
+    """What `BatchEncoding.encodings` gives: a list whose rows are made on demand."""
 
-    __slots__ = ("_edited", "_latest", "_windows", "compiled", "encoded", "tokenizer")
+    __slots__ = ("_edited", "_lookups", "_windows", "compiled", "encoded", "lookups", "tokenizer")
+    lookups: _core.Lookups  # set by the first lookup, for as long as the list is not edited
 
     def __init__(self, tokenizer: "Tokenizer", compiled: Compiled, encoded: _core.Encoded) -> None:
         self.tokenizer = tokenizer
         self.compiled = compiled
         self.encoded = encoded
         self._edited: list[Row] | None = None
-        self._latest: tuple[int, dict[str, Any]] | None = None
+        self._lookups: _core.Lookups | None = None
         self._windows: tuple[Rows, dict[int, list[int]]] | None = None
 
     def __len__(self) -> int:
@@ -33,18 +49,14 @@ class Rows(MutableSequence["Row"]):
     def __getitem__(self, index: Any) -> Any:
         if self._edited is not None:
             return self._edited[index]
-        found = range(len(self))[index]
-        if isinstance(found, range):
-            return [Row(self, i) for i in found]
-        # Lookups tend to come many to a row. Keeping its lists, not the row, makes no reference cycle.
-        latest = self._latest
-        if latest is None or latest[0] != found:
-            latest = self._latest = found, {}
-        return Row(self, *latest)
+        found = range(len(self.encoded))[index]
+        return [Row(self, i) for i in found] if isinstance(found, range) else Row(self, found)
 
     def _editable(self) -> list["Row"]:
         if self._edited is None:
             self._edited = list(self)
+            with suppress(AttributeError):
+                del self.lookups
         return self._edited
 
     def __setitem__(self, index: Any, value: Any) -> None:
@@ -80,7 +92,41 @@ class Rows(MutableSequence["Row"]):
         return repr(list(self))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return list, (list(self),)
+        if self._edited is not None or (self.keeps_windows and not self.encoded.has_overflow):
+            return list, (list(self),)
+        return StoredRows, (self.stored(),)
+
+    @property
+    def keeps_windows(self) -> bool:
+        """In a pickle. Those that the call did not ask for can far outweigh the rows, so they must have been read."""
+        return self.encoded.has_overflow or self._windows is not None
+
+    def stored(self) -> Stored:
+        return Stored.of(self.aligned(surfaces=True), self.compiled.contents)
+
+    def value(self, name: str, index: int) -> Any:
+        """A new list, or a number."""
+        if name == "n_sequences":
+            return self.encoded.sequences(self.encoded.row(_SAMPLE, index))
+        if name == "tokens":
+            surfaces = self.aligned(surfaces=True).surfaces(index)
+            return tokens_of(self.encoded.row("input_ids", index), self.compiled.contents, surfaces)
+        return (self.aligned() if name in _ALIGNED else self.encoded).row(name, index)
+
+    def searchable(self) -> _core.Lookups:
+        if self._lookups is None:
+            self._lookups = self._make_lookups()
+            if self._edited is None:
+                self.lookups = self._lookups
+        return self._lookups
+
+    def _make_lookups(self) -> _core.Lookups:
+        return lookups_of(self.aligned())
+
+    def picture(self, index: int) -> str | None:
+        if self.encoded.has_byte_offsets or self.encoded.texts(index) is None:
+            return None
+        return page([Picture.of(self.tokenizer, self.encoded, index)])
 
     def aligned(self, surfaces: bool = False) -> _core.Encoded:
         if not (self.encoded.has_surfaces if surfaces else self.encoded.is_aligned):
@@ -92,46 +138,67 @@ class Rows(MutableSequence["Row"]):
             whole = self.encoded if self.encoded.has_overflow else self.encoded.aligned(True)
             by_sample: dict[int, list[int]] = {}
             for row in range(len(whole)):
-                by_sample.setdefault(whole.row("overflow_to_sample_mapping", row), []).append(row)
+                by_sample.setdefault(whole.row(_SAMPLE, row), []).append(row)
             self._windows = Rows(self.tokenizer, self.compiled, whole), by_sample
         rows, by_sample = self._windows
-        first, *rest = by_sample[self.encoded.row("overflow_to_sample_mapping", index)]
+        first, *rest = by_sample[self.encoded.row(_SAMPLE, index)]
         return [] if self.encoded.has_overflow and index != first else [Row(rows, row) for row in rest]
 
 
-def _copy_of(name: str) -> Any:
-    return property(lambda row: list(row._get(name)))
+class StoredRows(Rows):
+    """The rows of a result that was pickled."""
+
+    __slots__ = ("_stored",)
+
+    def __init__(self, stored: Stored) -> None:
+        super().__init__(None, None, stored)  # type: ignore[arg-type]
+        self._stored = stored
+
+    def stored(self) -> Stored:
+        return self._stored
+
+    def value(self, name: str, index: int) -> Any:
+        return self._stored.value(name, index)
+
+    def _make_lookups(self) -> _core.Lookups:
+        return self._stored.lookups()
+
+    def picture(self, index: int) -> None:
+        return None
+
+    def later_windows(self, index: int) -> list["Row"]:
+        return [Row(self, row) for row in self._stored.later_windows(index)]
+
+
+def _column(name: str) -> Any:
+    return property(lambda row: row._value(name))
 
 
 class Row:
-    """One row, with the read-only methods of `tokenizers.Encoding`."""
+    """One row, with the read-only methods of `tokenizers.Encoding`. Pickled alone, it keeps its lists in `_known`."""
 
-    def __init__(self, rows: Rows, index: int, known: dict[str, Any] | None = None) -> None:
+    _rows: Rows | None = None
+    _index = 0
+    _known: dict[str, Any]
+
+    def __init__(self, rows: Rows, index: int) -> None:
         self._rows = rows
         self._index = index
-        self._known = {} if known is None else known
+        if rows._lookups is not None:
+            self._lookups = rows._lookups
 
-    def _get(self, name: str) -> Any:
-        if name not in self._known:
-            self._known[name] = self._work_out(name)
-        return self._known[name]
+    def _value(self, name: str) -> Any:
+        if self._rows is None:
+            return copy(self._known[name])
+        return self._rows.later_windows(self._index) if name == "overflowing" else self._rows.value(name, self._index)
 
-    def _work_out(self, name: str) -> Any:
-        rows, index = self._rows, self._index
-        if name == "n_sequences":
-            return rows.encoded.sequences(rows.encoded.row("overflow_to_sample_mapping", index))
-        if name == "overflowing":
-            return rows.later_windows(index)
-        if name != "tokens":
-            return (rows.aligned() if name in _ALIGNED else rows.encoded).row(name, index)
-        surfaces, compiled = rows.aligned(surfaces=True).surfaces(index), rows.compiled
-        contents = compiled.spec.added_contents
-        ids = enumerate(self._get("input_ids"))
-        return [surfaces.get(at) or contents.get(id) or compiled.spec.pieces.token(id) for at, id in ids]
+    @cached_property
+    def _lookups(self) -> _core.Lookups:
+        return lookups_of_lists(self._known) if self._rows is None else self._rows.searchable()
 
     def _identity(self) -> Any:
         """Stock's rows equal only themselves. Ours are made anew at each lookup, so their place stands for them."""
-        return (id(self._rows), self._index) if hasattr(self, "_rows") else id(self)
+        return (id(self._rows), self._index) if self._rows is not None else id(self)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Row) and self._identity() == other._identity()
@@ -140,69 +207,48 @@ class Row:
         return hash(self._identity())
 
     def __getstate__(self) -> dict[str, Any]:
-        known = {name: self._get(name) for name in (*_COLUMNS, "tokens", "n_sequences")}
-        # Windows that the call did not ask for can far outweigh the row.
-        has_windows = "overflowing" in self._known or self._rows.encoded.has_overflow
-        return {"_known": known | {"overflowing": self.overflowing if has_windows else []}}
+        if self._rows is None:
+            return {"_known": self._known}
+        known = {name: self._value(name) for name in (*COLUMNS, "tokens", "n_sequences")}
+        return {"_known": known | {"overflowing": self.overflowing if self._rows.keeps_windows else []}}
 
-    ids = _copy_of("input_ids")
-    type_ids = _copy_of("token_type_ids")
-    attention_mask = _copy_of("attention_mask")
-    special_tokens_mask = _copy_of("special_tokens_mask")
-    offsets = _copy_of("offset_mapping")
-    word_ids = words = _copy_of("word_ids")
-    sequence_ids = _copy_of("sequence_ids")
-    tokens = _copy_of("tokens")
-    overflowing = _copy_of("overflowing")
-
-    @property
-    def n_sequences(self) -> int:
-        return self._get("n_sequences")
+    ids = _column("input_ids")
+    type_ids = _column("token_type_ids")
+    attention_mask = _column("attention_mask")
+    special_tokens_mask = _column("special_tokens_mask")
+    offsets = _column("offset_mapping")
+    word_ids = words = _column("word_ids")
+    sequence_ids = _column("sequence_ids")
+    tokens = _column("tokens")
+    overflowing = _column("overflowing")
+    n_sequences = _column("n_sequences")
 
     def __len__(self) -> int:
-        return len(self._get("input_ids"))
+        return len(self.attention_mask)
 
     def __repr__(self) -> str:
         return f"Encoding(num_tokens={len(self)})"
 
     def _repr_html_(self) -> str | None:
-        rows = getattr(self, "_rows", None)
-        if rows is None or rows.encoded.has_byte_offsets or rows.encoded.texts(self._index) is None:
-            return None
-        return page([Picture.of(rows.tokenizer, rows.encoded, self._index)])
-
-    def _positions(self, sequence_index: int) -> range:
-        """Stock searches the whole row for a sequence that it does not have."""
-        sequences = self._get("sequence_ids")
-        if sequence_index >= self.n_sequences:
-            return range(len(sequences))
-        count = sequences.count(sequence_index)
-        start = sequences.index(sequence_index) if count else 0
-        return range(start, start + count)
+        return None if self._rows is None else self._rows.picture(self._index)
 
     def token_to_sequence(self, token_index: int) -> int | None:
-        sequences = self._get("sequence_ids")
-        return sequences[token_index] if 0 <= token_index < len(sequences) else None
+        return self._lookups.token_to_sequence(self._index, token_index)
 
     def token_to_chars(self, token_index: int) -> tuple[int, int] | None:
-        return None if self.token_to_sequence(token_index) is None else self._get("offset_mapping")[token_index]
+        return self._lookups.token_to_chars(self._index, token_index)
 
     def token_to_word(self, token_index: int) -> int | None:
-        return None if self.token_to_sequence(token_index) is None else self._get("word_ids")[token_index]
+        return self._lookups.token_to_word(self._index, token_index)
 
     def word_to_tokens(self, word_index: int, sequence_index: int = 0) -> tuple[int, int] | None:
-        words = self._get("word_ids")
-        found = [at for at in self._positions(sequence_index) if words[at] == word_index]
-        return (found[0], found[-1] + 1) if found else None
+        return self._lookups.word_to_tokens(self._index, word_index, sequence_index)
 
     def word_to_chars(self, word_index: int, sequence_index: int = 0) -> tuple[int, int] | None:
-        tokens, offsets = self.word_to_tokens(word_index, sequence_index), self._get("offset_mapping")
-        return tokens and (offsets[tokens[0]][0], offsets[tokens[1] - 1][1])
+        return self._lookups.word_to_chars(self._index, word_index, sequence_index)
 
     def char_to_token(self, char_pos: int, sequence_index: int = 0) -> int | None:
-        offsets = self._get("offset_mapping")
-        return next((at for at in self._positions(sequence_index) if offsets[at][0] <= char_pos < offsets[at][1]), None)
+        return self._lookups.char_to_token(self._index, char_pos, sequence_index)
 
     def char_to_word(self, char_pos: int, sequence_index: int = 0) -> int | None:
-        token = self.char_to_token(char_pos, sequence_index)
-        return None if token is None else self.token_to_word(token)
+        return self._lookups.char_to_word(self._index, char_pos, sequence_index)

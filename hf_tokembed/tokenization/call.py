@@ -8,13 +8,11 @@ import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from transformers import BatchEncoding
-
 from hf_tokembed import _core
 from hf_tokembed._compat import NAMED_TOKENS, PAD_TYPE, batch_encoding, strategies, warn_too_long
 from hf_tokembed.errors import warn_about_row
 from hf_tokembed.tokenization import spans
-from hf_tokembed.tokenization.alignment import Rows
+from hf_tokembed.tokenization.alignment import BatchEncoding, Rows
 from hf_tokembed.tokenization.compiled import Compiled
 from hf_tokembed.tokenization.inputs import as_batch, as_segments
 from hf_tokembed.tokenization.options import Plan, Request, make_plan
@@ -173,7 +171,7 @@ def call(tokenizer: "Tokenizer", text: Any, pair: Any, request: tuple[Any, ...],
         data = encoded.first_row_lists(plan.columns)
         if "length" in data:
             data["length"] = [data["length"]]
-    return batch_encoding(data, Rows(tokenizer, compiled, encoded), encoded.sequences(0))
+    return batch_encoding(BatchEncoding, data, Rows(tokenizer, compiled, encoded), encoded.sequences(0))
 
 
 def call_in_full(

@@ -26,13 +26,25 @@ class ReadOnlyDict(dict[str, int]):
         return dict, (dict(self),)
 
 
+class Contents(dict[int, Any]):
+    """Each id's text as `tokens()` shows it, remembered as it is asked for."""
+
+    def __init__(self, spec: Spec) -> None:
+        super().__init__(spec.added_contents)
+        self._pieces = spec.pieces
+
+    def __missing__(self, id: int) -> str | None:
+        return self.setdefault(id, self._pieces.token(id))
+
+
 class Compiled:
     # Vector code or plain, the units read at a time, and the units that a thread takes at a time. Tests vary them.
     tuning: ClassVar[tuple[bool, int, int]] = (True, 4096, 16384)
 
-    def __init__(self, spec: Spec, stock: backend.Backend | None = None) -> None:
+    def __init__(self, spec: Spec, stock: backend.Backend | None = None, earlier: "Compiled | None" = None) -> None:
         self.spec = spec
         self.backend = stock
+        self._lender = earlier._engine_for(spec) if earlier else None
         self.has_warned_of_joined_words = False
         self.plans: dict[tuple[Any, ...], Any] = {}
         self.latest_plan: tuple[Any, Any] = (None, None)  # with its key, which is quicker to compare than to hash
@@ -40,13 +52,21 @@ class Compiled:
     def current(self) -> "Compiled":
         """Itself, or its successor if the backend has been changed."""
         changed = self.backend and self.backend.changed_spec(self.spec)
-        return Compiled(changed, self.backend) if changed else self
+        return Compiled(changed, self.backend, self) if changed else self
 
     @cached_property
     def engine(self) -> _core.Engine:
-        return _core.Engine(
-            self.spec, () if isinstance(self.spec.model, LibraryModel) else self.spec.pieces.items(), self.tuning
-        )
+        lender, self._lender = self._lender, None
+        pieces = () if isinstance(self.spec.model, LibraryModel) else self.spec.pieces.items()
+        return _core.Engine(self.spec, lender or pieces, self.tuning)
+
+    def _engine_for(self, spec: Spec) -> _core.Engine | None:
+        """An engine whose word pieces serve `spec` too, so that adding a token does not index them again."""
+        old = self.spec
+        same = old.pieces is spec.pieces and old.model == spec.model and old.unknown_id == spec.unknown_id
+        # Trimming offsets reads the vocabulary.
+        usable = same and isinstance(spec.model, WordPieceModel) and not spec.template.trim_offsets
+        return vars(self).get("engine", self._lender) if usable else None
 
     @cached_property
     def library(self) -> Library | None:
@@ -76,6 +96,10 @@ class Compiled:
             else token.content
             for token in self.spec.added
         }
+
+    @cached_property
+    def contents(self) -> Contents:
+        return Contents(self.spec)
 
     @cached_property
     def vocab(self) -> ReadOnlyDict:

@@ -20,6 +20,7 @@ _ARROW_TYPES = {
     "attention_mask": pa.int8(),
     "special_tokens_mask": pa.int8(),
 }
+_SHARED_MULTIPLES = 2**19
 _INT64 = pa.int64()
 _MAX_ARROW_ITEMS = 2**31 - 1
 
@@ -83,12 +84,12 @@ def as_tensors(encoded: _core.Encoded, columns: tuple[str, ...], tensors: str) -
     return data
 
 
-def flat(encoded: _core.Encoded, name: str) -> tuple[np.ndarray, np.ndarray]:
+def flat(encoded: _core.Encoded, name: str, kind: type = np.int64) -> tuple[np.ndarray, np.ndarray]:
     """A column's values end to end, with -1 for None, and where each row starts and the last ends."""
     count = encoded.total_items(name)
-    values = np.empty((count, _WIDTHS[name]) if name in _WIDTHS else count, np.int64)
+    values: np.ndarray = np.empty((count, _WIDTHS[name]) if name in _WIDTHS else count, kind)
     starts = np.empty(len(encoded) + 1, np.int32)
-    encoded.write(name, values, 8)
+    encoded.write(name, values, values.itemsize)
     encoded.write_row_starts(name, starts)
     return values, starts.astype(np.int64)
 
@@ -126,6 +127,18 @@ def _arrow_column(encoded: _core.Encoded, name: str) -> pa.Array:
     return _list_array(starts, _flat_array(values, kind), width)
 
 
+def _multiples(count: int, step: int) -> pa.Buffer:
+    """0, step, 2 * step and so on. Arrow's buffers never change, so all columns of a usual size share one."""
+    if count > _SHARED_MULTIPLES:
+        return pa.py_buffer(np.arange(0, count * step, step, dtype=np.int32))
+    return _shared_multiples(step).slice(0, 4 * count)
+
+
+@cache
+def _shared_multiples(step: int) -> pa.Buffer:
+    return pa.py_buffer(np.arange(0, _SHARED_MULTIPLES * step, step, dtype=np.int32).tobytes())
+
+
 def _flat_array(values: pa.Buffer, kind: pa.DataType) -> pa.Array:
     return pa.Array.from_buffers(kind, values.size // kind.byte_width, [None, values], 0)
 
@@ -133,5 +146,5 @@ def _flat_array(values: pa.Buffer, kind: pa.DataType) -> pa.Array:
 def _list_array(starts: pa.Buffer, values: pa.Array, width: int = 0) -> pa.Array:
     """Lists of `values`, or with a `width` lists of lists of that many."""
     if width:
-        values = _list_array(pa.py_buffer(np.arange(0, len(values) + 1, width, dtype=np.int32)), values)
+        values = _list_array(_multiples(len(values) // width + 1, width), values)
     return pa.Array.from_buffers(pa.list_(values.type), starts.size // 4 - 1, [None, starts], 0, children=[values])

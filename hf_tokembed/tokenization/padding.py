@@ -81,7 +81,7 @@ def pad(
             data[name] = list(rows)
     if not batched:
         data = {name: rows[0] for name, rows in data.items()}
-    return batch_encoding(data, None, None).convert_to_tensors(tensors)
+    return batch_encoding(BatchEncoding, data, None, None).convert_to_tensors(tensors)
 
 
 def _tensors_in(ids: Any) -> str | None:

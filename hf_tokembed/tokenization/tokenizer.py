@@ -82,7 +82,7 @@ class Tokenizer(PreTrainedTokenizer):
         stock = self._compiled.backend
         if stock is not None:
             stock.follow(spec)
-        self._compiled = Compiled(spec, stock)
+        self._compiled = Compiled(spec, stock, self._compiled)
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_compiled": self._current}

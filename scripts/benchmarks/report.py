@@ -16,21 +16,23 @@ class Result(NamedTuple):
     rates: dict[str, list[float]]  # by contestant, the amount per second in each run
 
 
-def _figure(value: float) -> str:
+def figure(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def _cell(result: Result, name: str) -> str:
+def with_spread(values: list[float]) -> str:
     """The median, give or take half the range of the runs."""
-    if name not in result.rates:
-        return ""
-    values = [_TIMES[result.unit] / rate if result.unit in _TIMES else rate for rate in result.rates[name]]
-    return f"{_figure(median(values))} ±{(max(values) - min(values)) / 2 / median(values):.0%}"
+    return f"{figure(median(values))} ±{(max(values) - min(values)) / 2 / median(values):.0%}"
+
+
+def _cell(result: Result, name: str) -> str:
+    rates = result.rates.get(name)
+    return with_spread([_TIMES[result.unit] / r if result.unit in _TIMES else r for r in rates]) if rates else ""
 
 
 def _ratio(result: Result, names: list[str]) -> str:
     rates = [median(result.rates[name]) for name in names if name in result.rates]
-    return f"{_figure(median(result.rates[OURS]) / max(rates))}×" if rates else ""
+    return f"{figure(median(result.rates[OURS]) / max(rates))}×" if rates else ""
 
 
 def print_table(results: list[Result]) -> None:
@@ -60,8 +62,8 @@ def draw_chart(results: list[Result], path: str) -> None:
 
     bulk = [result for result in results if result.title.startswith("Bulk")]
     titles = list(dict.fromkeys(result.title for result in bulk))
-    figure = Figure(figsize=(4 * len(titles), 3.2), layout="constrained")
-    for axes, title in zip(figure.subplots(1, len(titles), squeeze=False, sharex=True)[0], titles, strict=True):
+    chart = Figure(figsize=(4 * len(titles), 3.2), layout="constrained")
+    for axes, title in zip(chart.subplots(1, len(titles), squeeze=False, sharex=True)[0], titles, strict=True):
         runs = [result for result in bulk if result.title == title]
         names = [name for name in _COLUMNS if name in runs[0].rates]
         height = 0.8 / len(runs)
@@ -70,11 +72,11 @@ def draw_chart(results: list[Result], path: str) -> None:
             bars = axes.barh(
                 places, [median(run.rates[name]) for name in names], height, label=f"{run.threads} thread(s)"
             )
-            axes.bar_label(bars, fmt=_figure, padding=2, fontsize=8)
+            axes.bar_label(bars, fmt=figure, padding=2, fontsize=8)
         axes.set_yticks(range(len(names)), names)
         axes.invert_yaxis()
         axes.margins(x=0.12)
         axes.set(title=title, xlabel="MB/s")
         axes.spines[["top", "right"]].set_visible(False)
     axes.legend(loc="lower right", frameon=False)
-    figure.savefig(path, dpi=110)
+    chart.savefig(path, dpi=110)

@@ -1,11 +1,13 @@
 """Our output equals stock's."""
 
 import copy
+import itertools
 import pickle
 import random
 import sys
 
 import differential
+import numpy as np
 import pytest
 from datasets import Dataset
 from hypothesis import given, settings
@@ -115,6 +117,34 @@ def test_alignment_survives_pickling_and_changes_to_the_input(bert, stock_bert):
     for copied in (result, pickle.loads(pickle.dumps(result)), copy.deepcopy(result)):
         assert type(copied["input_ids"][0]) is list
         differential.assert_same_alignment(copied[0], stock_bert(SAMPLE)[0])
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"max_length": 12, "truncation": "only_first", "return_overflowing_tokens": True}]
+)
+def test_a_result_and_its_pickles_answer_every_lookup_as_stock_does(bert, stock_bert, options):
+    texts, options = (["Unaffable cafés, again and again and again", "a"], ["", "b 中文"]), options | {"padding": True}
+    result, expected = bert(*texts, **options), stock_bert(*texts, **options)
+    twin = pickle.loads(pickle.dumps(result))
+    for rows in (twin.encodings, pickle.loads(pickle.dumps(twin)).encodings, pickle.loads(pickle.dumps(list(twin[:])))):
+        for row, expected_row in zip(rows, expected.encodings, strict=True):
+            differential.assert_same_alignment(row, expected_row)
+        assert [window.ids for window in rows[0].overflowing] == [window.ids for window in result[0].overflowing]
+
+    def answer(batch, method, arguments):
+        found = differential.attempt(getattr(batch, method), arguments, {}, Exception)
+        return type(found), None if isinstance(found, Exception) else found
+
+    plain = [(2,), (np.int64(2),), (99,), ("a",), (9, 0), *itertools.product(range(len(expected.encodings)), range(14))]
+    for method in ("token_to_sequence", "token_to_word", "token_to_chars"):
+        for batch, arguments in itertools.product((result, twin), plain):
+            assert answer(batch, method, arguments) == answer(expected, method, arguments), (method, arguments)
+    for method in ("word_to_tokens", "word_to_chars", "char_to_token", "char_to_word"):
+        for batch, arguments in itertools.product((result, twin), [*plain, (0, 0, 1), (1, 2, 1), (0, 3, 2)]):
+            assert answer(batch, method, arguments) == answer(expected, method, arguments), (method, arguments)
+    assert result.char_to_token(batch_or_char_index=-1, char_index=2, sequence_index=1) == 4
+    result.encodings.reverse()
+    assert result.char_to_token(0, 2, 1) == 4
 
 
 def test_special_tokens_changed_after_loading(bert, stock_bert):

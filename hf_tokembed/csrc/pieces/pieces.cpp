@@ -50,7 +50,13 @@ Trie index_pieces(const std::vector<Entry>& vocabulary, const std::string& prefi
 Pieces::Pieces(const std::vector<Entry>& vocabulary, const WordPieceSpec& spec)
     : trie_(index_pieces(vocabulary, spec.prefix)),
       max_word_length_(spec.max_word_length),
-      unknown_id_(spec.unknown_id) {}
+      unknown_id_(spec.unknown_id),
+      prefix_length_(spec.prefix.size()) {
+    for (const auto& [token, id] : vocabulary) {
+        lengths_.resize(std::max(lengths_.size(), static_cast<size_t>(id) + 1));
+        lengths_[static_cast<size_t>(id)] = static_cast<uint8_t>(token.size());
+    }
+}
 
 size_t Pieces::split(const uint8_t* word, size_t length, int32_t* ids, uint32_t* ends) const {
     const bool too_long = length > max_word_length_ && count_characters(word, length) > max_word_length_;

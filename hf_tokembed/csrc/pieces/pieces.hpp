@@ -17,10 +17,20 @@ public:
     // With `ends`, it also writes where each piece ends in the word.
     size_t split(const uint8_t* word, size_t length, int32_t* ids, uint32_t* ends) const;
 
+    // The same ends, for a word of under 256 bytes whose `count` pieces are known.
+    void measure(const int32_t* ids, size_t count, uint32_t length, uint32_t* ends) const {
+        for (uint32_t k = 0, end = 0; k + 1 < count; ++k) {
+            ends[k] = end += static_cast<uint8_t>(lengths_[static_cast<size_t>(ids[k])] - (k ? prefix_length_ : 0));
+        }
+        ends[count - 1] = length;
+    }
+
 private:
     Trie trie_;  // by characters: the pieces that start a word, and under the second root those that continue one
     uint64_t max_word_length_;
     int32_t unknown_id_;
+    std::vector<uint8_t> lengths_;  // by id, each token's bytes modulo 256
+    size_t prefix_length_;
 };
 
 }  // namespace tokembed

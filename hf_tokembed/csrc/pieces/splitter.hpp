@@ -31,6 +31,8 @@ public:
     virtual ~Model() = default;
 
     virtual std::unique_ptr<Splitter> splitter(Tokens& out, const Options& options, Pulse& pulse) const = 0;
+    // The same pieces, shared, under other added tokens. Only WordPiece, which is slow to build, offers this.
+    virtual std::unique_ptr<Model> with_added_tokens(const EngineSpec&) const { return nullptr; }
     // About how much text gives a token, erring high.
     virtual uint32_t units_per_token() const = 0;
     // False if one of the added tokens that the model itself matches could reach across whitespace.

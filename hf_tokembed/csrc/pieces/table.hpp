@@ -16,11 +16,11 @@ namespace tokembed {
 
 template <class T>
 class Table {
-    static_assert(std::is_trivially_copyable_v<T>);
+    static_assert(std::is_trivially_destructible_v<T>);
 
 public:
     Table() = default;
-    Table(size_t size, const T& fill) : size_(size) {
+    explicit Table(size_t size) : size_(size) {
         constexpr size_t kHugePage = size_t{2} << 20, kCacheLine = 64;
         const size_t alignment = size * sizeof(T) >= kHugePage / 4 ? kHugePage : kCacheLine;
         const size_t bytes = (size * sizeof(T) + alignment - 1) / alignment * alignment;
@@ -29,7 +29,7 @@ public:
 #if defined(MADV_HUGEPAGE)
         if (alignment == kHugePage) madvise(items_.get(), bytes, MADV_HUGEPAGE);
 #endif
-        std::uninitialized_fill_n(items_.get(), size, fill);
+        std::uninitialized_value_construct_n(items_.get(), size);
     }
 
     size_t size() const { return size_; }

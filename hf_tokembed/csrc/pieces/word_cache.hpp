@@ -1,10 +1,12 @@
-// Remembers the pieces of recent words, so that most words cost one cache line and no unpredictable branch.
+// Remembers the pieces of words, so that most words cost one cache line and no unpredictable branch.
+// All threads share one cache. An entry is written once and never changed, so reading takes no lock.
 #pragma once
 
 #include <array>
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <thread>
 
 #include "pieces/table.hpp"
 #include "text/text.hpp"
@@ -25,18 +27,36 @@ public:
         uint64_t head, tail;  // the word's bytes, then FF, which no word holds
     };
 
-    struct Entry {
-        Key key{~uint64_t{0}, 0};
-        // Ids have 24 bits. The last byte counts the places left unused, so it is zero when the last id needs it to be.
-        uint32_t ids[kMaxPieces] = {};
-
-        bool is_empty() const { return key.head == ~uint64_t{0}; }
-        bool holds(const Key& other) const { return key.head == other.head && key.tail == other.tail; }
+    class Entry {
+    public:
+        bool holds(const Key& key) const {
+            return head_.load(std::memory_order_acquire) == key.head && tail_ == key.tail;
+        }
         size_t write(int32_t* out) const {
-            const size_t unused = ids[kMaxPieces - 1] >> 24;
-            std::memcpy(out, ids, sizeof ids);
+            const size_t unused = ids_[kMaxPieces - 1] >> 24;
+            std::memcpy(out, ids_, sizeof ids_);
             return kMaxPieces - unused;
         }
+
+        // False if the entry is taken.
+        bool fill(const Key& key, const int32_t* ids, size_t count) {
+            uint64_t empty = kEmpty;
+            if (head_.load(std::memory_order_relaxed) != kEmpty || !head_.compare_exchange_strong(empty, kClaimed))
+                return false;
+            tail_ = key.tail;
+            std::memcpy(ids_, ids, sizeof ids_);
+            if (count < kMaxPieces) ids_[kMaxPieces - 1] = static_cast<uint32_t>(kMaxPieces - count) << 24;
+            head_.store(key.head, std::memory_order_release);
+            return true;
+        }
+
+    private:
+        static constexpr uint64_t kEmpty = 0xFF, kClaimed = 0x1FF;  // no key starts with FF and goes on otherwise
+
+        std::atomic<uint64_t> head_{kEmpty};
+        uint64_t tail_ = 0;
+        // Ids have 24 bits. The last byte counts the places left unused, so it is zero when the last id needs it to be.
+        uint32_t ids_[kMaxPieces] = {};
     };
 
     struct Probe {
@@ -52,28 +72,26 @@ public:
         return {load<uint64_t>(word) | filler.head, load<uint64_t>(word + 8) | filler.tail};
     }
 
-    // A word is at its home, or in the other half of that cache line.
+    // A word is at its home, or in the other half of that cache line. Common words come early, and so get their homes.
     static size_t home(const Key& key) {
         return static_cast<size_t>((key.head * 0x9E3779B97F4A7C15u + key.tail * 0xC2B2AE3D27D4EB4Fu) >> (64 - kBits));
     }
 
     Entry* entries() { return &entries_[0]; }
 
-    // A word whose home is taken goes to the other half, and moves home only when it is seen again,
-    // so a word seen once never pushes a common one off the quick path.
-    void add(const Probe& probe, size_t length, const int32_t* ids, size_t count) {
-        if (length > kMaxBytes || count > kMaxPieces) return;
-        Entry& entry = probe.home->is_empty() ? *probe.home : other_half(probe);
-        entry.key = probe.key;
-        std::memcpy(entry.ids, ids, sizeof entry.ids);
-        if (count < kMaxPieces) entry.ids[kMaxPieces - 1] = static_cast<uint32_t>(kMaxPieces - count) << 24;
+    const Entry* find(const Probe& probe) {
+        return probe.hits() ? probe.home : other_half(probe).holds(probe.key) ? &other_half(probe) : nullptr;
     }
 
-    bool bring_home(const Probe& probe) {
-        if (!other_half(probe).holds(probe.key)) return false;
-        std::swap(*probe.home, other_half(probe));
-        return true;
+    // False if there was no room for a word that an emptier cache would take.
+    bool add(const Probe& probe, size_t length, const int32_t* ids, size_t count) {
+        return length > kMaxBytes || count > kMaxPieces || probe.home->fill(probe.key, ids, count) ||
+               other_half(probe).fill(probe.key, ids, count);
     }
+
+    // A cache that has turned away several times its size no longer fits the text, and a new one is cheaper.
+    void count_refusals(size_t count) { refusals_.fetch_add(count, std::memory_order_relaxed); }
+    bool is_spent() const { return refusals_.load(std::memory_order_relaxed) >> kBits >= 4; }
 
 private:
     Entry& other_half(const Probe& probe) { return entries_[static_cast<size_t>(probe.home - entries()) ^ 1]; }
@@ -89,38 +107,37 @@ private:
         return fillers;
     }();
 
-    Table<Entry> entries_{size_t{1} << kBits, Entry{}};
+    Table<Entry> entries_{size_t{1} << kBits};
+    std::atomic<size_t> refusals_{0};
 };
 
-// Lends each running splitter a cache of its own, and keeps it warm for the next. It takes no lock, so a fork
-// at any moment is safe.
-class WordCaches {
+// Hands out the cache in use, and replaces it when it is spent.
+class CurrentCache {
 public:
-    struct Return {
-        WordCaches* owner;
-        void operator()(WordCache* cache) const {
-            for (auto& place : owner->idle_) {
-                WordCache* none = nullptr;
-                if (place.compare_exchange_strong(none, cache)) return;
-            }
-            delete cache;
-        }
-    };
-    using Loan = std::unique_ptr<WordCache, Return>;
-
-    ~WordCaches() {
-        for (auto& place : idle_) delete place.load();
-    }
-
-    Loan borrow() {
-        for (auto& place : idle_) {
-            if (WordCache* cache = place.exchange(nullptr)) return {cache, {this}};
-        }
-        return {new WordCache, {this}};
+    std::shared_ptr<WordCache> get() {
+        std::shared_ptr<WordCache> cache;
+        locked([&] { cache = cache_; });
+        if (cache && !cache->is_spent()) return cache;
+        const WordCache* const old = cache.get();
+        std::shared_ptr<WordCache> chosen = std::make_shared<WordCache>();
+        locked([&] { cache_.get() == old ? cache_ = chosen : chosen = cache_; });
+        return chosen;
     }
 
 private:
-    std::array<std::atomic<WordCache*>, 32> idle_{};  // enough for both texts of a pair on every thread of a call
+    // A fork can leave the lock held for ever, so this gives up. The caller then has a cache of its own.
+    template <class Body>
+    void locked(Body&& body) {
+        for (int tries = 0; busy_.exchange(true, std::memory_order_acquire); ++tries) {
+            if (tries == 64) return;
+            std::this_thread::yield();
+        }
+        body();
+        busy_.store(false, std::memory_order_release);
+    }
+
+    std::atomic<bool> busy_{false};
+    std::shared_ptr<WordCache> cache_;
 };
 
 }  // namespace tokembed

@@ -21,15 +21,28 @@ AddedTokens normalized_tokens(const EngineSpec& spec, const Normalizer& normaliz
     return AddedTokens(std::move(patterns));
 }
 
-struct WordPieceModel final : Model {
-    WordPieceModel(const EngineSpec& spec, const Kernels& chosen)
+// What takes milliseconds to build, and does not depend on the added tokens.
+struct Lexicon {
+    Lexicon(const EngineSpec& spec, const Kernels& chosen)
         : kernels(chosen),
           normalizer(spec.word_piece->normalizer, kernels),
-          pieces(spec.vocabulary, *spec.word_piece),
-          added(normalized_tokens(spec, normalizer)) {
+          pieces(spec.vocabulary, *spec.word_piece) {}
+
+    const Kernels& kernels;
+    Normalizer normalizer;
+    Pieces pieces;
+    mutable CurrentCache cache;
+};
+
+struct WordPieceModel final : Model {
+    WordPieceModel(const EngineSpec& spec, std::shared_ptr<const Lexicon> shared)
+        : lexicon(std::move(shared)), added(normalized_tokens(spec, lexicon->normalizer)) {
         for (const auto& pattern : added.patterns()) starts_added[pattern.labels[0]] = true;
     }
 
+    std::unique_ptr<Model> with_added_tokens(const EngineSpec& spec) const override {
+        return std::make_unique<WordPieceModel>(spec, lexicon);
+    }
     std::unique_ptr<Splitter> splitter(Tokens& out, const Options& options, Pulse& pulse) const override;
     uint32_t units_per_token() const override { return 6; }
     bool splits_at_spaces() const override {
@@ -44,24 +57,25 @@ struct WordPieceModel final : Model {
         });
     }
 
-    const Kernels& kernels;
-    Normalizer normalizer;
-    Pieces pieces;
+    std::shared_ptr<const Lexicon> lexicon;
     AddedTokens added;
     bool starts_added[256] = {};
-    mutable WordCaches caches;
 };
 
 class WordPieceSplitter final : public Splitter {
 public:
     WordPieceSplitter(const WordPieceModel& model, Tokens& out, const Options& options, Pulse& pulse)
-        : model_(model), out_(out), split_special_(options.split_special_tokens) {
+        : model_(model), lexicon_(*model.lexicon), out_(out), split_special_(options.split_special_tokens) {
         normal_.aligned = out.aligned;
         normal_.pulse = &pulse;
     }
 
+    ~WordPieceSplitter() override {
+        if (refusals_) cache_->count_refusals(refusals_);
+    }
+
     void feed(const Text& text, uint32_t start, uint32_t end) override {
-        model_.normalizer.append(text, start, end, normal_);
+        lexicon_.normalizer.append(text, start, end, normal_);
     }
 
     // A placeholder lets many short stretches between tags share one pass for words.
@@ -137,25 +151,30 @@ private:
     }
 
     Place place_of(const Text& text, uint32_t start, uint32_t end) const {
-        const uint32_t last = normal_.origins[end - 1];
-        const uint32_t width = text.encoding == Encoding::utf8 ? text.at(last).width : 1;
-        return {normal_.origins[start], last + width, out_.words, kNoSurface};
+        return {normal_.origins[start], source_end(text, normal_.origins[end - 1]), out_.words, kNoSurface};
+    }
+
+    static uint32_t source_end(const Text& text, uint32_t last) {
+        if (text.encoding != Encoding::utf8 || text.units<Encoding::utf8>()[last] < 0x80) return last + 1;
+        return last + text.at(last).width;
     }
 
     void split_until(const Text& text, uint32_t end) {
         if (end <= done_) return;
+        if (!cache_ || cache_->is_spent()) cache_ = lexicon_.cache.get();
         out_.aligned ? split_words<true>(text, done_, end - done_) : split_words<false>(text, done_, end - done_);
+        if (refusals_ >= 16) cache_->count_refusals(std::exchange(refusals_, 0));  // a write that all threads share
         done_ = end;
     }
 
     template <bool Aligned>
-    void split_words(const Text& text, uint32_t base, uint32_t size) {
+    void split_words(const Text text, uint32_t base, uint32_t size) {
         const uint8_t* const bytes = normal_.bytes.data() + base;
         const size_t room = size + kSlack;  // there are no more words or pieces than bytes
         uint32_t* const starts = positions_.spare((Aligned ? 3 : 2) * room);
         uint32_t* const ends = starts + room;
         uint32_t* const piece_ends = Aligned ? ends + room : nullptr;
-        const size_t words = model_.kernels.find_words(bytes, size, starts, ends);
+        const size_t words = lexicon_.kernels.find_words(bytes, size, starts, ends);
 
         // Asking for every word's cache line first lets their misses overlap.
         WordCache::Entry* const entries = cache_->entries();
@@ -167,14 +186,24 @@ private:
         }
 
         int32_t* ids = out_.ids.spare(room);
+        [[maybe_unused]] Place* places = Aligned ? out_.places.spare(room) : nullptr;
+        [[maybe_unused]] const uint32_t* const origins = Aligned ? normal_.origins.data() + base : nullptr;
         for (size_t i = 0; i < words; ++i) {
-            if constexpr (!Aligned) {
+            if constexpr (Aligned) {
+                int32_t word = out_.words;
+                for (; i < words && probes[i].hits() && probes[i].home->write(ids) == 1; ++i, ++ids) {
+                    *places++ = {origins[starts[i]], source_end(text, origins[ends[i] - 1]), word++, kNoSurface};
+                }
+                out_.words = word;
+            } else {
                 const WordCache::Probe *probe = probes + i, *const last = probes + words;
                 for (; probe != last && probe->hits(); ++probe) ids += probe->home->write(ids);
-                if ((i = static_cast<size_t>(probe - probes)) == words) break;
+                i = static_cast<size_t>(probe - probes);
             }
+            if (i == words) break;
             if (bytes[starts[i]] == kPlaceholder) {
                 out_.ids.end_at(ids++);
+                if constexpr (Aligned) out_.places.end_at(places++);
                 out_.push(cuts_[next_cut_++]);
                 continue;
             }
@@ -183,35 +212,37 @@ private:
             if constexpr (Aligned) {
                 const uint32_t start = base + starts[i];
                 for (size_t k = 0; k < count; ++k) {
-                    out_.places.push(place_of(text, start + (k ? piece_ends[k - 1] : 0), start + piece_ends[k]));
+                    *places++ = place_of(text, start + (k ? piece_ends[k - 1] : 0), start + piece_ends[k]);
                 }
                 ++out_.words;
             }
         }
         out_.ids.end_at(ids);
+        if constexpr (Aligned) out_.places.end_at(places);
     }
 
-    // As `Pieces::split`, through the cache, which does not know where a word's pieces end.
+    // As `Pieces::split`, through the cache.
     size_t split_word(const WordCache::Probe& probe, const uint8_t* word, uint32_t length, int32_t* ids,
                       uint32_t* ends) {
-        const bool known = probe.hits() || cache_->bring_home(probe);
-        if (known) {
-            const size_t count = probe.home->write(ids);
-            if (ends) *ends = length;
-            if (!ends || count == 1) return count;
+        if (const WordCache::Entry* known = cache_->find(probe)) {
+            const size_t count = known->write(ids);
+            if (ends) lexicon_.pieces.measure(ids, count, length, ends);
+            return count;
         }
-        const size_t count = model_.pieces.split(word, length, ids, ends);
-        if (!known) cache_->add(probe, length, ids, count);
+        const size_t count = lexicon_.pieces.split(word, length, ids, ends);
+        refusals_ += !cache_->add(probe, length, ids, count);
         return count;
     }
 
     const WordPieceModel& model_;
+    const Lexicon& lexicon_;
     Tokens& out_;
     bool split_special_;
     Normalized normal_;
     Buffer<uint32_t> positions_;
     Buffer<WordCache::Probe> probes_;
-    WordCaches::Loan cache_ = model_.caches.borrow();
+    std::shared_ptr<WordCache> cache_;
+    size_t refusals_ = 0;
     Buffer<Cut> cuts_;  // one for each placeholder
     uint32_t next_cut_ = 0;
     uint32_t done_ = 0;    // bytes before it have given their tokens
@@ -225,7 +256,7 @@ std::unique_ptr<Splitter> WordPieceModel::splitter(Tokens& out, const Options& o
 }  // namespace
 
 std::unique_ptr<Model> make_word_piece_model(const EngineSpec& spec, const Kernels& kernels) {
-    return std::make_unique<WordPieceModel>(spec, kernels);
+    return std::make_unique<WordPieceModel>(spec, std::make_shared<Lexicon>(spec, kernels));
 }
 
 }  // namespace tokembed

@@ -26,17 +26,13 @@ Batch run(const Engine& engine, const Texts& texts, const Options& options, Libr
 template <class T>
 void write_as(const Batch& batch, Column column, const Bytes& out) {
     const uint64_t count = total_items(batch, column) * item_width(column);
-    ArraySink<T> sink{out.as<T>(count)};
+    T* const numbers = out.as<T>(count);
+    const unsigned threads = count * sizeof(T) >= 4 * kBytesPerJob ? available_threads() : 1;
     // Writing is so quick that it takes a far larger job to be worth the GIL.
     std::optional<ReleasedGil> released;
     if (count >= 64 * kUnitsWorthReleasing) released.emplace();
-    const Host host{1, [&] { released ? released->raise_pending_signal() : raise_pending_signal(); }};
-    const std::atomic<bool> never{false};
-    Pulse pulse(&host, never);
-    for (size_t i = 0; i < batch.rows.size(); ++i) {
-        write_row_in_steps(batch, batch.rows[i], column, sink, [&] { pulse.check(); });
-        pulse.beat(batch.length(batch.rows[i]));
-    }
+    const auto poll = [&] { released ? released->raise_pending_signal() : raise_pending_signal(); };
+    write_column(batch, column, {threads, poll}, numbers);
 }
 
 }  // namespace

@@ -36,6 +36,7 @@ struct ListSink {
     void copy(const int32_t* values, size_t count) {
         for (size_t i = 0; i < count; ++i) *out++ = new_int(values[i]);
     }
+    void copy_offsets(const Place*, size_t) {}  // `fill_nested` writes those
 };
 
 // Offsets are tuples, as the reference gives them, and tag spans are lists.

@@ -6,6 +6,7 @@
 
 #include "encoded.hpp"
 #include "lists.hpp"
+#include "lookups.hpp"
 #include "markup.hpp"
 #include "pieces/decoder.hpp"
 
@@ -178,6 +179,8 @@ NB_MODULE(_core, module) {
         return text;
     });
 
+    bind_lookups(module);
+
     nb::class_<Options>(module, "Options").def("__init__", [](Options* self, nb::handle from) {
         new (self) Options(read_options(from));
     });
@@ -185,7 +188,9 @@ NB_MODULE(_core, module) {
     nb::class_<Engine>(module, "Engine")
         .def("__init__",
              [](Engine* self, nb::handle spec, nb::handle vocabulary, std::tuple<bool, uint32_t, uint32_t> tuning) {
-                 new (self) Engine(read_spec(spec, vocabulary, tuning));
+                 const Engine* earlier =
+                     nb::isinstance<Engine>(vocabulary) ? nb::inst_ptr<Engine>(vocabulary) : nullptr;
+                 new (self) Engine(read_spec(spec, earlier ? nb::tuple() : vocabulary, tuning), earlier);
              })
         .def_prop_ro("kernels", [](const Engine& self) { return self.kernels.name; })
         .def(
@@ -223,6 +228,13 @@ NB_MODULE(_core, module) {
         .def("sequences",
              [](const Encoded& self, size_t sample) {
                  return sample < self.inputs().size() ? self.inputs().sequences(sample) : 1;
+             })
+        .def("text_counts",
+             [](const Encoded& self) {
+                 std::vector<int32_t> counts(self.batch().rows.size());
+                 for (size_t i = 0; i < counts.size(); ++i)
+                     counts[i] = static_cast<int32_t>(self.inputs().sequences(self.batch().rows[i].sample));
+                 return nb::bytes(counts.data(), counts.size() * sizeof(int32_t));
              })
         .def("tags", &Encoded::tags)
         .def("target_ranges", &Encoded::target_ranges)

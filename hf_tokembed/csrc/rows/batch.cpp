@@ -284,7 +284,7 @@ Batch encode(const Engine& engine, const Inputs& inputs, const Options& options,
     const bool one_text = inputs.size() == 1 && inputs.sequences(0) == 1 && host.threads > 1;
     Quota quota;
     std::mutex parts_lock;
-    // Starting a thread costs about as much as a block.
+    // Waking a thread costs about as much as a block.
     const Host sized{static_cast<unsigned>(std::min<size_t>(host.threads, blocks.size() / 2)), host.poll};
     run_jobs(blocks.size(), sized, [&](JobQueue& jobs, Pulse& pulse) {
         Part& part = *[&] {

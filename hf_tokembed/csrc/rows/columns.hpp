@@ -1,4 +1,5 @@
-// Writes one column of a row to a sink, which has `fill(value, count)` and `copy(values, count)`.
+// Writes one column of a row to a sink, which has `fill(value, count)`, `copy(values, count)` and
+// `copy_offsets(places, count)`.
 // Lists, arrays and Arrow tables all come from here.
 #pragma once
 
@@ -104,17 +105,14 @@ void write_text(const Batch& batch, const Side& side, const Slot& slot, const Wi
     const int32_t added_tag = outside_text(column, 0, 0, true);
     sink.fill(added_tag, window.reopened * item_width(column));
     if (column == Column::offsets) {
-        for (uint32_t i = window.begin; i < window.end; ++i) {
-            const Place& place = tokens.places[i];
-            if (i == window.begin && place.surface != kNoSurface) {
-                const Surface& surface = tokens.surfaces[static_cast<size_t>(place.surface)];
-                sink.fill(place.start - surface.first_space, 1);
-                sink.fill(place.end - (place.start == place.end ? surface.lone_space : 0), 1);
-            } else {
-                sink.fill(place.start, 1);
-                sink.fill(place.end, 1);
-            }
+        const Place *place = tokens.places.data() + window.begin, *const end = tokens.places.data() + window.end;
+        if (place != end && place->surface != kNoSurface) {
+            const Surface& surface = tokens.surfaces[static_cast<size_t>(place->surface)];
+            sink.fill(place->start - surface.first_space, 1);
+            sink.fill(place->end - (place->start == place->end ? surface.lone_space : 0), 1);
+            ++place;
         }
+        sink.copy_offsets(place, static_cast<size_t>(end - place));
     } else if (column == Column::word_ids) {
         for (uint32_t i = window.begin; i < window.end; ++i) sink.fill(tokens.places[i].word, 1);
     } else if (column == Column::labels) {
@@ -212,6 +210,7 @@ void write_row(const Batch& batch, const Row& row, Column column, Sink& sink) {
     if (padding && !options.pad_left) sink.fill(pad, padding);
 }
 
+constexpr size_t kBytesPerJob = size_t{1} << 15;
 // Numbers written between two chances to stop the call.
 constexpr size_t kNumbersPerStep = size_t{1} << 20;
 
@@ -226,6 +225,9 @@ struct SteppedSink {
     }
     void copy(const int32_t* values, size_t count) {
         in_steps(count, [&](size_t done, size_t step) { sink.copy(values + done, step); });
+    }
+    void copy_offsets(const Place* places, size_t count) {
+        in_steps(count, [&](size_t done, size_t step) { sink.copy_offsets(places + done, step); });
     }
 
     template <class Write>
@@ -261,6 +263,37 @@ struct ArraySink {
             out = std::transform(values, values + count, out, [](int32_t value) { return static_cast<T>(value); });
         }
     }
+    void copy_offsets(const Place* places, size_t count) {
+        T* const pairs = std::exchange(out, out + 2 * count);
+        for (size_t i = 0; i < count; ++i) {
+            pairs[2 * i] = static_cast<T>(places[i].start);
+            pairs[2 * i + 1] = static_cast<T>(places[i].end);
+        }
+    }
 };
+
+// Writes a whole column to `out`. The host's threads share the rows.
+template <class T>
+void write_column(const Batch& batch, Column column, const Host& host, T* out) {
+    struct Start {
+        size_t row;
+        T* out;
+    };
+    std::vector<Start> starts{{0, out}};
+    for (size_t i = 0; host.threads > 1 && i < batch.rows.size(); ++i) {
+        if (static_cast<size_t>(out - starts.back().out) * sizeof(T) >= kBytesPerJob) starts.push_back({i, out});
+        out += item_count(batch, batch.rows[i], column) * item_width(column);
+    }
+    starts.push_back({batch.rows.size(), nullptr});
+    run_jobs(starts.size() - 1, host, [&](JobQueue& jobs, Pulse& pulse) {
+        for (size_t job; jobs.next(job);) {
+            ArraySink<T> sink{starts[job].out};
+            for (size_t i = starts[job].row; i < starts[job + 1].row; ++i) {
+                write_row_in_steps(batch, batch.rows[i], column, sink, [&] { pulse.check(); });
+                pulse.beat(batch.length(batch.rows[i]));
+            }
+        }
+    });
+}
 
 }  // namespace tokembed

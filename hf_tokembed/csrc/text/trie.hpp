@@ -32,7 +32,7 @@ public:
     template <class ForEachKey>
     Trie(size_t key_count, ForEachKey&& for_each_key) {
         for (size_t capacity = 4 * key_count + 16;; capacity *= 2) {
-            nodes_ = Table<Node>(capacity, Node{});
+            nodes_ = Table<Node>(capacity);
             size_t room = capacity * 2 / 3;
             for_each_key([&](Cursor at, const std::vector<uint32_t>& labels, int32_t value) {
                 insert(at, labels, value, room);
