@@ -85,3 +85,7 @@ def __dir__() -> list[str]:
 
 if _transformers.is_torch_available():
     _importlib.import_module(f"{__name__}.models")  # which registers them with the Auto classes
+else:  # Saved folders run `from hf_tokembed import *`.
+    __all__ = [name for name in __all__ if name not in _LATER or name == "tokenize_dataset"]
+if not _transformers.utils.is_datasets_available():
+    __all__ = [name for name in __all__ if not _LATER.get(name, "").startswith("data.")]

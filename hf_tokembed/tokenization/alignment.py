@@ -25,6 +25,26 @@ _SAMPLE = "overflow_to_sample_mapping"
 class BatchEncoding(transformers.BatchEncoding):
     """transformers' class, with `char_to_token` and its kin answered by the core."""
 
+    def tokens(self, batch_index: int = 0) -> list[str]:
+        rows = getattr(self, ENCODINGS)
+        return rows.value("tokens", batch_index) if _is_direct(rows, batch_index) else super().tokens(batch_index)
+
+    def word_ids(self, batch_index: int = 0) -> list[int | None]:
+        rows = getattr(self, ENCODINGS)
+        if _is_direct(rows, batch_index):
+            return rows.aligned().row("word_ids", batch_index)
+        return super().word_ids(batch_index)
+
+    def sequence_ids(self, batch_index: int = 0) -> list[int | None]:
+        rows = getattr(self, ENCODINGS)
+        if _is_direct(rows, batch_index):
+            return rows.encoded.row("sequence_ids", batch_index)
+        return super().sequence_ids(batch_index)
+
+
+def _is_direct(rows: Any, index: Any) -> bool:
+    return type(rows) is Rows and rows._edited is None and type(index) is int and index >= 0
+
 
 _core.add_shortcuts(BatchEncoding, ENCODINGS, CharSpan, TokenSpan)
 
@@ -130,6 +150,8 @@ class Rows(MutableSequence["Row"]):
 
     def aligned(self, surfaces: bool = False) -> _core.Encoded:
         if not (self.encoded.has_surfaces if surfaces else self.encoded.is_aligned):
+            if self.compiled.library is not None:
+                self.compiled.library.keeps_offsets = True
             self.encoded = self.encoded.aligned(False)
         return self.encoded
 

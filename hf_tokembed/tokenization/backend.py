@@ -1,6 +1,5 @@
 """The stock `tokenizers` objects that other libraries expect, made on demand. Encoding and decoding never use them."""
 
-import json
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
@@ -8,7 +7,7 @@ from typing import Any
 
 import tokenizers
 
-from hf_tokembed.tokenization.document import Document, document_of, flags_of, normalizer_switches
+from hf_tokembed.tokenization.document import Document, document_of, flags_of, normalizer_switches, text_of
 from hf_tokembed.tokenization.spec import Added, CharacterModel, Spec, WordPieceModel
 
 _PARTS = ("model", "normalizer", "pre_tokenizer", "post_processor", "decoder")
@@ -18,20 +17,22 @@ class Backend:
     """A real `tokenizers.Tokenizer` for a spec, watched for changes made through it."""
 
     def __init__(self, spec: Spec) -> None:
-        self.tokenizer = tokenizers.Tokenizer.from_str(json.dumps(document_of(spec)))
+        self.tokenizer = tokenizers.Tokenizer.from_str(text_of(spec))
         self._spec, self._seen = spec, self._summary()
 
     def follow(self, spec: Spec) -> None:
         """Bring the same object up to date. Others may hold it or its parts, and may have set it to cut or pad."""
         stock, old, new = self.tokenizer, document_of(self._spec), document_of(spec)
-        kept = {name: getattr(stock, name) for name in _PARTS if old[name] == new[name]}
+        kept = {name: getattr(stock, name) for name in _PARTS if old.get(name) == new.get(name)}
+        if spec.pieces is not self._spec.pieces:
+            kept.pop("model", None)
         if isinstance(stock.normalizer, tokenizers.normalizers.BertNormalizer) and "normalizer" not in kept:
             kept["normalizer"] = stock.normalizer
             for switch in new["normalizer"].keys() - {"type"}:
                 setattr(kept["normalizer"], switch, new["normalizer"][switch])
         kept["encode_special_tokens"] = stock.encode_special_tokens
         truncation, padding = stock.truncation, stock.padding
-        stock.__setstate__(json.dumps(new).encode())
+        stock.__setstate__(text_of(spec).encode())
         for name, part in kept.items():
             setattr(stock, name, part)
         if truncation:
@@ -90,7 +91,3 @@ def from_stock_token(token: str | tokenizers.AddedToken, special: bool) -> Added
     if special:
         token.special = True  # as stock does; it also turns an unset `normalized` off
     return Added(token.content, -1, **flags_of(token))
-
-
-def to_stock_token(token: Added) -> tokenizers.AddedToken:
-    return tokenizers.AddedToken(token.content, **flags_of(token))

@@ -1,6 +1,7 @@
 """What is worked out from a spec on first use. None of it is pickled, so using a tokenizer keeps its fingerprint."""
 
 import json
+from collections.abc import Callable
 from dataclasses import fields
 from functools import cached_property
 from typing import Any, ClassVar, NoReturn
@@ -26,15 +27,15 @@ class ReadOnlyDict(dict[str, int]):
         return dict, (dict(self),)
 
 
-class Contents(dict[int, Any]):
-    """Each id's text as `tokens()` shows it, remembered as it is asked for."""
+class Memo(dict[Any, Any]):
+    """A function as a mapping, which `map` reads without running Python. None is not kept, so the size is bounded."""
 
-    def __init__(self, spec: Spec) -> None:
-        super().__init__(spec.added_contents)
-        self._pieces = spec.pieces
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        self._function = function
 
-    def __missing__(self, id: int) -> str | None:
-        return self.setdefault(id, self._pieces.token(id))
+    def __missing__(self, key: Any) -> Any:
+        value = self._function(key)
+        return value if value is None else self.setdefault(key, value)
 
 
 class Compiled:
@@ -98,18 +99,26 @@ class Compiled:
         }
 
     @cached_property
-    def contents(self) -> Contents:
-        return Contents(self.spec)
+    def contents(self) -> Memo:
+        """Each id's text as a result's `tokens()` shows it."""
+        spec = self.spec
+        return Memo(lambda id: spec.added_contents.get(id) or spec.pieces.token(id))
+
+    @cached_property
+    def tokens(self) -> Memo:
+        """Each id's text as `convert_ids_to_tokens` gives it."""
+        if self.library is not None:
+            return Memo(self.library.token)
+        forms, pieces = self.added_forms, self.spec.pieces
+        return Memo(lambda id: forms[id] if id in forms else pieces.token(id))
+
+    @cached_property
+    def ids(self) -> Memo:
+        return Memo(self.spec.id_of)
 
     @cached_property
     def vocab(self) -> ReadOnlyDict:
         return ReadOnlyDict([*self.spec.pieces.items(), *self.spec.added_ids.items()])
-
-    def token(self, id: int) -> str | None:
-        if self.library is not None:
-            return self.library.token(id)
-        found = self.added_forms.get(id)
-        return self.spec.pieces.token(id) if found is None else found
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Compiled":
         return Compiled(self.spec)

@@ -13,16 +13,17 @@ from hf_tokembed.loaded import is_tensor
 
 def flat_ids(ids: Any) -> tuple[Any, Any, bool]:
     """Where each row starts and the ids, as int64 buffers, and whether there were rows."""
-    if isinstance(ids, Mapping):
-        ids = ids["input_ids"]
-    if is_tensor(ids):
-        ids = ids.detach().cpu()
-        ids = (ids.double() if ids.is_floating_point() else ids).numpy()
-    if isinstance(ids, np.ndarray) and ids.dtype.kind == "i" and ids.ndim in (1, 2):
-        rows = np.ascontiguousarray(np.atleast_2d(ids), np.int64)
-        return np.arange(len(rows) + 1, dtype=np.int64) * rows.shape[1], rows, ids.ndim == 2
-    ids = _as_list(ids)
-    batched = bool(ids) and _is_row(ids[0])
+    if type(ids) is not list:
+        if isinstance(ids, Mapping):
+            ids = ids["input_ids"]
+        if is_tensor(ids):
+            ids = ids.detach().cpu()
+            ids = (ids.double() if ids.is_floating_point() else ids).numpy()
+        if isinstance(ids, np.ndarray) and ids.dtype.kind == "i" and ids.ndim in (1, 2):
+            rows = np.ascontiguousarray(np.atleast_2d(ids), np.int64)
+            return np.arange(len(rows) + 1, dtype=np.int64) * rows.shape[1], rows, ids.ndim == 2
+        ids = _as_list(ids)
+    batched = bool(ids) and type(ids[0]) is not int and _is_row(ids[0])
     listed = ids if batched else [ids]
     flat = _core.flatten(listed)
     if flat is None or flat[2]:

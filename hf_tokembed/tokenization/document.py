@@ -223,12 +223,18 @@ def _read_slots(processor: Json, name: str, texts: list[bool]) -> tuple[Slot, ..
     return tuple(slots)
 
 
+def text_of(spec: Spec) -> str:
+    """tokenizer.json. It is not indented, since `json` does that in Python, five times slower."""
+    text = json.dumps(document_of(spec), ensure_ascii=False, separators=(",\n", ": "))
+    return f'{text[:-1]},\n"model": {spec.pieces.json}}}' if isinstance(spec.pieces, LibraryPieces) else text
+
+
 def document_of(spec: Spec) -> Json:
+    """Without the model, if that is the library's."""
     added = [{"id": token.id, "content": token.content, **flags_of(token)} for token in spec.added]
     common = {"version": "1.0", "truncation": None, "padding": None, "added_tokens": added}
     if isinstance(spec.model, LibraryModel):
-        assert isinstance(spec.pieces, LibraryPieces)
-        return common | library_steps(spec) | {"model": json.loads(spec.pieces.json)}
+        return common | library_steps(spec)
     vocabulary = dict(spec.pieces.items())
     # Stock numbers added tokens from the count of pieces, gaps left out, and seeks its unknown token among the pieces.
     if len(spec.pieces) < spec.pieces.size or (spec.model.unknown and spec.model.unknown not in spec.pieces):

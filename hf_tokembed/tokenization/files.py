@@ -13,7 +13,7 @@ from transformers.utils import cached_file
 
 from hf_tokembed._compat import SAVED_CLASS_NAMES, tokenizer_class, tokenizer_config
 from hf_tokembed.saving import FORMAT_KEY, SHIM_MODULE, check_format_version, format_entry, write_shim
-from hf_tokembed.tokenization.document import Document, document_of
+from hf_tokembed.tokenization.document import Document, text_of
 from hf_tokembed.tokenization.spec import LibraryModel, Model, Spec
 from hf_tokembed.vocab import Vocab
 
@@ -142,9 +142,9 @@ def complete(tokenizer: "Tokenizer", config_file: Path, prefix: str | None) -> s
         "tokembed_tags": [tag.name for tag in spec.tags],
         "tokembed_vocab_size": spec.pieces.size,
     }
-    _write_json(config_file, dict(sorted(config.items())))
+    config_file.write_bytes(json.dumps(dict(sorted(config.items())), indent=2, ensure_ascii=False).encode() + b"\n")
     tokenizer_file = prefixed(config_file.parent, prefix, "tokenizer.json")
-    _write_json(tokenizer_file, document_of(spec))
+    tokenizer_file.write_bytes(f"{text_of(spec)}\n".encode())
     write_shim(config_file.parent)
     return str(tokenizer_file)
 
@@ -167,7 +167,3 @@ def load_stock(name: str, *inputs: Any, **kwargs: Any) -> Any:
 
 def prefixed(folder: str | os.PathLike[str], prefix: str | None, name: str) -> Path:
     return Path(folder, f"{prefix}-{name}" if prefix else name)
-
-
-def _write_json(path: Path, contents: Any) -> None:
-    path.write_bytes(json.dumps(contents, indent=2, ensure_ascii=False).encode() + b"\n")

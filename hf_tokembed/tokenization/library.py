@@ -65,7 +65,7 @@ class LibraryPieces(Vocab):
 
 
 class Library:
-    """Splits plain text and decodes for one spec. Nothing in it changes after it is built, so threads may share it."""
+    """Splits plain text and decodes for one spec. No call changes what another gives, so threads may share it."""
 
     def __init__(self, spec: Spec, steps: dict[str, Any], tags_are_added: bool) -> None:
         assert isinstance(spec.pieces, LibraryPieces)
@@ -73,8 +73,9 @@ class Library:
         self._marks: dict[int, str] = {}
         for tag in () if tags_are_added else spec.tags:
             self._marks |= {tag.opener: f"{_OPENER}{tag.opener};", tag.closer: f"{_CLOSER}{tag.closer};"}
-        # With dropout or sampling, a second look at the same text would give other pieces.
-        self._is_random = bool(getattr(self._model, "dropout", None) or getattr(self._model, "alpha", None))
+        # With dropout or sampling, a second look at the same text would give other pieces. Without, it only doubles
+        # the work, so once a result has been asked for its words or tokens, all come with offsets, as stock's do.
+        self.keeps_offsets = bool(getattr(self._model, "dropout", None) or getattr(self._model, "alpha", None))
         self._usual = self._build(split_special=False)
 
     def _build(self, split_special: bool) -> tokenizers.Tokenizer:
@@ -86,7 +87,7 @@ class Library:
             for token in spec.added
             if token.id not in self._marks or token.id >= spec.pieces.size
         ]
-        tokenizer.add_tokens([_stock(t._replace(special=t.content in spec.special_contents)) for t in listed])
+        tokenizer.add_tokens([stock_token(spec.as_matched(token)) for token in listed])
         for token in listed:
             if tokenizer.token_to_id(token.content) != token.id:
                 raise ValueError(
@@ -118,7 +119,7 @@ class Library:
                     "offsets that are too low. Tags and spans may land on the wrong tokens. Replace it with a space.",
                     stacklevel=2,
                 )
-        offsets = offsets or words or self._is_random
+        offsets = offsets or words or self.keeps_offsets
         encode = tokenizer.encode_batch if offsets else tokenizer.encode_batch_fast
         return encode(texts, is_pretokenized=words, add_special_tokens=False), offsets
 
@@ -137,9 +138,9 @@ class Library:
 
     def decode(self, starts: Any, ids: Any, skip_special: bool, skip_tags: bool, stop_id: int | None) -> list[str]:
         """As the core's decoder, but like stock it passes over ids past the vocabulary, which padded tables give."""
-        flat, tags = np.frombuffer(ids, np.int64).tolist(), self._spec.tag_token_ids
+        flat, tags = _numbers(ids), self._spec.tag_token_ids
         texts = []
-        for number, (start, end) in enumerate(pairwise(np.frombuffer(starts, np.int64).tolist())):
+        for number, (start, end) in enumerate(pairwise(_numbers(starts))):
             row = flat[start:end]
             if stop_id is not None and stop_id in row:
                 row = row[: row.index(stop_id)]
@@ -195,6 +196,10 @@ def _with_whole_characters(tokens: list[str]) -> list[str]:
     return moved + tags
 
 
+def _numbers(buffer: Any) -> list[int]:
+    return buffer.ravel().tolist() if isinstance(buffer, np.ndarray) else memoryview(buffer).cast("q").tolist()
+
+
 def _parse(document: str) -> tokenizers.Tokenizer:
     try:
         return tokenizers.Tokenizer.from_str(document)
@@ -202,7 +207,8 @@ def _parse(document: str) -> tokenizers.Tokenizer:
         raise ValueError(f"the tokenizers library cannot read it ({error}). Restore the file.") from None
 
 
-def _stock(token: Added) -> tokenizers.AddedToken:
-    flags = token._asdict()
-    del flags["id"]
-    return tokenizers.AddedToken(**flags)
+def stock_token(token: Added) -> tokenizers.AddedToken:
+    content, _, single_word, lstrip, rstrip, normalized, special = token
+    return tokenizers.AddedToken(
+        content, single_word=single_word, lstrip=lstrip, rstrip=rstrip, normalized=normalized, special=special
+    )

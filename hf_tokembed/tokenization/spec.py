@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import attrgetter
 from typing import ClassVar, NamedTuple
 
 from hf_tokembed.vocab import Vocab
@@ -150,13 +151,16 @@ class Spec:
     @property
     def matched_tokens(self) -> list[Added]:
         """The added tokens that the core searches for, a tie's winner first. Tags have a syntax of their own."""
-        tokens = (token for token in self.added if token.id not in self.tag_token_ids)
+        tags = self.tag_token_ids
+        tokens = (token for token in self.added if token.id not in tags)
         if isinstance(self.model, LibraryModel):  # the library searches, and the core need only know what hides a tag
             tokens = (token for token in (self.added if self.model.tags_are_added else tokens) if "<" in token.content)
-        marked = (token._replace(special=token.content in self.special_contents) for token in tokens)
-        return sorted(marked, key=lambda token: not token.special)
+        return sorted(map(self.as_matched, tokens), key=attrgetter("special"), reverse=True)
 
-    @property
+    def as_matched(self, token: Added) -> Added:
+        return token._replace(special=True) if token.content in self.once_special else token
+
+    @cached_property
     def size(self) -> int:
         return max(self.pieces.size, self.added[-1].id + 1 if self.added else 0)
 

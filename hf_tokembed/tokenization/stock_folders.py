@@ -10,9 +10,9 @@ import transformers
 from transformers import AddedToken
 
 from hf_tokembed._compat import tokenizer_class, usual_tokenizer_name
-from hf_tokembed.tokenization import backend
 from hf_tokembed.tokenization.document import Unsupported
 from hf_tokembed.tokenization.files import Folder
+from hf_tokembed.tokenization.library import stock_token
 from hf_tokembed.tokenization.spec import Spec, WordPieceModel
 
 _NORMALIZER_ARGUMENTS = ("do_lower_case", "strip_accents", "tokenize_chinese_chars")
@@ -41,7 +41,7 @@ def complete_stock_arguments(folder: Folder, kwargs: dict[str, Any]) -> Spec | N
     if document and spec:
         _take_call_defaults(document.json, kwargs)
         if "added_tokens_decoder" not in folder.settings:
-            listed = {token.id: backend.to_stock_token(token) for token in spec.added}
+            listed = {token.id: stock_token(token) for token in spec.added}
             kwargs["added_tokens_decoder"] = kwargs.get("added_tokens_decoder", {}) | listed
         kwargs.setdefault(*(("_spec", spec) if whole else ("vocab", spec.pieces)))
     if kwargs.get("never_split") and "never_split" not in folder.given:

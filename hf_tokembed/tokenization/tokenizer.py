@@ -5,6 +5,7 @@ import operator
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any, Self
 
@@ -21,6 +22,7 @@ from hf_tokembed.tokenization.call import NOTHING_GIVEN, Given, call, call_in_fu
 from hf_tokembed.tokenization.compiled import Compiled
 from hf_tokembed.tokenization.decoding import flat_ids
 from hf_tokembed.tokenization.files import SETTINGS, Folder
+from hf_tokembed.tokenization.library import stock_token
 from hf_tokembed.tokenization.options import ON_BAD_TAGS, Request
 from hf_tokembed.tokenization.outputs import as_table
 from hf_tokembed.tokenization.padding import pad
@@ -29,7 +31,13 @@ from hf_tokembed.tokenization.tags import with_tags
 from hf_tokembed.vocab import Vocab
 
 # The private hook that transformers' own version of each method calls, and ours skips.
-_HOOKS = {"__call__": "_encode_plus", "encode": "_encode_plus", "pad": "_pad", "decode": "_decode"}
+_HOOKS = {
+    "__call__": "_encode_plus",
+    "encode": "_encode_plus",
+    "pad": "_pad",
+    "decode": "_decode",
+    "convert_tokens_to_ids": "_convert_token_to_id_with_added_voc",
+}
 
 
 class Tokenizer(PreTrainedTokenizer):
@@ -75,7 +83,8 @@ class Tokenizer(PreTrainedTokenizer):
 
     @property
     def _spec(self) -> Spec:
-        return self._current.spec
+        compiled = self._compiled
+        return (compiled if compiled.backend is None else self._current).spec
 
     @_spec.setter
     def _spec(self, spec: Spec) -> None:
@@ -116,7 +125,8 @@ class Tokenizer(PreTrainedTokenizer):
     # Tokens and ids
 
     def __len__(self) -> int:
-        return self._spec.size
+        compiled = self._compiled
+        return (compiled if compiled.backend is None else self._current).spec.size
 
     @property
     def vocab_size(self) -> int:
@@ -139,7 +149,7 @@ class Tokenizer(PreTrainedTokenizer):
 
     @property  # type: ignore[misc]
     def added_tokens_decoder(self) -> dict[int, Any]:
-        return {token.id: backend.to_stock_token(token) for token in self._spec.added}
+        return {token.id: stock_token(token) for token in self._spec.added}
 
     _added_tokens_encoder = added_tokens_encoder
     _added_tokens_decoder = added_tokens_decoder
@@ -153,20 +163,41 @@ class Tokenizer(PreTrainedTokenizer):
 
     _convert_token_to_id_with_added_voc = _convert_token_to_id
 
+    def convert_tokens_to_ids(self, tokens: Any) -> Any:
+        compiled = self._compiled
+        known = (compiled if compiled.backend is None else self._current).ids
+        if type(tokens) is str and (id := known[tokens]) is not None:
+            return id
+        try:
+            if type(tokens) is list and None not in (ids := list(map(known.__getitem__, tokens))):
+                return ids
+        except TypeError:
+            pass
+        return super().convert_tokens_to_ids(tokens)
+
     def _convert_id_to_token(self, index: int) -> Any:
-        return self._current.token(int(index))
+        return self._current.tokens[int(index)]
 
     def convert_ids_to_tokens(self, ids: Any, skip_special_tokens: bool = False) -> Any:
-        token = self._current.token
+        compiled = self._compiled
+        known = (compiled if compiled.backend is None else self._current).tokens
+        if type(ids) is int:
+            return known[ids]
         if isinstance(ids, int) or getattr(ids, "ndim", None) == 0:
-            return token(operator.index(ids))
-        skipped = set(self.all_special_ids) - self._spec.tag_token_ids if skip_special_tokens else ()
-        return [token(id) for id in map(int, ids) if id not in skipped]
+            return known[operator.index(ids)]
+        ids = map(int, ids)
+        if skip_special_tokens:
+            ids = filterfalse((set(self.all_special_ids) - self._spec.tag_token_ids).__contains__, ids)
+        return list(map(known.__getitem__, ids))
 
     def _add_tokens(self, new_tokens: Sequence[Any], special_tokens: bool = False) -> int:
-        spec, tokens = self._spec, [backend.from_stock_token(token, special_tokens) for token in new_tokens]
+        before = self._current
+        spec, tokens = before.spec, [backend.from_stock_token(token, special_tokens) for token in new_tokens]
         # Adding a tag's token again must not change its flags.
         self._spec, count = spec.with_tokens(t for t in tokens if spec.id_of(t.content) not in spec.tag_token_ids)
+        named = vars(self)[NAMED_TOKENS]
+        if {str(named[f"{kind}_token"]) for kind in ("pad", "sep", "unk")}.isdisjoint(t.content for t in tokens):
+            self._compiled.latest_plan = before.latest_plan  # it holds no other ids
         return count
 
     @property
@@ -191,7 +222,7 @@ class Tokenizer(PreTrainedTokenizer):
         before = self._spec
         spec = with_tags(before, names)
         for id in spec.tag_token_ids.intersection(map(spec.id_of, self.special_tokens_map.values())):
-            raise ValueError(f"{self._current.token(id)} is one of the tokenizer's special tokens. Rename the tag.")
+            raise ValueError(f"{self._current.tokens[id]} is one of the tokenizer's special tokens. Rename the tag.")
         self._spec = spec
         try:
             if model is not None:
@@ -238,7 +269,8 @@ class Tokenizer(PreTrainedTokenizer):
         self._spec = replace(self._spec, template=self._frame(self.add_bos_token, value))
 
     def num_special_tokens_to_add(self, pair: bool = False) -> int:
-        return sum(slot.is_second is None for slot in self._slots(pair))
+        template = self._spec.template
+        return len(template.pair) - 2 if pair else len(template.single) - 1
 
     def _laid_out(self, first: Sequence[int], second: Sequence[int] | None) -> list[tuple[Slot, int]]:
         texts = {False: first, True: second or ()}
@@ -260,7 +292,7 @@ class Tokenizer(PreTrainedTokenizer):
         if token_ids_1 is not None:
             raise ValueError("With already_has_special_tokens=True, pass the whole row as token_ids_0 alone.")
         special = tags.union(self.all_special_ids)
-        return [int(int(id) in special) for id in token_ids_0]
+        return [1 if id in special else 0 for id in map(int, token_ids_0)]
 
     # Encoding, padding and decoding
 

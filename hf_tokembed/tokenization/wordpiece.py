@@ -1,7 +1,7 @@
 """WordPiece, with exactly the output of `AutoTokenizer`."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -159,7 +159,7 @@ class WordPieceTokenizer(Tokenizer):
     def save_vocabulary(self, save_directory: str, filename_prefix: str | None = None) -> tuple[str, ...]:
         """Write vocab.txt."""
         path = prefixed(save_directory, filename_prefix, "vocab.txt")
-        path.write_bytes("".join(f"{line}\n" for line in _lines(self._pieces)).encode())
+        path.write_bytes("\n".join([*_lines(self._pieces), ""]).encode())
         return (str(path),)
 
     @classmethod
@@ -270,10 +270,10 @@ def _read_pieces(vocab: Any) -> Vocab:
     return Vocab.from_file(vocab, format="lines" if Path(vocab).name == "vocab.txt" else None)
 
 
-def _lines(pieces: Vocab) -> Iterator[str]:
+def _lines(pieces: Vocab) -> list[str]:
     """An id whose token is missing, or cannot be a line, gets a stand-in that never matches."""
-    tokens = map(pieces.token, range(pieces.size))
-    return (t if t and t == t.rstrip() and "\n" not in t else f"[no token {id}]" for id, t in enumerate(tokens))
+    tokens = pieces if len(pieces) == pieces.size else map(pieces.token, range(pieces.size))
+    return [t if t and t == t.rstrip() and "\n" not in t else f"[no token {id}]" for id, t in enumerate(tokens)]
 
 
 def _tokens_in(spec: Spec) -> dict[str, Any]:

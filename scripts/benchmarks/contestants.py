@@ -31,6 +31,8 @@ class Ours(Contestant):
         *Contestant.jobs,
         "map",
         "tokenize_dataset",
+        "pack",
+        "offsets",
         "one text",
         "32 texts",
         "squad",
@@ -51,8 +53,10 @@ class Ours(Contestant):
 
         return load_tokenizer(folder)
 
-    def bulk(self, tokenizer: Any, texts: list[str]) -> Any:
-        return tokenizer.encode_arrow(texts, return_token_type_ids=False, return_attention_mask=False, verbose=False)
+    def bulk(self, tokenizer: Any, texts: list[str], **options: Any) -> Any:
+        return tokenizer.encode_arrow(
+            texts, return_token_type_ids=False, return_attention_mask=False, verbose=False, **options
+        )
 
     def rows(self, result: Any) -> list[list[int]]:
         return result["input_ids"].to_pylist()
@@ -65,7 +69,7 @@ class Ours(Contestant):
 
 
 class Stock(Contestant):
-    jobs = ("bulk", "load", "map", "one text", "32 texts", "squad", "decode", "characters", *ON_ANY_MODEL)
+    jobs = ("bulk", "load", "map", "pack", "one text", "32 texts", "squad", "decode", "characters", *ON_ANY_MODEL)
 
     def load(self, folder: str) -> Any:
         from transformers import AutoTokenizer

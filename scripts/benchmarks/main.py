@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from contestants import CONTESTANTS, COPY, OURS, STOCK
+from methods import print_methods
 from report import Result, draw_chart, print_table
 from spans import NER
 
@@ -37,9 +38,11 @@ def workloads(arguments: argparse.Namespace) -> Iterator[Workload]:
         for path, model in corpora:
             yield Workload(f"{title}, {Path(path).name.split('.')[0]}", "MB/s", (job,), path, model)
     first = corpora[0]
+    yield Workload("Ids with offsets", "MB/s", ("offsets",), *first)
     yield Workload("One huge text", "MB/s", ("huge",), *first)
     yield Workload("`datasets.map`", "MB/s", ("map",), *first)
     yield Workload("`tokenize_dataset`", "MB/s", ("tokenize_dataset", "map"), *first)
+    yield Workload("Packing to rows of 512", "MB/s", ("pack",), *first)
     yield Workload("One short text", "µs", ("one text",), *first)
     yield Workload("32 texts to torch", "µs", ("32 texts",), *first)
     if arguments.pairs:
@@ -98,6 +101,8 @@ def measure(processes: dict[str, Process], workload: Workload, folder: str, repe
             requests[name] = process, ("time", job, workload.path, folder)
         if job == "tags":
             requests["untagged"] = process, ("time", job, workload.path, folder, "untagged")
+        if job == "offsets":
+            requests["ids alone"] = process, ("time", "bulk", workload.path, folder)
     rates: dict[str, list[float]] = {name: [] for name in requests}
     for _ in range(repeats):
         for name, (process, request) in requests.items():
@@ -158,6 +163,8 @@ def main() -> None:
                     rates = measure(processes, workload, folders[workload.model], arguments.repeats)
                     results.append(Result(workload.title, workload.unit, threads, rates))
     print_table(results)
+    if re.search(arguments.only, "Methods"):
+        print_methods(arguments.corpus[0].partition("=")[0], [DEFAULT_MODEL, LIBRARY_MODEL], arguments.repeats)
     if arguments.chart:
         draw_chart(results, arguments.chart)
     for name in OTHER_BENCHMARKS if arguments.models else ():

@@ -4,13 +4,13 @@ import copy
 import gc
 import itertools
 import pickle
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from statistics import median
 from typing import Any
 
+from report import figure, with_spread
 from worker import read
 
 SECONDS = 0.01  # the least for one run of a call
@@ -97,7 +97,6 @@ def compared(tokenizers: list[Any], texts: list[str], repeats: int) -> Iterator[
 
 
 def print_methods(path: str, models: list[str], repeats: int) -> None:
-    from report import figure, with_spread
     from transformers import AutoTokenizer
 
     import hf_tokembed as te
@@ -112,7 +111,3 @@ def print_methods(path: str, models: list[str], repeats: int) -> None:
             cells += [with_spread([1e6 * value for value in times]) for times in (ours, stock)]
             cells.append(f"{figure(median(stock) / median(ours))}×")
         print("| " + " | ".join(cells) + " |")
-
-
-if __name__ == "__main__":
-    print_methods(sys.argv[1], sys.argv[2:], 5)

@@ -13,7 +13,8 @@ import sys
 import time
 import zlib
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from spans import Timed
 
 BATCH = 1000
 MAP_ROWS = 30_000
+PACKED = 512
 STOCK_BULK_ROWS = 5_000  # stock has no cache to warm, so a part gives its rate
 WARM_UP = ["zq qz é 中 " * 50] * 40
 
@@ -53,6 +55,12 @@ def each(function: Callable[..., Any], items: list[Any], **options: Any) -> Call
             function(item, **options)
 
     return run
+
+
+def grouped(batch: dict[str, list[list[int]]]) -> dict[str, list[list[int]]]:
+    """The usual step after tokenizing for pre-training. It drops what is left of each batch."""
+    joined = {name: list(chain.from_iterable(rows)) for name, rows in batch.items()}
+    return {name: batched(items[: len(items) - len(items) % PACKED], PACKED) for name, items in joined.items()}
 
 
 class Worker:
@@ -86,7 +94,7 @@ class Worker:
         contestant.bulk(tokenizer, WARM_UP)
         if job in spans.JOBS:
             return spans.JOBS[job](self.name == OURS, tokenizer, path)
-        if job in ("bulk", "second pass", "huge", "tags"):
+        if job in ("bulk", "second pass", "huge", "tags", "offsets"):
             return self.prepare_ids(job, path, tokenizer, variant)
         return self.prepare_call(job, path, contestant.as_transformers(tokenizer))
 
@@ -97,6 +105,9 @@ class Worker:
         texts = read(path)[: STOCK_BULK_ROWS if self.name == STOCK else None]
         if job == "second pass":
             each(encode, batched(read(path), BATCH))()
+        if job == "offsets":
+            bulk = partial(self.contestant.bulk, tokenizer, return_offsets_mapping=True)
+            return each(bulk, batched(texts, BATCH)), megabytes(texts)
         if job == "huge":
             texts = ["\n".join(texts)]
         if job == "tags":  # the rate counts rows, so the markup earns nothing
@@ -140,8 +151,13 @@ class Worker:
         size = megabytes(texts[:MAP_ROWS])
         if job == "map":
             return lambda: dataset.map(lambda batch: tokenizer(batch["text"], truncation=True), batched=True), size
+        if job == "pack" and self.name == STOCK:
+            tokens = partial(dataset.map, lambda batch: tokenizer(batch["text"]), batched=True, remove_columns="text")
+            return lambda: tokens().map(grouped, batched=True), size
         from hf_tokembed import tokenize_dataset
 
+        if job == "pack":
+            return lambda: tokenize_dataset(dataset, tokenizer, pack=PACKED), size
         return lambda: tokenize_dataset(dataset, tokenizer, truncation=True), size
 
 

@@ -9,6 +9,7 @@ PROGRAM = """
 import pickle, sys
 sys.modules.update(torch=None, datasets=None)
 import hf_tokembed as te
+from hf_tokembed import *
 from transformers import AutoTokenizer
 
 tok = te.WordPieceTokenizer(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a"])

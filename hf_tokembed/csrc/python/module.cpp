@@ -76,10 +76,9 @@ EngineSpec read_spec(nb::handle from, nb::handle vocabulary, std::tuple<bool, ui
                           checked_id(from.attr("unknown_id")), field<uint64_t>(model, "seed")};
     }
     for (nb::handle token : from.attr("matched_tokens")) {
-        spec.added_tokens.push_back({field<std::string>(token, "content"), checked_id(token.attr("id")),
-                                     field<bool>(token, "single_word"), field<bool>(token, "lstrip"),
-                                     field<bool>(token, "rstrip"), field<bool>(token, "normalized"),
-                                     field<bool>(token, "special")});
+        const auto [content, id, single_word, lstrip, rstrip, normalized, special] =
+            nb::cast<std::tuple<std::string, nb::object, bool, bool, bool, bool, bool>>(token);
+        spec.added_tokens.push_back({content, checked_id(id), single_word, lstrip, rstrip, normalized, special});
     }
     for (nb::handle tag : from.attr("tags")) {
         spec.tags.push_back(
