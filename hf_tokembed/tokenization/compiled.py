@@ -126,8 +126,12 @@ class Compiled:
     def __reduce__(self) -> tuple[Any, ...]:
         rest = [getattr(self.spec, field.name) for field in fields(Spec)[1:]]
         pieces = self.spec.pieces
-        # One string hashes a hundred times faster than the dictionary it holds.
-        text = pieces.json if isinstance(pieces, LibraryPieces) else json.dumps(dict(pieces.items()))
+        # One string hashes a hundred times faster than the dictionary it holds. A list is dumped without a tuple for
+        # each token, which would set off a full garbage collection.
+        if isinstance(pieces, LibraryPieces):
+            text = pieces.json
+        else:
+            text = json.dumps(list(pieces) if len(pieces) == pieces.size else dict(pieces.items()))
         return _restore, (BEHAVIOUR_VERSION, text, *rest)
 
 
