@@ -98,7 +98,7 @@ def _run_task(
     def make_job(first: Batch) -> Job:
         # A Ray worker sees one GPU, whichever it was given.
         place = device if ray is None else torch.device(device).type
-        job = partial(_on_device, task.job(corpus.column, corpus.keep or ()), task.reader.model, place)
+        job = partial(_on_device, task.job(corpus.column, corpus.keep or ()), task.weights, place)
         return partial(_in_float16, job) if halved else job
 
     run_job(corpus, make_job, output, noun=noun, ray=ray, gpus=int(device.startswith("cuda")))

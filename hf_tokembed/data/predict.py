@@ -8,7 +8,7 @@ import pyarrow as pa
 from transformers import PreTrainedTokenizerBase
 
 from hf_tokembed.data.tasks import Listener, Task, stripped
-from hf_tokembed.data.windows import Chunk, Windows, run_edges
+from hf_tokembed.data.windows import Chunk, Reader, Windows, run_edges
 from hf_tokembed.errors import warn_about_row
 from hf_tokembed.models import TokEmbedForSpanClassification
 
@@ -40,7 +40,6 @@ def predict_spans(
 
 
 class PredictTask(Task):
-    head = True
     doing = "Predicting"
     noun = "span"
 
@@ -54,7 +53,9 @@ class PredictTask(Task):
         **options: Any,
     ) -> None:
         spans = {"char_spans": char_spans, "target_spans": target_spans}
-        super().__init__(model, tokenizer, spans, segment_columns, **options)
+        super().__init__(spans, segment_columns)
+        self.reader = Reader(model, tokenizer, head=True, segments=len(self.segment_columns), **options)
+        self.weights, self.device = self.reader.model, self.reader.device
         model, kind = self.reader.model, type(self.reader.model).__name__
         if isinstance(model, TokEmbedForSpanClassification):
             if target_spans is None:
@@ -89,7 +90,7 @@ class PredictTask(Task):
 
     def _find_entities(self, chunk: Chunk, listener: Listener) -> tuple[np.ndarray, np.ndarray, pa.Array, np.ndarray]:
         # With no spans, the core labels just the pieces that stand for their words in training.
-        no_spans: list[list[Any]] = [[] for _ in chunk.rows]
+        no_spans: list[list[Any]] = [[] for _ in range(len(chunk))]
         windows = self.reader.windows(chunk, label_spans=no_spans, label2id={_OUTSIDE: 0}, return_offsets_mapping=True)
         in_word = windows.plain & (windows.column("word_ids")[windows.positions] >= 0)
         positions, offsets = windows.positions[in_word], windows.column("offset_mapping")

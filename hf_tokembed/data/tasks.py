@@ -7,19 +7,20 @@ import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from functools import partial
-from operator import itemgetter
+from operator import itemgetter, length_hint
 from typing import Any, ClassVar, NamedTuple
 
 import datasets
 import numpy as np
 import pyarrow as pa
+import torch
 from datasets.fingerprint import get_temporary_cache_files_directory
-from transformers import PreTrainedTokenizerBase
+from torch import nn
 
 from hf_tokembed.data.columns import ColumnReader, as_names, as_values, check_column, segments_of
 from hf_tokembed.data.ray import Job, is_ray_dataset, run_on_ray
 from hf_tokembed.data.repeats import Repeats, repeated
-from hf_tokembed.data.windows import Chunk, Reader
+from hf_tokembed.data.windows import Chunk
 from hf_tokembed.errors import RowTypeError, rows_counted_from
 from hf_tokembed.tokenization.spans import read_spans
 
@@ -27,7 +28,6 @@ from hf_tokembed.tokenization.spans import read_spans
 _CHUNK_ROWS = 4096
 _CHUNK_CHARS = 2**18
 _READ_ROWS = 256
-_MISSING = object()
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -42,43 +42,49 @@ class Task:
     `spans` maps each argument that gives spans to a list for each row, a column's name, or None.
     """
 
-    head: ClassVar[bool]
     doing: ClassVar[str]
     noun: str  # what a row of the result is for
+    weights: nn.Module  # all that it runs
+    device: torch.device
+    chunk_scale = 1
+    bytes_in_memory = 0  # how large a result of several chunks may be, and still not go to a file
 
-    def __init__(
-        self,
-        model: Any,
-        tokenizer: PreTrainedTokenizerBase,
-        spans: Mapping[str, Any],
-        segment_columns: str | Sequence[str] | None,
-        **options: Any,
-    ) -> None:
+    def __init__(self, spans: Mapping[str, Any], segment_columns: str | Sequence[str] | None) -> None:
         self.spans = {argument: given for argument, given in spans.items() if given is not None}
         self.segment_columns = as_names("segment_columns", segment_columns)
-        self.reader = Reader(model, tokenizer, head=self.head, segments=len(self.segment_columns), **options)
 
     def results(self, chunk: Chunk, listener: Listener) -> tuple[np.ndarray, dict[str, pa.Array]]:
         """The text that each result lies in, and the columns from `start` on."""
         raise NotImplementedError
 
+    def report(self) -> None:
+        """Warn of what was counted since the last report."""
+
     def run(self, source: Any, column: str) -> Any:
         """The results for the `texts` argument of `embed`, with a progress bar."""
         if is_ray_dataset(source):
-            job, reads = self.job(column), self._reads(column)
-            gpus = int(self.reader.device.type == "cuda")
+            job, reads = self.job(column, reports=True), self._reads(column)
+            gpus = int(self.device.type == "cuda")
             return run_on_ray(source.select_columns(reads), job, reads, numbered=True, gpus=gpus)
         total = 1 if isinstance(source, str) else len(source) if isinstance(source, Sized) else None
         # datasets' bar, so that datasets.disable_progress_bars() covers it.
         with datasets.utils.tqdm(total=total, desc=self.doing, unit=" texts") as bar:
-            return _collect(self.tables(source, column, on_progress=bar.update))
+            results = _collect(self.tables(source, column, on_progress=bar.update), self.bytes_in_memory)
+        self.report()
+        return results
 
-    def job(self, column: str, keep: Sequence[str] = ()) -> Job:
+    def job(self, column: str, keep: Sequence[str] = (), *, reports: bool = False) -> Job:
         """The task on a table. Those of the columns `keep` that it has are copied beside each result."""
         for argument, given in self.spans.items():
             if not isinstance(given, str):
                 raise TypeError(f"With a Ray dataset, {argument} must be the name of one of its columns.")
-        return lambda table, first_row: self.tables(table, column, keep=keep, first_row=first_row)
+
+        def job(table: pa.Table, first_row: int) -> Iterator[pa.Table]:
+            yield from self.tables(table, column, keep=keep, first_row=first_row)
+            if reports:
+                self.report()
+
+        return job
 
     def tables(
         self,
@@ -93,10 +99,10 @@ class Task:
         texts, spans, label_names = self._inputs(source, column)
         kept = source.select([name for name in keep if name in source.column_names]) if keep else pa.table({})
         repeats = Repeats(self.noun, "Leave it out of --keep: row, start and end point into the input.")
-        for rows in _runs(texts, spans):
+        for rows, row_spans in _runs(texts, spans, self.chunk_scale, bool(self.segment_columns)):
             own, kept = kept[: len(rows)], kept[len(rows) :]
             with rows_counted_from(first_row):
-                chunk = self._chunk(rows, label_names)
+                chunk = self._chunk(rows, row_spans, label_names)
                 found, columns = self.results(chunk, Listener(on_progress, partial(repeats.pieces, own)))
                 found_rows = chunk.text_rows[found]
                 pieces = repeats.pieces(own, found_rows)
@@ -127,20 +133,25 @@ class Task:
             raise TypeError(f"segment_columns needs a dataset or a table, but texts is a {type(source).__name__}.")
         elif isinstance(source, str):
             texts, spans = [source], {argument: [given] for argument, given in spans.items()}
+        elif isinstance(source, pa.Array | pa.ChunkedArray):
+            batches = (source[start : start + _READ_ROWS].to_pylist() for start in range(0, len(source), _READ_ROWS))
+            texts = itertools.chain.from_iterable(batches)
         else:
             texts = _checked_iterable("texts", source, "strings, or one split of a dataset")
         for argument, given in spans.items():
             _checked_iterable(argument, given, "lists of (start, end, label). A column's name needs a dataset")
         return texts, spans, label_names
 
-    def _chunk(self, rows: list[list[Any]], label_names: dict[str, Any]) -> Chunk:
-        given = (row[0] if self.segment_columns else row[:1] for row in rows)
-        texts = [[_checked_text(text, row) for text in texts] for row, texts in enumerate(given)]
+    def _chunk(self, rows: list[Any], given: dict[str, list[Any]], label_names: dict[str, Any]) -> Chunk:
+        if self.segment_columns:
+            texts = [_checked_text(text, row) for row, texts in enumerate(rows) for text in texts]
+        else:
+            texts = rows if set(map(type, rows)) == {str} else list(map(_checked_text, rows, itertools.count()))
         spans = {
-            argument: read_spans(argument, [row[at] for row in rows], label_names.get(argument), labelled=False)
-            for at, argument in enumerate(self.spans, 1)
+            argument: read_spans(argument, map(_as_python, values), label_names.get(argument), labelled=False)
+            for argument, values in given.items()
         }
-        return Chunk(texts, spans)
+        return Chunk(texts, spans, list(map(len, rows)) if self.segment_columns else None)
 
 
 def stripped(chunk: Chunk, texts: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
@@ -178,22 +189,33 @@ def _columns(
     return [itertools.chain.from_iterable(map(itemgetter(key), copy)) for key, copy in copies]
 
 
-def _runs(texts: Iterable[Any], spans: dict[str, Iterable[Any]]) -> Iterator[list[list[Any]]]:
-    """Runs of rows, each its text and then its spans. Empty input gives one empty run, which carries the schema."""
-    run: list[list[Any]] = []
-    size = 0
-    for count, values in enumerate(itertools.zip_longest(texts, *spans.values(), fillvalue=_MISSING)):
-        row = [value.as_py() if isinstance(value, pa.Scalar) else value for value in values]
-        for argument, given in zip(spans, row[1:], strict=True):
-            if (row[0] is _MISSING) != (given is _MISSING):
-                short = "texts" if row[0] is _MISSING else argument
-                raise ValueError(f"{short} ends first, after {count} rows. Give {argument} one list for each text.")
-        if len(run) == _CHUNK_ROWS or size >= _CHUNK_CHARS:
-            yield run
-            run, size = [], 0
-        run.append(row)
-        size += sum(len(text) for text in (row[0] if isinstance(row[0], list) else row[:1]) if isinstance(text, str))
-    yield run
+def _runs(
+    texts: Iterable[Any], spans: dict[str, Iterable[Any]], scale: int, has_segments: bool
+) -> Iterator[tuple[list[Any], dict[str, list[Any]]]]:
+    """Runs of rows, as their texts and each argument's spans. Empty input gives one empty run, for the schema.
+
+    Iterators do the work for each row, since a table's vectors take less time than a loop in Python would.
+    """
+    texts, spans = iter(texts), {argument: iter(given) for argument, given in spans.items()}
+    size: Any = (lambda row: sum(map(length_hint, row))) if has_segments else length_hint
+    most_chars, done = scale * _CHUNK_CHARS, 0
+    while True:
+        measured, kept = itertools.tee(itertools.islice(texts, scale * _CHUNK_ROWS))
+        within = list(itertools.takewhile(most_chars.__gt__, itertools.accumulate(map(size, measured))))
+        run = list(itertools.islice(kept, len(within) + 1))
+        is_last = len(run) == len(within) < scale * _CHUNK_ROWS
+        given = {argument: list(itertools.islice(values, len(run) + is_last)) for argument, values in spans.items()}
+        for argument, values in given.items():
+            if len(values) != len(run):
+                short, count = ("texts", len(run)) if len(values) > len(run) else (argument, len(values))
+                raise ValueError(
+                    f"{short} ends first, after {done + count} rows. Give {argument} one list for each text."
+                )
+        if run or not done:
+            yield run, given
+        if is_last:
+            return
+        done += len(run)
 
 
 def _beside(results: pa.Table, columns: dict[str, pa.ChunkedArray]) -> pa.Table:
@@ -204,16 +226,20 @@ def _beside(results: pa.Table, columns: dict[str, pa.ChunkedArray]) -> pa.Table:
     return results
 
 
-def _collect(tables: Iterator[pa.Table]) -> datasets.Dataset:
-    """One table stays in memory. More go to a file that is mapped, and that datasets deletes when Python exits."""
-    first, second = next(tables), next(tables, None)
-    if second is None:
+def _collect(tables: Iterator[pa.Table], most_bytes: int) -> datasets.Dataset:
+    """One table, or `most_bytes`, stays in memory. More go to a file that is mapped, and deleted when Python exits."""
+    held = [next(tables)]
+    for table in tables:
+        held.append(table)
+        if sum(table.nbytes for table in held) > most_bytes:
+            break
+    else:
         # Without a fingerprint, datasets would hash every vector to make one.
-        return datasets.Dataset(first, fingerprint=uuid.uuid4().hex)
+        return datasets.Dataset(pa.concat_tables(held), fingerprint=uuid.uuid4().hex)
     handle, path = tempfile.mkstemp(".arrow", "results-", get_temporary_cache_files_directory())
     try:
-        with open(handle, "wb") as file, pa.ipc.new_stream(file, first.schema) as writer:
-            for table in itertools.chain([first, second], tables):
+        with open(handle, "wb") as file, pa.ipc.new_stream(file, held[0].schema) as writer:
+            for table in itertools.chain(held, tables):
                 writer.write_table(table)
     except BaseException:
         os.unlink(path)
@@ -228,8 +254,16 @@ def _checked_iterable(name: str, value: Any, wanted: str) -> Any:
     return value
 
 
-def _checked_text(text: object, row: int) -> str:
-    if not isinstance(text, str):
+def _as_python(value: object) -> object:
+    return value.as_py() if isinstance(value, pa.Scalar) else value
+
+
+def _checked_text(given: object, row: int) -> str:
+    if not isinstance(text := _as_python(given), str):
         raise RowTypeError(row, f"the text is {text!r:.80}, not a string. Drop it, or use an empty string.")
-    # Arrow takes no lone surrogate in a word's label. Its replacement keeps the offsets.
+    return text
+
+
+def without_surrogates(text: str) -> str:
+    """The text as the core reads it, with the same offsets."""
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)

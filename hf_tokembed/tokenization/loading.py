@@ -77,10 +77,22 @@ def _from_loaded(source: Any) -> Tokenizer:
     library = source if is_bare else check_wrappable(source).backend_tokenizer
     if isinstance(library.model, tokenizers.models.WordPiece) and (is_bare or not source.pad_token_type_id):
         try:
-            return WordPieceTokenizer(tokenizer_object=library, **({} if is_bare else settings_of(source)))
+            return (
+                _bare_word_piece(library)
+                if is_bare
+                else WordPieceTokenizer(tokenizer_object=library, **settings_of(source))
+            )
         except Unsupported:
             pass
     return TaggedTokenizer(source)
+
+
+def _bare_word_piece(library: tokenizers.Tokenizer) -> WordPieceTokenizer:
+    """Naming a special token would have it matched in texts, which `library` does only for its added tokens."""
+    tokenizer = WordPieceTokenizer(tokenizer_object=library)
+    added = {token.content for token in library.get_added_tokens_decoder().values()}
+    unnamed: dict[str, Any] = {role: None for role, token in tokenizer.special_tokens_map.items() if token not in added}
+    return WordPieceTokenizer(tokenizer_object=library, **unnamed) if unnamed else tokenizer
 
 
 def _set(tokenizer: Tokenizer, name: str, value: Any) -> None:

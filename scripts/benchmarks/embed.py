@@ -1,63 +1,98 @@
-"""`embed` against `SentenceTransformer.encode`, on all-MiniLM-L6-v2.
+"""`embed` against the `encode` of sentence-transformers and model2vec, on all-MiniLM-L6-v2 and on a static table.
 
-    python scripts/benchmarks/embed.py [CORPUS]
+    python scripts/benchmarks/embed.py [CORPUS] [--repeats N] [--cpu-time]
 
 CORPUS is JSON Lines with a "text" column, gzipped or not. Without it the texts are random words.
 """
 
-import itertools
+import argparse
 import random
 import statistics
-import sys
 import time
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
 
 import datasets
 import numpy as np
+import tokenizers
+from model2vec import StaticModel
 from sentence_transformers import SentenceTransformer
-from transformers import AutoModel
+from sentence_transformers.sentence_transformer.modules import StaticEmbedding
 
 import hf_tokembed as te
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-TEXTS = 512
-REPEATS = 5
+PIECES = "google-bert/bert-base-uncased"
+WIDTH = 256
+OURS = "hf_tokembed"
+
+Encode = Callable[[list[str]], Any]
 
 
-def sample(tok: te.WordPieceTokenizer, corpus: str | None, limit: int) -> list[str]:
-    """Texts within `limit` tokens: past it, sentence-transformers cuts a text and `embed` reads on."""
-    if corpus is None:
-        rng, words = random.Random(0), sorted(word for word in tok.get_vocab() if word.isascii() and word.isalpha())
-        texts = (" ".join(rng.choices(words, k=int(rng.lognormvariate(3.5, 0.8)))) for _ in itertools.count())
-    else:
-        texts = (row["text"] for row in datasets.Dataset.from_json(corpus))
-    return list(
-        itertools.islice((text for text in texts if len(tok(text, verbose=False)["input_ids"]) <= limit), TEXTS)
-    )
+def read(corpus: str | None) -> list[str]:
+    if corpus is not None:
+        return datasets.Dataset.from_json(corpus)["text"][:]
+    vocab = tokenizers.Tokenizer.from_pretrained(PIECES).get_vocab()
+    rng, words = random.Random(0), sorted(word for word in vocab if word.isascii() and word.isalpha())
+    return [" ".join(rng.choices(words, k=int(rng.lognormvariate(3.5, 0.8)))) for _ in range(50_000)]
 
 
-def run(corpus: str | None = None) -> list[dict]:
+def seconds_for(encode: Encode, texts: list[str], clock: Callable[[], float]) -> float:
+    start = clock()
+    encode(texts)
+    return clock() - start
+
+
+def at_its_best(
+    model: SentenceTransformer, sizes: tuple[int, ...], trial: list[str], clock: Callable[[], float]
+) -> tuple[str, Encode]:
+    encoders = {size: partial(model.encode, batch_size=size, show_progress_bar=False) for size in sizes}
+    best = min(sizes, key=lambda size: seconds_for(encoders[size], trial, clock))
+    return f"sentence-transformers, batch {best}", encoders[best]
+
+
+def workloads(texts: list[str], clock: Callable[[], float]) -> Iterator[tuple[str, list[str], Any, str, Encode]]:
+    """A title, the texts, the model, and the name and call of its own library."""
+    table = np.random.default_rng(0).standard_normal((30522, WIDTH), np.float32)
+    first = StaticEmbedding(tokenizers.Tokenizer.from_pretrained(PIECES), table)
+    static = SentenceTransformer(modules=[first], device="cpu")
+    yield "StaticEmbedding", texts, static, *at_its_best(static, (256, 1024, 4096), texts[:4096], clock)
+    model2vec = StaticModel(table, tokenizers.Tokenizer.from_pretrained(PIECES), normalize=True)
+    yield "StaticModel", texts, model2vec, "model2vec", model2vec.encode  # which takes no batch size
+
+    minilm, paragraphs = SentenceTransformer(MODEL, device="cpu"), texts[:256]
+    for kind, given in (("paragraphs", paragraphs), ("short", [" ".join(text.split()[:10]) for text in texts[:1024]])):
+        minilm.encode(given[:8])
+        yield f"MiniLM, {kind}", given, minilm, *at_its_best(minilm, (8, 32, 128), given[: len(given) // 2], clock)
+
+
+def run(corpus: str | None = None, repeats: int = 3, clock: Callable[[], float] = time.perf_counter) -> list[dict]:
     datasets.disable_progress_bars()
-    reference = SentenceTransformer(MODEL, device="cpu")
-    model, tok = AutoModel.from_pretrained(MODEL), te.WordPieceTokenizer.from_pretrained(MODEL)
-    paragraphs = sample(tok, corpus, reference.max_seq_length)
-    contestants = {
-        "hf_tokembed": lambda texts: te.embed(model, tok, texts, normalize=True).with_format("numpy")[:]["embedding"],
-        "sentence-transformers": lambda texts: reference.encode(texts, show_progress_bar=False),
-    }
+    warnings.filterwarnings("ignore", ".* cut to the limit")
     results = []
-    for kind, texts in [("paragraphs", paragraphs), ("short texts", [" ".join(p.split()[:10]) for p in paragraphs])]:
-        np.testing.assert_allclose(*(encode(texts) for encode in contestants.values()), atol=1e-5, rtol=0)
-        seconds: dict[str, list[float]] = {name: [] for name in contestants}
-        for _ in range(REPEATS):
-            for name, encode in contestants.items():
-                start = time.perf_counter()
-                encode(texts)
-                seconds[name].append(time.perf_counter() - start)
-        workload = f"embed {len(texts)} {kind}"
-        results += [{"workload": workload, "contestant": name, "seconds": s} for name, s in seconds.items()]
+    for title, texts, model, rival, encode in workloads(read(corpus), clock):
+        contestants = {OURS: partial(te.embed, model, None), rival: encode}
+        sample = texts[:: max(4, len(texts) // 2000)]
+        ours = contestants[OURS](sample).with_format("numpy")[:]["embedding"]
+        np.testing.assert_allclose(ours, encode(sample), atol=1e-5, rtol=0)
+        runs = [[seconds_for(call, texts, clock) for call in contestants.values()] for _ in range(repeats)]
+        for name, seconds in zip(contestants, zip(*runs, strict=True), strict=True):
+            results.append(
+                {"workload": f"embed, {title}, {len(texts):,} texts", "contestant": name, "seconds": seconds}
+            )
     return results
 
 
 if __name__ == "__main__":
-    for result in run(*sys.argv[1:]):
-        print(f"{result['workload']:26}{result['contestant']:24}{statistics.median(result['seconds']):7.2f} s")
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("corpus", nargs="?")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--cpu-time", action="store_true", help="for a busy machine; use one thread with it")
+    arguments = parser.parse_args()
+    rows = run(arguments.corpus, arguments.repeats, time.process_time if arguments.cpu_time else time.perf_counter)
+    print("| Workload | Seconds | Against | Its seconds | Times as fast |\n|---|--:|---|--:|--:|")
+    for mine, theirs in zip(rows[::2], rows[1::2], strict=True):
+        ours, other = (statistics.median(row["seconds"]) for row in (mine, theirs))
+        print(f"| {mine['workload']} | {ours:.2f} | {theirs['contestant']} | {other:.2f} | {other / ours:.1f} |")

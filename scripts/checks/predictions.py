@@ -2,7 +2,7 @@
 
 python scripts/checks/predictions.py round-trip tagged_gum_nested.jsonl
 python scripts/checks/predictions.py pipeline tagged_gum_nested.jsonl [SENTENCES]
-python scripts/checks/predictions.py long tagged_gum_nested.jsonl
+python scripts/checks/predictions.py long tagged_gum_nested.jsonl [DTYPE]
 """
 
 import json
@@ -86,10 +86,11 @@ def against_pipeline(rows: list[dict[str, str]], count: str = "1000") -> None:
         print("only ours:" if span in ours else "only the pipeline:", label, repr(texts[row][start:end]), f"({row=})")
 
 
-def long_text(rows: list[dict[str, str]]) -> None:
+def long_text(rows: list[dict[str, str]], dtype: str = "float32") -> None:
     words = " ".join(te.read_tags([row["text"] for row in rows])[0]).split()
     text = " ".join((words * (100_000 // len(words) + 1))[:100_000]) + ". Then Ada Lovelace went back to London."
-    model, started = transformers.AutoModelForTokenClassification.from_pretrained(NER), time.process_time()
+    model = transformers.AutoModelForTokenClassification.from_pretrained(NER, dtype=dtype)
+    started = time.process_time()
     result = te.predict_spans(model, te.load_tokenizer(NER), text).to_list()
     last = [(span["label"], text[span["start"] : span["end"]]) for span in result[-2:]]
     print(f"{len(result):,} entities in {time.process_time() - started:.0f} s of CPU time, the last {last}")

@@ -16,6 +16,8 @@ from pathlib import Path
 import datasets
 import pyarrow as pa
 import pyarrow.parquet as pq
+from sentence_transformers import SentenceTransformer
+from sentence_transformers.sentence_transformer import modules
 from transformers import BertConfig
 
 import hf_tokembed as te
@@ -114,6 +116,15 @@ def use(ray, address):
         "ray": rows_of(
             te.predict_spans(classifier, tokenizer, ray.data.from_arrow(labelled.data.table), target_spans="at")
         ),
+    }
+
+    classifier.base_model.save_pretrained("body")
+    tokenizer.save_pretrained("body")
+    parts = [modules.Transformer("body", max_seq_length=8), modules.Pooling(4, "cls"), modules.Dense(4, 3)]
+    sentence = SentenceTransformer(modules=parts, device="cpu")
+    seen["sentence"] = {
+        "alone": sentence.encode(TEXTS[:20], prompt="the ").tolist(),
+        "ray": rows_of(te.embed(sentence, None, ray.data.from_arrow(ROWS[:20]), prompt="the ")),
     }
 
     empty, filtered = ray.data.from_arrow(ROWS[:0]), blocks.filter(lambda row: False)

@@ -78,6 +78,11 @@ def test_embedding_gives_the_same_units_and_vectors(seen, route):
         assert ours["embedding"] == pytest.approx(expected["embedding"], abs=1e-5)
 
 
+def test_a_sentence_transformer_gives_the_vectors_of_its_encode(seen):
+    vectors = [row["embedding"] for row in seen["sentence"]["ray"]]
+    assert vectors == [pytest.approx(vector, abs=1e-5) for vector in seen["sentence"]["alone"]]
+
+
 def test_the_encode_command_writes_the_same_rows(seen):
     assert seen["encode command"]["ray"] == seen["tokenize"]["alone"]
 

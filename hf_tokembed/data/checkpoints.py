@@ -1,0 +1,78 @@
+"""Tells the user of a plain model when its checkpoint has a sentence-transformers recipe that gives other vectors."""
+
+import functools
+import json
+import posixpath
+import warnings
+from typing import Any
+
+from transformers.utils import cached_file
+
+from hf_tokembed.data.recipes import MODES
+
+# Older folders have a switch for each pooling.
+_SWITCHES = {
+    "cls_token": "cls",
+    "max_tokens": "max",
+    "mean_tokens": "mean",
+    "mean_sqrt_len_tokens": "mean_sqrt_len_tokens",
+    "weightedmean_tokens": "weightedmean",
+    "lasttoken": "lasttoken",
+}
+_warned: set[str] = set()
+
+
+def warn_of_other_recipe(
+    model: Any, pooling: str, normalize: bool, prompt: str | None, long_text: str | None, max_length: int
+) -> None:
+    """Once for a checkpoint. Whoever gave a prompt or asked for windows has made that choice."""
+    name = str(model.name_or_path)
+    if not name or name in _warned:
+        return
+    read = functools.partial(_read, name, getattr(model.config, "_commit_hash", None))
+    steps = []
+    try:
+        modules = read("modules.json")
+        if not modules:
+            return
+        settings = read("config_sentence_transformers.json")
+        if prompt is None and (own := settings.get("prompts", {}).get(settings.get("default_prompt_name"))):
+            steps.append(f"puts {own!r:.60} before each text")
+        limit = read("sentence_bert_config.json").get("max_seq_length")
+        if long_text is None or (long_text == "truncate" and limit not in (None, max_length)):
+            steps.append(f"cuts texts at {limit} tokens" if limit else "cuts long texts")
+        for module in modules[1:]:
+            kind = module["type"].rpartition(".")[2]
+            if kind == "Pooling":
+                steps += _pooling_steps(read(posixpath.join(module["path"], "config.json")), pooling, prompt)
+            elif kind != "Normalize":
+                steps.append(f"has a {kind} module")
+            elif not normalize:
+                steps.append("normalises")
+    except (AttributeError, KeyError, TypeError):  # files of these names that are not that library's
+        return
+    if steps:
+        _warned.add(name)
+        warnings.warn(
+            f"{name} is a sentence-transformers checkpoint, and these vectors are not its own: it {', '.join(steps)}. "
+            "To get those, give embed a SentenceTransformer, or the command --sentence-transformer.",
+            stacklevel=2,
+        )
+
+
+def _pooling_steps(settings: dict[str, Any], pooling: str, prompt: str | None) -> list[str]:
+    modes = settings.get("pooling_mode") or [
+        mode for key, mode in _SWITCHES.items() if settings.get(f"pooling_mode_{key}")
+    ]
+    modes = [modes] if isinstance(modes, str) else modes or ["mean"]
+    steps = [] if list(map(MODES.get, modes)) == [pooling] else [f"pools by {' and '.join(modes)}"]
+    return steps + ["leaves the prompt out of the pooling"] * bool(prompt and not settings.get("include_prompt", True))
+
+
+def _read(name: str, revision: str | None, file: str) -> Any:
+    """Given the revision, the hub's cache answers for a file that it has seen, or seen to be missing."""
+    try:
+        with open(cached_file(name, file, revision=revision) or "", "rb") as opened:
+            return json.load(opened)
+    except (OSError, ValueError):
+        return {}
