@@ -7,6 +7,7 @@ import time
 
 import datasets
 import transformers
+from sentence_transformers import SentenceTransformer
 
 import hf_tokembed as te
 from hf_tokembed.cli.dispatch import reporting_faults
@@ -64,14 +65,13 @@ def main(file: str) -> int:
 
     heading("Embed")
     if weights is None:
-        model = te.TokEmbedModel(te.TokEmbedConfig.for_tokenizer(tokenizer, embedding_dim=64))
+        embedder = model = te.TokEmbedModel(te.TokEmbedConfig.for_tokenizer(tokenizer, embedding_dim=64))
     else:
-        model = te.TokEmbedModel.from_backbone(MODEL, tokenizer)
-        if tags:
-            say("The tags' own vectors are new: they mean something only after fine-tuning.")
+        embedder, model = SentenceTransformer(MODEL), te.TokEmbedModel.from_backbone(MODEL, tokenizer)
+        say("These are the checkpoint's own vectors. It reads the text without its markup.")
     for by in ("text", "tag") if tags else ("text",):
         started = time.perf_counter()
-        units = te.embed(model, tokenizer, texts, by=by, normalize=True)
+        units = te.embed(embedder, tokenizer, texts, by=by, normalize=True)
         seconds = time.perf_counter() - started
         say(f"{counted(len(units), 'vector')}, one per {by}, from {counted(len(texts), 'row')} in {seconds:.2f} s")
         for unit in units.select(range(min(len(units), 3))):
@@ -79,12 +79,13 @@ def main(file: str) -> int:
             words = texts[unit["row"]][unit["start"] : unit["end"]]
             say(f"  [{start} ... {len(unit['embedding'])} values]  {unit['label'] or '':<4} {words[:50]}")
 
-    heading("Save, and load through the Auto classes")
+    heading("Save the tag-aware model, and load it through the Auto classes")
     with tempfile.TemporaryDirectory() as folder:
         tokenizer.save_pretrained(folder)
         model.save_pretrained(folder)
         loaded = transformers.AutoModel.from_pretrained(folder), transformers.AutoTokenizer.from_pretrained(folder)
-        before, after = (te.embed(*pair, texts[:8]).with_format("torch")[:] for pair in ((model, tokenizer), loaded))
+        pairs = (model, tokenizer), loaded
+        before, after = (te.embed(*pair, texts[:8], by="segment").with_format("torch")[:] for pair in pairs)
     same = before["embedding"].allclose(after["embedding"], atol=1e-5)
     say(f"{' and '.join(type(part).__name__ for part in loaded)} give {'the same' if same else 'OTHER'} vectors.")
     say()

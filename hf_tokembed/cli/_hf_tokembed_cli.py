@@ -250,6 +250,18 @@ def embed(
     by: Annotated[Literal["text", "segment", "word", "tag"], Option(help="What gets a vector.")] = "text",
     pooling: Annotated[Literal["mean", "max", "first"], Option(help="How token vectors are combined.")] = "mean",
     normalize: Annotated[bool, Option("--normalize", help="Scale each vector to length 1.")] = False,
+    sentence_transformer: Annotated[
+        bool, Option("--sentence-transformer", help="Use the checkpoint's own pooling, prompt and length limit.")
+    ] = False,
+    prompt: Annotated[str | None, Option(metavar="TEXT", help="Put this before each text.")] = None,
+    prompt_name: Annotated[
+        str | None, Option(metavar="NAME", help="With --sentence-transformer, one of the checkpoint's prompts.")
+    ] = None,
+    long_text: Annotated[
+        Literal["windows", "truncate"] | None,
+        Option(help="Read long texts whole or cut them. Default: windows, or what the model's own library does."),
+    ] = None,
+    truncate_dim: Annotated[int | None, Option(metavar="N", min=1, help="Keep each vector's first N values.")] = None,
     dtype: Annotated[Literal["float32", "float16"], Option(help="How the vectors are stored.")] = "float32",
     keep: Keep = None,
     max_length: WindowLength = None,
@@ -266,6 +278,8 @@ def embed(
     """Write a vector for each text, segment, word or tag."""
     if keep and output.lower().endswith(".npy"):
         raise typer.BadParameter("a .npy file holds only vectors. Write to .parquet.", param_hint="'--keep'")
+    if prompt_name is not None and not sentence_transformer:
+        raise typer.BadParameter("add --sentence-transformer, or give --prompt.", param_hint="'--prompt-name'")
     _run("embed", locals())
 
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import torch
 
 from hf_tokembed.cli.jobs import run_job
-from hf_tokembed.cli.loading import load_any_tokenizer, load_base_model, load_whole_model
+from hf_tokembed.cli.loading import load_any_tokenizer, load_embedder, load_whole_model
 from hf_tokembed.cli.reading import Batch, Corpus, ReadOptions
 from hf_tokembed.cli.shards import Output
 from hf_tokembed.cli.terminal import note
@@ -28,6 +28,11 @@ def embed(
     by: str,
     pooling: str,
     normalize: bool,
+    sentence_transformer: bool,
+    prompt: str | None,
+    prompt_name: str | None,
+    long_text: str | None,
+    truncate_dim: int | None,
     dtype: str,
     keep: list[str] | None,
     max_length: int | None,
@@ -40,13 +45,17 @@ def embed(
     reading: ReadOptions,
 ) -> None:
     _check_device(device, here=ray is None)
-    weights = load_base_model(model)
-    tokenizer = load_any_tokenizer(model, tags, bad_tags)
-    if by == "tag" and not (spans_column or getattr(tokenizer, "tag_ids", None) or hasattr(weights.config, "tag_ids")):
+    weights, tokenizer = load_embedder(model, sentence_transformer, tags, bad_tags)
+    has_tags = getattr(tokenizer or getattr(weights, "tokenizer", None), "tag_ids", None)
+    if by == "tag" and not (spans_column or has_tags or hasattr(getattr(weights, "config", None), "tag_ids")):
         raise ValueError(f"{model} has no tags. Name them with --tags, as in --tags PER,LOC, or pass --spans-column.")
-    options = {"max_length": max_length, "on_bad_tags": bad_tags}
+    options: dict[str, Any] = {"max_length": max_length, "on_bad_tags": bad_tags, "long_text": long_text}
+    options |= {"prompt": prompt, "prompt_name": prompt_name, "truncate_dim": truncate_dim}
     task = EmbedTask(weights, tokenizer, by, pooling, normalize, spans_column, segment_column, **options)
     _run_task(task, "vector", files, reading, output, keep, device, ray, halved=dtype == "float16")
+    task.report()
+    if ray is not None and task.truncates:
+        note(f"Any text past {task.limit:,} tokens was cut. With --ray they are not counted.")
     if by != "text" and output.suffix == ".npy":
         note(f"A .npy file does not say which {by} each vector is for. A .parquet file does.")
 

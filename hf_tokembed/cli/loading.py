@@ -1,5 +1,6 @@
 """What MODEL names: a tokenizer, the stock tokenizer to compare it with, or weights."""
 
+import importlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -61,6 +62,8 @@ def length_limit(tokenizer: transformers.PreTrainedTokenizerBase) -> int | None:
 
 def _load_config(name: str) -> Any:
     if Path(name).exists() and not (Path(name) / "config.json").is_file():
+        if (Path(name) / "modules.json").is_file():
+            raise ValueError(f"{name} holds only sentence-transformers modules. Use embed --sentence-transformer.")
         raise ValueError(f"{name} has no config.json, so it holds no model. Give a model's folder or hub name.")
     with _loading(name, "a model"):
         return transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
@@ -69,6 +72,39 @@ def _load_config(name: str) -> Any:
 def load_base_model(name: str) -> Any:
     _load_config(name)
     return _load_weights(transformers.AutoModel, name)
+
+
+def load_embedder(
+    name: str, sentence_transformer: bool, tags: Sequence[str], bad_tags: str | None
+) -> tuple[Any, Tokenizer | None]:
+    """The model and the tokenizer for `embed`. Another library's model needs one only to declare tags."""
+    if sentence_transformer:
+        kind = _optional("sentence_transformers").SentenceTransformer
+        with _loading(name, "a model"):
+            model = kind(name, device="cpu", trust_remote_code=False)
+    elif _is_model2vec(name):
+        with _loading(name, "a model"):
+            model = _optional("model2vec").StaticModel.from_pretrained(name)
+    else:
+        return load_base_model(name), load_any_tokenizer(name, tags, bad_tags)
+    return model, hf_tokembed.load_tokenizer(model.tokenizer, tags=tags) if tags else None
+
+
+def _is_model2vec(name: str) -> bool:
+    if Path(name).exists() and not (Path(name) / "config.json").is_file():
+        return False
+    with _loading(name, "a model"):
+        settings = transformers.PreTrainedConfig.get_config_dict(name)[0]
+    # Only a distilled model's folder names its type.
+    return settings.get("model_type", "model2vec" if "embedding_dtype" in settings else None) == "model2vec"
+
+
+def _optional(module: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        package = module.replace("_", "-")
+        raise ImportError(f"This model needs {package} ({error}). Install it with: pip install {package}") from None
 
 
 def load_whole_model(name: str) -> Any:

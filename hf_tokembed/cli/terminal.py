@@ -13,6 +13,12 @@ from hf_tokembed.tokenization.picture import visible
 _FLAGS = {
     r"""\b(?:on_)?bad_tags=["'](\w+)["']""": r"--bad-tags \1",
     r"""\bformat=["'](\w+)["']""": r"--format \1",
+    r"""\b(by|pooling)=["'](\w+)["']""": r"--\1 \2",
+    r"""\blong_text=["'](\w+)["']""": r"--long-text \1",
+    r"\bprompt_name=": "--prompt-name ",
+    r"\bprompt=(?=[ .])": "--prompt",
+    r"\bprompt=": "--prompt ",
+    r"\btruncate_dim=": "--truncate-dim ",
     r"\bmax_length=": "--max-length ",
     r"(?<= )max_length(?=\.?$|[.,]? )": "--max-length",
     r"\btarget_spans=": "--targets-column NAME",

@@ -78,7 +78,7 @@ def _prompt(model: Any, prompt: str | None, name: str | None) -> str:
         if not isinstance(prompt, str):
             raise TypeError(f"prompt={prompt!r:.60} is not a string. Give the text to put before each of the texts.")
         if name is not None:
-            raise ValueError("prompt= and prompt_name= both give a prompt. Leave out one.")
+            raise ValueError(f"prompt={prompt!r:.60} and prompt_name={name!r:.60} both give a prompt. Leave out one.")
         return prompt
     if name is not None and name not in prompts:
         known = f"Use one of {list(prompts)}, or give" if prompts else "Only a SentenceTransformer names any. Give"
@@ -97,6 +97,7 @@ def _of_sentence_transformer(model: Any, tokenizer: Any, prompt: str) -> Recipe:
         if cut is None or cut["direction"] == ours.truncation_side:
             reading = Reading(prompt, bool(cut), cut["max_length"] if cut else _TABLE_WINDOW, special_tokens=False)
             return Recipe(Table(first.embedding.weight), ours, reading, "mean", nn.Sequential(*later), **common)
+    obstacle: str | None
     if not (is_stock and _reads_plain_text(first)):
         obstacle = f"its {type(first).__name__} module" if is_stock else f"the code of {type(model).__name__}"
         return Recipe(None, None, Reading(prompt, True), "mean", library=model, obstacle=obstacle, **common)

@@ -121,6 +121,7 @@ class Task:
 
     def _inputs(self, source: Any, column: str) -> tuple[Iterable[Any], dict[str, Any], dict[str, Any]]:
         """An iterable of texts, one of spans for each argument, and the names of those spans' `ClassLabel`."""
+        texts: Iterable[Any]
         spans, label_names = dict(self.spans), {}
         if isinstance(source, datasets.Dataset | datasets.IterableDataset) or hasattr(source, "columns"):
             reader = ColumnReader.of(source)
