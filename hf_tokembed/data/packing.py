@@ -43,7 +43,7 @@ def check_packing(length: Any, tokenizer: Tokenizer, options: Mapping[str, Any])
 
 
 def packed(tables: Iterable[pa.Table], length: int) -> Iterator[pa.Table]:
-    """A table for each one given, and then one with the shorter last row, if there is such a row."""
+    """A table for each one given, and then one with the last row, if there are any tokens."""
     packer, table = Packer(length), None
     for table in tables:
         yield packer.add(table)
@@ -64,7 +64,8 @@ class Packer:
             self._add_spans(tokens)
         values = {name: self._joined(name, tokens[name]) for name in tokens.column_names if name != _SPANS}
         total = len(values["input_ids"])
-        taken = total if last else total - total % self._length
+        # A full row also waits until a token follows it, since the last row takes the empty spans at the very end.
+        taken = total if last else max(total - 1, 0) // self._length * self._length
         starts = np.append(np.arange(0, taken, self._length), taken)
         self._waiting = {name: column[taken:] for name, column in values.items()}
         columns = {name: _lists(starts, column[:taken]) for name, column in values.items()}

@@ -31,6 +31,7 @@ _MAP_OPTIONS = (
     "num_proc",
     "writer_batch_size",
 )
+_BATCH_ROWS = 1000
 _MEASURED_ROWS = 1000
 
 
@@ -107,11 +108,13 @@ def _tokenized(dataset: Any, job: TokenizeJob, map_options: dict[str, Any]) -> A
         features = Features(job.joined(old, {name: old[name] for name in job.carried(old, new)}, new))
     features = new if job.pack else features
     if isinstance(dataset, IterableDataset):
-        batch_size = map_options.get("batch_size", 1000)
+        batch_size = map_options.get("batch_size", _BATCH_ROWS)
         _refuse(map_options | {"batch_size": None}, "a streaming set, which is tokenized as read")
         mapped = (_pack_stream if job.pack else _map_stream)(dataset, job, features, batch_size)
         return mapped.with_format(dataset._formatting and dataset._formatting.format_type)
     mapped = _map_stored(dataset.with_format("arrow"), job, features, map_options)
+    if job.pack and job.reader.transform is not None:  # the columns that it reads are gone
+        return mapped.with_format(None)
     format = dataset.format
     hidden = set(dataset.column_names) - set(format["columns"])
     shown = [name for name in mapped.column_names if name not in hidden] if hidden else None
@@ -135,7 +138,8 @@ def _map_stream(dataset: IterableDataset, job: TokenizeJob, features: Features |
 def _pack_stream(dataset: IterableDataset, job: TokenizeJob, features: Features | None, batch_size: int) -> Any:
     """A stream's `map` cannot tell its last batch, so this is a new stream, of one shard, that reads the old."""
     source = dataset.with_format(None if dataset._ex_iterable.iter_arrow is None else "arrow")
-    arguments = {"source": source, "job": job, "batch_size": batch_size}
+    # To `map`, None or a size below 1 means all rows at once. `iter` has no such value, and the rows come out the same.
+    arguments = {"source": source, "job": job, "batch_size": batch_size if (batch_size or 0) > 0 else _BATCH_ROWS}
     return IterableDataset.from_generator(_packed_rows, features, arguments, split=dataset.split or Split.TRAIN)
 
 

@@ -32,7 +32,7 @@ def reference(tok, texts, length, **options):
         clipped = [
             [max(start, first) - first, min(end, stop) - first, tag]
             for start, end, tag in spans
-            if (start < stop and end > first) or first <= start < stop or start == stop == total < first + length
+            if (start < stop and end > first) or first <= start < stop or start == stop == total
         ]
         packed.append({name: items[first:stop] for name, items in joined.items()})
         packed[-1]["tag_spans"] = clipped or [[-1, -1, -1]]
@@ -51,6 +51,7 @@ def test_rows_equal_the_reference_whatever_the_batch_size(tok, seed):
     rng = random.Random(seed)
     texts = [random_text(rng) for _ in range(rng.randint(1, 30))]
     length, options = rng.choice([1, 2, 3, 7, 16, 1000]), {"return_special_tokens_mask": rng.random() < 0.5}
+    options["add_special_tokens"] = seed % 2 == 0
     dataset = Dataset.from_dict({"id": range(len(texts)), "text": texts})
     for batch_size in (1, 4, 1000):
         packed = te.tokenize_dataset(dataset, tok, pack=length, batch_size=batch_size, **options)
@@ -70,6 +71,21 @@ def test_processes_and_streams_leave_no_seams(tok, route):
         dataset = IterableDataset.from_generator(lambda: ({"text": text} for text in texts))
     packed = te.tokenize_dataset(dataset, tok, pack=7, batch_size=6, **options)
     assert list(packed) == list(packed) == reference(tok, texts, 7)
+
+
+@pytest.mark.parametrize("batch_size", [1, 2, None, 0])
+def test_an_empty_tag_after_a_full_last_row_stays_whatever_the_batch_size(tok, batch_size):
+    rows = [{"text": "cafe cafe"}, {"text": "<A></A>"}]
+    stored = Dataset.from_list(rows)
+    for source in (stored, stored.to_iterable_dataset(), IterableDataset.from_generator(lambda: iter(rows))):
+        packed = te.tokenize_dataset(source, tok, pack=2, add_special_tokens=False, batch_size=batch_size)
+        assert [row["tag_spans"] for row in packed] == [[[2, 2, tok.tag_ids["A"][0]]]]
+
+
+def test_texts_are_read_through_a_transform_which_the_packed_rows_go_without(tok):
+    dataset = Dataset.from_dict({"word": ["cafe", "中"]})
+    dataset.set_transform(lambda batch: {"text": [f"<A>{word}</A>" for word in batch["word"]]})
+    assert list(te.tokenize_dataset(dataset, tok, pack=4)) == reference(tok, ["<A>cafe</A>", "<A>中</A>"], 4)
 
 
 def test_labels_and_offsets_stay_with_their_tokens(tiny):
