@@ -161,6 +161,15 @@ def _plan_for(tokenizer: "Tokenizer", compiled: Compiled, key: tuple[Any, ...]) 
     return plan
 
 
+def keep_plan(before: Compiled, after: Compiled) -> None:
+    """Across added tokens. A plan holds two ids, and only a token that was unknown can get another."""
+    key, _ = before.latest_plan
+    if key is not None:
+        *_, pad_token, sep_token, _, _ = key
+        if all(token is None or before.spec.id_of(str(token)) is not None for token in (pad_token, sep_token)):
+            after.latest_plan = before.latest_plan
+
+
 def call(tokenizer: "Tokenizer", text: Any, pair: Any, request: tuple[Any, ...], given: Given | None) -> BatchEncoding:
     compiled, plan, encoded, batched = run(tokenizer, text, pair, request, given)
     if plan.tensors:

@@ -6,7 +6,7 @@ import uuid
 import warnings
 from collections.abc import Iterable
 from functools import cached_property
-from itertools import islice, pairwise
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -73,9 +73,10 @@ class Library:
         self._marks: dict[int, str] = {}
         for tag in () if tags_are_added else spec.tags:
             self._marks |= {tag.opener: f"{_OPENER}{tag.opener};", tag.closer: f"{_CLOSER}{tag.closer};"}
-        # With dropout or sampling, a second look at the same text would give other pieces. Without, it only doubles
-        # the work, so once a result has been asked for its words or tokens, all come with offsets, as stock's do.
-        self.keeps_offsets = bool(getattr(self._model, "dropout", None) or getattr(self._model, "alpha", None))
+        # With dropout or sampling, a second look at the same text would give other pieces.
+        self._is_random = bool(getattr(self._model, "dropout", None) or getattr(self._model, "alpha", None))
+        # A second look doubles the work, so once a result is asked for its words, all come with offsets, as stock's do.
+        self.keeps_offsets = False
         self._usual = self._build(split_special=False)
 
     def _build(self, split_special: bool) -> tokenizers.Tokenizer:
@@ -112,14 +113,16 @@ class Library:
     def split(self, texts: list[Any], words: bool, split_special: bool, offsets: bool) -> tuple[list[Any], bool]:
         """The core calls this between its two doors. It gives the encodings, and whether they have offsets."""
         tokenizer = self._splitting_special if split_special else self._usual
-        if offsets and not words and (dropped := self._dropped_controls):
-            for text in islice((text for text in texts if text.startswith(dropped)), 1):
-                warnings.warn(
-                    f"The text {text[:40]!r} starts with a control character, after which the tokenizers library gives "
-                    "offsets that are too low. Tags and spans may land on the wrong tokens. Replace it with a space.",
-                    stacklevel=2,
-                )
-        offsets = offsets or words or self.keeps_offsets
+        dropped = self._dropped_controls if (offsets or self.keeps_offsets) and not words else ()
+        shifted = next((text for text in texts if text.startswith(dropped)), None) if dropped else None
+        if shifted and offsets:
+            warnings.warn(
+                f"The text {shifted[:40]!r} starts with a control character, after which the tokenizers library gives "
+                "offsets that are too low. Tags and spans may land on the wrong tokens. Replace it with a space.",
+                stacklevel=2,
+            )
+        # Offsets that need that warning wait until they are asked for.
+        offsets = offsets or words or self._is_random or (self.keeps_offsets and not shifted)
         encode = tokenizer.encode_batch if offsets else tokenizer.encode_batch_fast
         return encode(texts, is_pretokenized=words, add_special_tokens=False), offsets
 

@@ -18,7 +18,7 @@ from hf_tokembed._compat import EXTRA_TOKENS, NAMED_TOKENS
 from hf_tokembed.errors import check_choice
 from hf_tokembed.saving import FORMAT_KEY, staged_folder
 from hf_tokembed.tokenization import backend, files
-from hf_tokembed.tokenization.call import NOTHING_GIVEN, Given, call, call_in_full, run, sorted_options
+from hf_tokembed.tokenization.call import NOTHING_GIVEN, Given, call, call_in_full, keep_plan, run, sorted_options
 from hf_tokembed.tokenization.compiled import Compiled
 from hf_tokembed.tokenization.decoding import flat_ids
 from hf_tokembed.tokenization.files import SETTINGS, Folder
@@ -195,9 +195,7 @@ class Tokenizer(PreTrainedTokenizer):
         spec, tokens = before.spec, [backend.from_stock_token(token, special_tokens) for token in new_tokens]
         # Adding a tag's token again must not change its flags.
         self._spec, count = spec.with_tokens(t for t in tokens if spec.id_of(t.content) not in spec.tag_token_ids)
-        named = vars(self)[NAMED_TOKENS]
-        if {str(named[f"{kind}_token"]) for kind in ("pad", "sep", "unk")}.isdisjoint(t.content for t in tokens):
-            self._compiled.latest_plan = before.latest_plan  # it holds no other ids
+        keep_plan(before, self._compiled)
         return count
 
     @property

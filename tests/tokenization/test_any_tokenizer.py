@@ -113,6 +113,10 @@ def test_offsets_that_the_library_is_known_to_shift_get_a_warning(load):
     with pytest.warns(UserWarning, match=r"'\\x01\\x02Ada met' starts with a control character"):
         tok(["a", "\x01\x02<A>Ada</A> met"])
     assert tok.tokenize("\n \x02<A>Paris</A> met") == ["<A>", "▁Paris", "</A>", "▁met"]
+    assert tok("Ada").char_to_token(0) == 0  # after which results come with their offsets
+    result = tok("\x01\x02Ada met")
+    with pytest.warns(UserWarning, match="starts with a control character"):
+        result.char_to_token(2)
 
 
 @pytest.mark.parametrize("name", NAMES)

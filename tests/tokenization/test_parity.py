@@ -147,6 +147,21 @@ def test_a_result_and_its_pickles_answer_every_lookup_as_stock_does(bert, stock_
     assert result.char_to_token(0, 2, 1) == 4
 
 
+def test_a_negative_sequence_index_finds_nothing(tiny):
+    result = tiny("cafe cafe", "cafe")
+    assert result.char_to_token(0) == 1
+    assert result.char_to_token(0, sequence_index=-1) is result.word_to_tokens(0, sequence_index=-1) is None
+
+
+def test_a_pad_token_that_was_unknown_pads_with_its_own_id_once_added(tiny):
+    tiny.pad_token = "<pad>"
+    tiny(["", "cafe"], padding=True)
+    tiny.pad_token = "[PAD]"
+    tiny.add_tokens("<pad>")
+    tiny.pad_token = "<pad>"
+    assert tiny(["", "cafe"], padding=True)["input_ids"][0][-1] == len(tiny) - 1
+
+
 def test_special_tokens_changed_after_loading(bert, stock_bert):
     stock = copy.deepcopy(stock_bert)
     for tokenizer in (bert, stock):

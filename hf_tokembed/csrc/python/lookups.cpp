@@ -89,10 +89,10 @@ private:
         return static_cast<size_t>(token) < length(row) && sequences_[at] >= 0 ? std::optional(at) : std::nullopt;
     }
 
-    // The reference searches the whole row for a sequence that it does not have.
+    // The reference searches the whole row for a sequence past its last. A negative one has no tokens.
     const Searched& searched(int64_t row, int64_t sequence) {
         const int32_t count = text_counts_[index(row)];
-        sequence = std::min<int64_t>(sequence, count);
+        sequence = sequence < 0 ? -2 : std::min<int64_t>(sequence, count);  // -1 would find the special tokens
         std::map<int64_t, Searched>& known = texts_[index(row)];
         if (const auto found = known.find(sequence); found != known.end()) return found->second;
 
