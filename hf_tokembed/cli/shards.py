@@ -154,7 +154,12 @@ def _input_digest(name: str) -> Any:
 def _model_files(name: str, output: Path) -> dict[str, str]:
     path = Path(name)
     if not path.exists():  # it has just been loaded, so the cache knows its commit
-        return {"commit": Path(constants.HF_HUB_CACHE, f"models--{name.replace('/', '--')}/refs/main").read_text()}
+        reference = Path(constants.HF_HUB_CACHE, f"models--{name.replace('/', '--')}/refs/main")
+        if not reference.is_file():
+            raise ValueError(
+                f"Shards record their model's version, and that of {name!r} is unknown. Give its full hub name, as in owner/model, or a folder."
+            )
+        return {"commit": reference.read_text()}
     if path.is_file():
         return {"contents": _digest(path)}
     files = {file.relative_to(path): file for file in sorted(path.rglob("*")) if file.is_file()}

@@ -1,7 +1,6 @@
 """The rows behind `word_ids()`, `char_to_token()` and the rest, worked out only when someone asks."""
 
 from collections.abc import Iterable, MutableSequence
-from contextlib import suppress
 from copy import copy
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -52,16 +51,16 @@ _core.add_shortcuts(BatchEncoding, ENCODINGS, CharSpan, TokenSpan)
 class Rows(MutableSequence["Row"]):
     """What `BatchEncoding.encodings` gives: a list whose rows are made on demand."""
 
-    __slots__ = ("_edited", "_lookups", "_windows", "compiled", "encoded", "lookups", "tokenizer")
-    lookups: _core.Lookups  # set by the first lookup, for as long as the list is not edited
+    # Most results are never asked, so these cost a call nothing until they are set.
+    lookups: _core.Lookups | None = None  # for the shortcuts of `BatchEncoding`, while the list is not edited
+    _lookups: _core.Lookups | None = None
+    _edited: "list[Row] | None" = None
+    _windows: "tuple[Rows, dict[int, list[int]]] | None" = None
 
     def __init__(self, tokenizer: "Tokenizer", compiled: Compiled, encoded: _core.Encoded) -> None:
         self.tokenizer = tokenizer
         self.compiled = compiled
         self.encoded = encoded
-        self._edited: list[Row] | None = None
-        self._lookups: _core.Lookups | None = None
-        self._windows: tuple[Rows, dict[int, list[int]]] | None = None
 
     def __len__(self) -> int:
         return len(self.encoded if self._edited is None else self._edited)
@@ -75,8 +74,7 @@ class Rows(MutableSequence["Row"]):
     def _editable(self) -> list["Row"]:
         if self._edited is None:
             self._edited = list(self)
-            with suppress(AttributeError):
-                del self.lookups
+            self.lookups = None
         return self._edited
 
     def __setitem__(self, index: Any, value: Any) -> None:
@@ -169,8 +167,6 @@ class Rows(MutableSequence["Row"]):
 
 class StoredRows(Rows):
     """The rows of a result that was pickled."""
-
-    __slots__ = ("_stored",)
 
     def __init__(self, stored: Stored) -> None:
         super().__init__(None, None, stored)  # type: ignore[arg-type]

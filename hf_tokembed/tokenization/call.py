@@ -5,8 +5,10 @@ as encoding three words.
 """
 
 import warnings
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import wraps
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 from hf_tokembed import _core
 from hf_tokembed._compat import NAMED_TOKENS, PAD_TYPE, batch_encoding, strategies, warn_too_long
@@ -48,19 +50,35 @@ class Extras(NamedTuple):
 
 
 NOTHING_GIVEN = Given()
+Options = Request | dict[str, Any]  # or those of its fields that a call names
+_FIELDS = frozenset(Request._fields) - {"separator_id"}
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def with_short_way(method: Method) -> Method:
+    """Take the usual call past `method`, since binding its 35 parameters costs as much as encoding a sentence."""
+
+    @wraps(method)
+    def quick(self: "Tokenizer", text: Any = None, text_pair: Any = None, *more: Any, **options: Any) -> Any:
+        if more or text is None or (options and not options.keys() <= _FIELDS):
+            return method(self, text, text_pair, *more, **options)
+        return call(self, text, text_pair, options, None)
+
+    return cast(Method, quick)
 
 
 def sorted_options(request: Request, given: Given, options: dict[str, Any]) -> tuple[Request, Given]:
     """Put each option that came by name in its place."""
-    given = given._replace(**{name: options[name] for name in Given._fields if name in options})
-    request = request.updated({name: value for name, value in options.items() if name not in Given._fields})
+    if options:
+        given = given._replace(**{name: options[name] for name in Given._fields if name in options})
+        request = request.updated({name: value for name, value in options.items() if name not in Given._fields})
     if given.segments is not None and request.return_segment_ids is None:
         request = request._replace(return_segment_ids=True)
     return request, given
 
 
 def run(
-    tokenizer: "Tokenizer", text: Any, pair: Any, request: tuple[Any, ...], given: Given | None
+    tokenizer: "Tokenizer", text: Any, pair: Any, request: Options, given: Given | None
 ) -> tuple[Compiled, Plan, _core.Encoded, bool]:
     """Encode, and also say whether the texts were a batch."""
     state = tokenizer.__dict__
@@ -88,7 +106,7 @@ def run(
     else:
         text, pair, batched = as_batch(text, pair, plan.words)
     if given is not None:
-        extras, plan = _read(given, compiled, Request(*request), plan, batched)
+        extras, plan = _read(given, compiled, _as_request(request), plan, batched)
         extras = extras._replace(segment_ends=ends)
     library = compiled.library
     encoded = compiled.engine.encode(text, pair, plan.options, plan.words, extras, library and library.split)
@@ -105,7 +123,7 @@ def run(
         )
     if extras is not None:
         count, row, first = encoded.misses
-        if count and (Request(*request).verbose or "labels" in plan.columns):
+        if count and (_as_request(request).verbose or "labels" in plan.columns):
             others = f" The same holds for {count - 1} more here." if count > 1 else ""
             warn_about_row(row, f"{first} covers no token of its own, so it is left out. Check its positions.{others}")
     return compiled, plan, encoded, batched
@@ -144,20 +162,25 @@ def _read(given: Given, compiled: Compiled, request: Request, plan: Plan, batche
             spans.read_spans("target_spans", rows["target_spans"], names.get("target_spans")), label2id
         )
         columns += ["target_spans"] if label2id is None else ["target_spans", "span_labels"]
-    return Extras(**found), plan._replace(columns=(*plan.columns, *columns))
+    return Extras(**found), replace(plan, columns=(*plan.columns, *columns))
+
+
+def _as_request(options: Options) -> Request:
+    return Request(**options) if isinstance(options, dict) else options
 
 
 def _plan_for(tokenizer: "Tokenizer", compiled: Compiled, key: tuple[Any, ...]) -> Plan:
-    *settings, names = key
-    hashable = (*settings, *names)
+    options, *settings, names = key
+    request = _as_request(options)
+    hashable = (request, *settings, *names)
     try:
         plan = compiled.plans[hashable]
     except (KeyError, TypeError):
-        plan = make_plan(tokenizer, Request(*key[0]))
+        plan = make_plan(tokenizer, request)
         if len(compiled.plans) >= _MAX_PLANS:
             compiled.plans.clear()
         compiled.plans[hashable] = plan
-    compiled.latest_plan = (*settings, list(names)), plan  # a copy, since users edit that list in place
+    compiled.latest_plan = (options, *settings, list(names)), plan  # a copy, since users edit that list in place
     return plan
 
 
@@ -170,7 +193,7 @@ def keep_plan(before: Compiled, after: Compiled) -> None:
             after.latest_plan = before.latest_plan
 
 
-def call(tokenizer: "Tokenizer", text: Any, pair: Any, request: tuple[Any, ...], given: Given | None) -> BatchEncoding:
+def call(tokenizer: "Tokenizer", text: Any, pair: Any, request: Options, given: Given | None) -> BatchEncoding:
     compiled, plan, encoded, batched = run(tokenizer, text, pair, request, given)
     if plan.tensors:
         data = as_tensors(encoded, plan.columns, plan.tensors)

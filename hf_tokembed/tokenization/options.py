@@ -1,6 +1,7 @@
 """Checks a call's options once, and turns them into a plan that later calls with the same options reuse."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from math import inf
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -82,7 +83,8 @@ class Settings(NamedTuple):
     byte_offsets: bool
 
 
-class Plan(NamedTuple):
+@dataclass(slots=True)  # its fields are read twice as fast as a named tuple's
+class Plan:
     options: _core.Options
     columns: tuple[str, ...]
     tensors: str | None

@@ -18,7 +18,16 @@ from hf_tokembed._compat import EXTRA_TOKENS, NAMED_TOKENS
 from hf_tokembed.errors import check_choice
 from hf_tokembed.saving import FORMAT_KEY, staged_folder
 from hf_tokembed.tokenization import backend, files
-from hf_tokembed.tokenization.call import NOTHING_GIVEN, Given, call, call_in_full, keep_plan, run, sorted_options
+from hf_tokembed.tokenization.call import (
+    NOTHING_GIVEN,
+    Given,
+    call,
+    call_in_full,
+    keep_plan,
+    run,
+    sorted_options,
+    with_short_way,
+)
 from hf_tokembed.tokenization.compiled import Compiled
 from hf_tokembed.tokenization.decoding import flat_ids
 from hf_tokembed.tokenization.files import SETTINGS, Folder
@@ -294,6 +303,7 @@ class Tokenizer(PreTrainedTokenizer):
 
     # Encoding, padding and decoding
 
+    @with_short_way
     def __call__(
         self,
         text: Any = None,
@@ -348,24 +358,15 @@ class Tokenizer(PreTrainedTokenizer):
             `label_all_tokens`. Spans may overlap only with `on_overlap="longest"`.
         target_spans: gives each span's tokens in `target_spans`, and with `label2id` its class in `span_labels`.
         """
-        # A plain tuple in the order of Request, which would take a microsecond to build.
-        request = (
+        request = Request(
             add_special_tokens, padding, truncation, max_length, stride, is_split_into_words, pad_to_multiple_of,
             padding_side, return_tensors, return_token_type_ids, return_attention_mask, return_overflowing_tokens,
             return_special_tokens_mask, return_offsets_mapping, return_length, verbose, split_special_tokens,
             offset_unit, on_bad_tags, tag_tokens, cut_segment, return_segment_ids, label_all_tokens, on_overlap,
         )  # fmt: skip
-        if tokenizer_kwargs:
-            kwargs = tokenizer_kwargs | kwargs
-        if (
-            kwargs or text is None or text_target is not None or char_spans is not None or segments is not None
-            or label_spans is not None or word_labels is not None or target_spans is not None
-        ):  # fmt: skip
-            given = Given(char_spans, segments, label_spans, word_labels, target_spans, label2id)
-            return call_in_full(
-                self, (text, text_pair, text_target, text_pair_target), Request(*request), given, kwargs
-            )
-        return call(self, text, text_pair, request, None)
+        given = Given(char_spans, segments, label_spans, word_labels, target_spans, label2id)
+        texts = (text, text_pair, text_target, text_pair_target)
+        return call_in_full(self, texts, request, given, (tokenizer_kwargs or {}) | kwargs)
 
     def encode_arrow(self, text: Any = None, text_pair: Any = None, **options: Any) -> pa.Table:
         """Encode to an Arrow table with the column types that `datasets` gives stock's output.
@@ -396,10 +397,13 @@ class Tokenizer(PreTrainedTokenizer):
     ) -> Any:
         """The `input_ids` of a call."""
         # As in stock, a subclass's `__call__` has no part in this, and so may call it.
-        return Tokenizer.__call__(
-            self, text, text_pair, add_special_tokens=add_special_tokens, padding=padding, truncation=truncation,
-            max_length=max_length, stride=stride, padding_side=padding_side, return_tensors=return_tensors, **kwargs,
-        ).data["input_ids"]  # fmt: skip
+        options = {
+            "add_special_tokens": add_special_tokens, "padding": padding, "truncation": truncation,
+            "max_length": max_length, "stride": stride, "padding_side": padding_side, "return_tensors": return_tensors,
+        }  # fmt: skip
+        if kwargs or text is None:
+            return Tokenizer.__call__(self, text, text_pair, **options, **kwargs).data["input_ids"]
+        return call(self, text, text_pair, options, None).data["input_ids"]
 
     def _encode_plus(  # type: ignore[override]
         self,

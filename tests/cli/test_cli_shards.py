@@ -17,6 +17,7 @@ import transformers
 from hf_tokembed.cli import dispatch as dispatching
 from hf_tokembed.cli import encode as encoding
 from hf_tokembed.cli import jobs
+from hf_tokembed.cli.shards import _model_files
 
 WORDS = ["ada", "met", "bo", "in", "paris", "the", "cat", "sat"]
 # Rows 3 to 5 give no words, so one shard is empty. The later shards bring a column, and wider types.
@@ -201,3 +202,8 @@ def test_float16_is_the_rounded_vector_and_never_infinite(cli):
     torch.nn.init.constant_(model.encoder.layer[0].output.LayerNorm.bias, 1e5)
     model.save_pretrained("tagger")
     assert "line 1: its vector holds" in cli("embed tagger in.jsonl -o half.npy --dtype float16", status=2).stderr
+
+
+def test_a_model_whose_version_cannot_be_recorded_is_refused_with_a_remedy():
+    with pytest.raises(ValueError, match="Give its full hub name"):
+        _model_files("all-MiniLM-L6-v2", Path("out"))  # which sentence-transformers completes by itself

@@ -37,12 +37,13 @@ def test_threads_write_the_columns_that_one_does(bert, monkeypatch):
         assert table == alone(monkeypatch, lambda: bert.encode_arrow(texts, **OPTIONS | options))  # noqa: B023
 
 
-def test_threads_that_fill_and_replace_the_word_cache_give_stocks_rows(bert, stock_bert):
+def test_threads_that_fill_and_replace_the_word_cache_give_stocks_rows(bert, stock_bert, monkeypatch):
     # Over four times as many new words as the cache holds, which has it replaced.
     rng, symbols = random.Random(0), string.ascii_lowercase + string.digits
     noise = [" ".join("".join(rng.choices(symbols, k=5)) for _ in range(1000)) for _ in range(100)]
     texts = made_up_texts(1, 40)
-    expected = stock_bert(texts, return_offsets_mapping=True).data
+    # The thread sanitizer cannot see how stock's threads wait for each other.
+    expected = alone(monkeypatch, lambda: stock_bert(texts, return_offsets_mapping=True).data)
 
     def work(shift):
         bert.encode_arrow([text.translate(str.maketrans(symbols, symbols[shift:] + symbols[:shift])) for text in noise])
