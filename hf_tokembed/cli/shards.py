@@ -157,7 +157,8 @@ def _model_files(name: str, output: Path) -> dict[str, str]:
         reference = Path(constants.HF_HUB_CACHE, f"models--{name.replace('/', '--')}/refs/main")
         if not reference.is_file():
             raise ValueError(
-                f"Shards record their model's version, and that of {name!r} is unknown. Give its full hub name, as in owner/model, or a folder."
+                f"Shards record their model's version, and that of {name!r} is unknown. "
+                "Give its full hub name, as in owner/model, or a folder."
             )
         return {"commit": reference.read_text()}
     if path.is_file():
