@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from typing import Any
 
+from transformers import PreTrainedTokenizerBase
+
 from hf_tokembed.cli.loading import length_limit, load_stock_tokenizer, load_tokenizer
 from hf_tokembed.cli.reading import Batch, Corpus, ReadOptions
 from hf_tokembed.cli.terminal import console, counted, say
@@ -105,7 +107,7 @@ class Comparison:
             say(f"                on only {counted(self.text_bytes, 'byte')}; a steady figure takes a megabyte")
 
 
-def _timed(tokenizer: Any, texts: list[list[str]]) -> tuple[Any, float]:
+def _timed(tokenizer: PreTrainedTokenizerBase, texts: list[list[str]]) -> tuple[Any, float]:
     started = time.perf_counter()
     encoded = tokenizer(*texts, verbose=False)
     return encoded, time.perf_counter() - started

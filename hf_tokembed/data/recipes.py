@@ -35,7 +35,7 @@ class Recipe:
     """With no more than a model and its tokenizer, it is a transformers model's, which says nothing of pooling."""
 
     model: Any  # what gives the tokens' vectors, or None if only the library can read a text
-    tokenizer: Any
+    tokenizer: PreTrainedTokenizerBase | None
     reading: Reading = field(default_factory=Reading)
     pooling: str | None = None
     later: nn.Sequential = field(default_factory=nn.Sequential)  # the library's modules after the pooling
@@ -62,7 +62,9 @@ class Table(PreTrainedModel):
         return BaseModelOutput(last_hidden_state=self.table(input_ids))
 
 
-def recipe_of(model: Any, tokenizer: Any, prompt: str | None, prompt_name: str | None) -> Recipe:
+def recipe_of(
+    model: Any, tokenizer: PreTrainedTokenizerBase | None, prompt: str | None, prompt_name: str | None
+) -> Recipe:
     model = getattr(model, "_orig_mod", model)  # torch.compile's wrapper
     prompt = _prompt(model, prompt, prompt_name)
     if is_instance(model, "sentence_transformers", "SentenceTransformer"):
@@ -86,7 +88,7 @@ def _prompt(model: Any, prompt: str | None, name: str | None) -> str:
     return prompts.get(getattr(model, "default_prompt_name", None) if name is None else name) or ""
 
 
-def _of_sentence_transformer(model: Any, tokenizer: Any, prompt: str) -> Recipe:
+def _of_sentence_transformer(model: Any, tokenizer: PreTrainedTokenizerBase | None, prompt: str) -> Recipe:
     first, *later = model.children()
     common = {"truncate_dim": model.truncate_dim}
     # A subclass may do anything with its modules.
@@ -117,7 +119,7 @@ def _of_sentence_transformer(model: Any, tokenizer: Any, prompt: str) -> Recipe:
     return Recipe(first.model, ours, reading, mode, nn.Sequential(*later), library=model, obstacle=obstacle, **common)
 
 
-def _of_model2vec(model: Any, tokenizer: Any, prompt: str) -> Recipe:
+def _of_model2vec(model: Any, tokenizer: PreTrainedTokenizerBase | None, prompt: str) -> Recipe:
     vectors = model.embedding if model.token_mapping is None else model.embedding[model.token_mapping]
     vectors = vectors.astype(np.float32, copy=False)
     if model.weights is not None:

@@ -5,8 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from hf_tokembed.tokenization.character import CharacterTokenizer
 from hf_tokembed.tokenization.spec import WordPieceModel
+from hf_tokembed.tokenization.tokenizer import Tokenizer
 from hf_tokembed.tokenization.vocab_checks import warn_of_other_marks
+from hf_tokembed.tokenization.wordpiece import WordPieceTokenizer
 from hf_tokembed.vocab import Vocab
 
 
@@ -26,14 +29,14 @@ class MergeReport:
         return f"MergeReport({len(self.added)} added, {known} already known, {len(self.skipped)} skipped)"
 
 
-def merge_vocab(tokenizer: Any, other: Any, model: Any = None) -> MergeReport:
+def merge_vocab(tokenizer: Tokenizer, other: Any, model: Any = None) -> MergeReport:
     """Add the unseen tokens of `other` to `tokenizer`, in place, after its highest id. No id moves.
 
     `other` is a tokenizer, a `Vocab` or other mapping, a list of tokens, or the path of a vocabulary file or of a
     saved tokenizer. With `model`, its tables grow, and each new row starts at the mean of the pieces that its token
     used to split into. A merge that fails changes neither the tokenizer nor the model.
     """
-    if not hasattr(tokenizer, "_unmatchable"):
+    if not isinstance(tokenizer, WordPieceTokenizer | CharacterTokenizer):
         raise TypeError(
             f"merge_vocab cannot change a {type(tokenizer).__name__}. "
             "Load the tokenizer with hf_tokembed.WordPieceTokenizer or CharacterTokenizer."
@@ -62,7 +65,7 @@ def merge_vocab(tokenizer: Any, other: Any, model: Any = None) -> MergeReport:
     return report
 
 
-def _check_model(model: Any, tokenizer: Any) -> None:
+def _check_model(model: Any, tokenizer: WordPieceTokenizer | CharacterTokenizer) -> None:
     from hf_tokembed.grow import table_size, unwrapped  # which loads torch
 
     if table_size(model) < (needed := tokenizer._pieces.size):
@@ -89,7 +92,7 @@ def _read(other: Any) -> Vocab:
     )
 
 
-def _plan(tokenizer: Any, other: Vocab) -> MergeReport:
+def _plan(tokenizer: WordPieceTokenizer | CharacterTokenizer, other: Vocab) -> MergeReport:
     known = {**dict(tokenizer._pieces.items()), **tokenizer.get_added_vocab()}
     first_id = len(tokenizer)
     report = MergeReport(added={}, id_map={}, skipped={})
@@ -103,7 +106,7 @@ def _plan(tokenizer: Any, other: Vocab) -> MergeReport:
     return report
 
 
-def _old_pieces(tokenizer: Any, added: dict[str, int]) -> dict[int, list[int]]:
+def _old_pieces(tokenizer: WordPieceTokenizer | CharacterTokenizer, added: dict[str, int]) -> dict[int, list[int]]:
     """For each new id, the ids that its token gives now: its pieces, else the unknown token if that is in use."""
     spec = tokenizer._spec
     unknown = [] if spec.model.unknown is None else [spec.unknown_id]
