@@ -20,6 +20,7 @@ from hf_tokembed.data.windows import Chunk, Reader, evaluating
 from hf_tokembed.errors import check_choice, check_whole
 
 POOLINGS = ("mean", "max", "first")
+_LONG_TEXT = 2**20
 _SENTENCE = "sentence_embedding"
 
 
@@ -131,6 +132,9 @@ class EmbedTask(Task):
     def results(self, chunk: Chunk, listener: Listener) -> tuple[np.ndarray, dict[str, pa.Array]]:
         vectors = self._of_whole_rows(chunk, listener) if self.noun == "text" else None
         if vectors is None:
+            if self.noun == "word" and chunk.lengths.max(initial=0) > _LONG_TEXT:
+                # Finding its words takes far more memory than the text, so a refusal goes by a first count.
+                listener.on_plan(np.repeat(chunk.text_rows, [len(text.split()) for text in chunk.texts]))
             units = UNITS[self.noun](self.reader, chunk)
             listener.on_plan(chunk.text_rows[units.texts])
             vectors = self._of_units(units, listener)

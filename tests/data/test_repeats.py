@@ -87,3 +87,10 @@ def test_kept_columns_go_beside_each_words_vector_in_bounded_pieces(tiny):
     rows = pa.concat_tables(pieces).to_pylist()
     assert len(rows) == 282
     assert all(row["text"][row["start"] : row["end"]] == row["label"] and row["id"] == row["row"] - 10 for row in rows)
+
+
+def test_a_long_text_is_refused_before_its_words_are_found(tiny, monkeypatch):
+    task = EmbedTask(te.TokEmbedModel(te.TokEmbedConfig.for_tokenizer(tiny, embedding_dim=4)), tiny, "word")
+    monkeypatch.setattr(task.reader, "windows", None)
+    with pytest.raises(ValueError, match=r"Row 1: the column 'text' .* 300,000 words.*--keep"):
+        list(task.job("text", ["text"])(pa.table({"text": ["un", "cafe " * 300_000]}), 0))
