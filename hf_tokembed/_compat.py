@@ -6,13 +6,36 @@ Tokenizers import this module, so nothing at its top may load torch.
 from __future__ import annotations
 
 from collections import ChainMap
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from transformers import BatchEncoding, PreTrainedTokenizerBase
+from transformers.utils import cached_file
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
     from transformers import PreTrainedConfig, PreTrainedModel
+
+# Files
+
+LOADING_KEYS = ("_commit_hash", "_from_auto", "_from_pipeline")  # What the Auto classes and pipelines add to a load.
+
+
+def optional_file(name: str, file: str, **hub_options: Any) -> str | None:
+    """None for a file that is missing, and an error for a hub that is out of reach."""
+    return cached_file(name, file, _raise_exceptions_for_missing_entries=False, **hub_options)
+
+
+def checkpoint_file(model: Any, file: str, **hub_options: Any) -> Path | None:
+    """A file that lies beside a model's weights, if it can be had. Only some releases record a model's commit."""
+    checkpoint = model.name_or_path or model.config.get_text_config().name_or_path
+    hub_options.setdefault("revision", getattr(model.config, "_commit_hash", None))
+    try:
+        found = checkpoint and cached_file(checkpoint, file, **hub_options)
+    except (OSError, ValueError):
+        return None
+    return Path(found) if found else None
+
 
 # Tokenizers. `Tokenizer` also overrides the private hooks that transformers calls on a subclass.
 

@@ -10,14 +10,12 @@ import json
 import warnings
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, chain
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
-from transformers.utils import cached_file
 
 from hf_tokembed import _compat
 
@@ -25,10 +23,11 @@ _SAMPLE_ROWS = 4096  # Enough to estimate a covariance, at a cost that does not 
 _SIZES = ("vocab_size", "decoder_vocab_size")  # Marian's loss and decoder read the second.
 
 
-def grow_for_tags(model: Any, size: int, tags: Mapping[str, Sequence[int]] | None = None) -> None:
+def grow_for_tags(model: Any, size: int, tags: Mapping[str, Sequence[int]] | None = None, **hub_options: Any) -> None:
     """Grow `model` to at least `size` rows, so that each of `tags` (name: opener, closer) has rows of its own.
 
     A new row depends only on the checkpoint and the tag's name, so an adapter finds the rows that it was trained with.
+    `hub_options` are those that the checkpoint was loaded with.
     """
     model, rows, tags = unwrapped(model), table_size(model), tags or {}
     recorded = getattr(model.config, "tag_ids", {})
@@ -36,7 +35,7 @@ def grow_for_tags(model: Any, size: int, tags: Mapping[str, Sequence[int]] | Non
     names = {
         id_: token
         for name, pair in new.items()
-        if max(pair) >= rows or _has_spare_rows(model, name, pair)
+        if max(pair) >= rows or _has_spare_rows(model, name, pair, hub_options)
         for id_, token in zip(pair, (f"<{name}>", f"</{name}>"), strict=True)
     }
     plain, tag_ids = size, set(chain(*tags.values()))
@@ -45,7 +44,7 @@ def grow_for_tags(model: Any, size: int, tags: Mapping[str, Sequence[int]] | Non
     resize(model, max(size, rows), dict.fromkeys(names, ()), names, plain)
 
 
-def _has_spare_rows(model: PreTrainedModel, name: str, pair: Sequence[int]) -> bool:
+def _has_spare_rows(model: PreTrainedModel, name: str, pair: Sequence[int], hub_options: dict[str, Any]) -> bool:
     """Whether a tag inside the table lies on the padding at its end, where rows are too alike to tell tags apart.
 
     The bar is low if the checkpoint may have been trained with the tag, since rows that stock's resizing put at the
@@ -53,16 +52,13 @@ def _has_spare_rows(model: PreTrainedModel, name: str, pair: Sequence[int]) -> b
     """
     weight = _values(model.get_input_embeddings(), "weight", "the token table")
     gap = (weight[pair[0]] - weight[pair[1]]).float().norm() / _sample(weight).float().var(0).sum().sqrt()
-    return bool(gap < 0.01 or (gap < 0.25 and _checkpoint_lacks(model, f"<{name}>")))
+    return bool(gap < 0.01 or (gap < 0.25 and _checkpoint_lacks(model, f"<{name}>", hub_options)))
 
 
-def _checkpoint_lacks(model: PreTrainedModel, token: str) -> bool:
-    checkpoint = model.name_or_path or model.config.get_text_config().name_or_path
-    try:
-        file = checkpoint and cached_file(checkpoint, "tokenizer.json")
-    except OSError:
-        file = None
-    if not file:
+def _checkpoint_lacks(model: PreTrainedModel, token: str, hub_options: dict[str, Any]) -> bool:
+    file = _compat.checkpoint_file(model, "tokenizer.json", **hub_options)
+    if file is None:
+        checkpoint = model.name_or_path or model.config.get_text_config().name_or_path
         warnings.warn(
             f"The rows of {token} and its closer are nearly alike, as untrained rows are, but they are kept: no "
             f"tokenizer.json in {checkpoint!r} tells whether it was trained with them. If it was not, save its own "
@@ -70,7 +66,7 @@ def _checkpoint_lacks(model: PreTrainedModel, token: str) -> bool:
             stacklevel=2,
         )
         return False
-    return json.dumps(token, ensure_ascii=False) not in Path(file).read_text(encoding="utf-8")
+    return json.dumps(token, ensure_ascii=False) not in file.read_text(encoding="utf-8")
 
 
 def grow(model: Any, size: int, sources: Mapping[int, Sequence[int]]) -> None:

@@ -1,16 +1,23 @@
-"""What tokenizer and model folders share: a format version, the remote-code shim and safe writing."""
+"""What tokenizer and model folders share: a format version, the hub's options, the shim and safe writing."""
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 FORMAT_KEY = "tokembed_format"
 FORMAT_VERSION = 2  # The highest that can be read.
 FIRST_FORMAT = 1
 
 SHIM_MODULE = "tokembed_shim"
+HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token")
+
+
+def hub_options_in(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments of a `from_pretrained` that say where its files come from."""
+    return {key: options[key] for key in HUB_OPTIONS if key in options}
 
 
 def format_entry(version: int = FIRST_FORMAT) -> dict[str, int]:

@@ -1,4 +1,4 @@
-"""Tells the user of a plain model when its checkpoint has a sentence-transformers recipe that gives other vectors."""
+"""What the files beside a plain model's weights say of it: its tags, and a sentence-transformers recipe."""
 
 import functools
 import json
@@ -6,10 +6,10 @@ import posixpath
 import warnings
 from typing import Any
 
-from transformers.utils import cached_file
+from hf_tokembed._compat import checkpoint_file
 
-from hf_tokembed.data.recipes import MODES
-
+# sentence-transformers' poolings, by our names.
+MODES = {"mean": "mean", "max": "max", "cls": "first", "lasttoken": "last", "mean_sqrt_len_tokens": "root"}
 # Older folders have a switch for each pooling.
 _SWITCHES = {
     "cls_token": "cls",
@@ -22,6 +22,11 @@ _SWITCHES = {
 _warned: set[str] = set()
 
 
+def saved_tags(model: Any) -> list[str] | None:
+    """The tags of the tokenizer in the model's folder. In format 1, a stock model has no other record."""
+    return _read(model, "tokenizer_config.json").get("tokembed_tags")
+
+
 def warn_of_other_recipe(
     model: Any, pooling: str, normalize: bool, prompt: str | None, long_text: str | None, max_length: int
 ) -> None:
@@ -29,7 +34,7 @@ def warn_of_other_recipe(
     name = str(model.name_or_path)
     if not name or name in _warned:
         return
-    read = functools.partial(_read, name, getattr(model.config, "_commit_hash", None))
+    read = functools.partial(_read, model)
     steps = []
     try:
         modules = read("modules.json")
@@ -69,10 +74,9 @@ def _pooling_steps(settings: dict[str, Any], pooling: str, prompt: str | None) -
     return steps + ["leaves the prompt out of the pooling"] * bool(prompt and not settings.get("include_prompt", True))
 
 
-def _read(name: str, revision: str | None, file: str) -> Any:
-    """Given the revision, the hub's cache answers for a file that it has seen, or seen to be missing."""
+def _read(model: Any, file: str) -> Any:
+    path = checkpoint_file(model, file)
     try:
-        with open(cached_file(name, file, revision=revision) or "", "rb") as opened:
-            return json.load(opened)
+        return json.loads(path.read_bytes()) if path else {}
     except (OSError, ValueError):
         return {}

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from transformers import PreTrainedConfig, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.modeling_outputs import BaseModelOutput
 
+from hf_tokembed.data.checkpoints import MODES
 from hf_tokembed.data.windows import Reading
 from hf_tokembed.layers.softmax import widen
 from hf_tokembed.loaded import is_instance
@@ -22,8 +23,6 @@ from hf_tokembed.tokenization.loading import load_tokenizer
 from hf_tokembed.tokenization.tagged import as_ours
 from hf_tokembed.tokenization.tokenizer import Tokenizer
 
-# sentence-transformers' poolings, by our names.
-MODES = {"mean": "mean", "max": "max", "cls": "first", "lasttoken": "last", "mean_sqrt_len_tokens": "root"}
 _SENTENCE = "sentence_embedding"
 _ON_VECTORS = ("Dense", "Dropout", "LayerNorm", "Normalize")
 _TABLE_WINDOW = 4096  # A table has no limit and sees no context, so this only bounds a batch's memory.

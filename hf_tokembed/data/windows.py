@@ -2,7 +2,6 @@
 
 import copy
 import inspect
-import json
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,9 +13,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
-from transformers.utils import cached_file
 
 from hf_tokembed import _compat, _core
+from hf_tokembed.data.checkpoints import saved_tags
 from hf_tokembed.errors import RowError, RowValueError, check_choice, check_whole
 from hf_tokembed.layers.marks import count_separators
 from hf_tokembed.layers.softmax import widen
@@ -406,7 +405,8 @@ def _sees_tag_tokens(model: PreTrainedModel, tokenizer: Tokenizer, asked: bool |
     if not (has_rows and tokenizer.tag_tokens):
         return False
     recorded = getattr(model.config, "tag_ids", None) or {}
-    if all(list(recorded.get(name, ())) == pair for name, pair in tag_ids.items()) or _saved_with(model, tag_ids):
+    is_recorded = all(list(recorded.get(name, ())) == pair for name, pair in tag_ids.items())
+    if is_recorded or saved_tags(model) == list(tag_ids):
         return True
     warnings.warn(
         "The model's table has rows at the tags' ids, but the model records no such tags, so it is given the text "
@@ -415,15 +415,6 @@ def _sees_tag_tokens(model: PreTrainedModel, tokenizer: Tokenizer, asked: bool |
         stacklevel=2,
     )
     return False
-
-
-def _saved_with(model: PreTrainedModel, names: dict[str, list[int]]) -> bool:
-    """Whether the tokenizer in the model's folder has these tags. In format 1, a stock model has no other record."""
-    try:
-        with open(cached_file(str(model.name_or_path), "tokenizer_config.json") or "", "rb") as file:
-            return json.load(file).get("tokembed_tags") == list(names)
-    except (OSError, ValueError):
-        return False
 
 
 def _position_limit(model: Any) -> int | None:

@@ -178,13 +178,13 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
         with declaring_tags(tokenizer, ()) as needs:
             self._adopt(needs, tokenizer.sep_token_id)
 
-    def _adopt(self, needs: Needs, sep_token_id: int | None) -> None:
+    def _adopt(self, needs: Needs, sep_token_id: int | None, **hub_options: Any) -> None:
         """Take on a tokenizer's tags and a new separator, with rows for their ids."""
         if any(needs.tag_ids.get(name) != list(pair) for name, pair in self.config.tag_ids.items()):
             raise ValueError(tags_disagree(self.config.tag_ids, needs.tag_ids))
         # A separator that the model has a row for was left out on purpose.
         has_new_separator = self.config.sep_token_id is None and (sep_token_id or 0) >= table_size(self)
-        grow_for_tags(self, needs.rows, needs.tag_ids)
+        grow_for_tags(self, needs.rows, needs.tag_ids, **hub_options)
         if self.config.tag_tokens is None or not self.config.tag_ids:
             self.config.tag_tokens = needs.tag_tokens
         self.config.tag_ids = needs.tag_ids

@@ -14,10 +14,10 @@ from hf_tokembed.grow import grow_for_tags
 from hf_tokembed.models import backbones, feeding
 from hf_tokembed.models.config import TokEmbedConfig
 from hf_tokembed.models.tags import Needs, declaring_tags, warn_of_another_vocabulary
+from hf_tokembed.saving import hub_options_in
 from hf_tokembed.tokenization.tags import tag_names
 
 _OUR_SETTINGS = ("scale", "max_segments", "use_tags", "pool_tags", "pool_mode", "sep_token_id")
-_HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token")
 _DISTRIBUTING = ("distributed_config", "tp_plan", "tp_size", "device_mesh")
 
 
@@ -63,7 +63,7 @@ def _from_stock_folder(
     kind._check_backbone(stock.config, auto_class)
     feeding.check_same_from_vectors(stock)
     warn_of_another_vocabulary(tokenizer, needs, stock.config.vocab_size, checkpoint.name)
-    grow_for_tags(stock, needs.rows, needs.tag_ids)
+    grow_for_tags(stock, needs.rows, needs.tag_ids, **hub_options_in(checkpoint.options))
 
     settings = {"sep_token_id": tokenizer.sep_token_id, "tag_tokens": needs.tag_tokens} | settings
     config = TokEmbedConfig(text_config=stock.config, tag_ids=needs.tag_ids, dtype=stock.dtype, **settings)
@@ -94,7 +94,7 @@ def _from_our_folder(
             f"tag_tokens={needs.tag_tokens}. Unless you train it this way, use the tokenizer that it was built with.",
             stacklevel=4,
         )
-    model._adopt(needs, tokenizer.sep_token_id)
+    model._adopt(needs, tokenizer.sep_token_id, **hub_options_in(checkpoint.options))
     model.config.tag_tokens = needs.tag_tokens
     if head_waits:
         body, model.config.pool_tags = model, pool_tags
@@ -129,8 +129,7 @@ def _read_config(name: object, options: dict[str, Any]) -> Any:
     source = options.get("config") or name
     if isinstance(source, PreTrainedConfig):
         return source
-    hub_options = {key: options[key] for key in _HUB_OPTIONS if key in options}
-    return AutoConfig.from_pretrained(source, trust_remote_code=False, **hub_options)
+    return AutoConfig.from_pretrained(source, trust_remote_code=False, **hub_options_in(options))
 
 
 def _follow_loading(model: Any, loaded: PreTrainedModel) -> None:

@@ -11,8 +11,16 @@ from typing import TYPE_CHECKING, Any
 from transformers import AutoTokenizer
 from transformers.utils import cached_file
 
-from hf_tokembed._compat import SAVED_CLASS_NAMES, tokenizer_class, tokenizer_config
-from hf_tokembed.saving import FORMAT_KEY, SHIM_MODULE, check_format_version, format_entry, write_shim
+from hf_tokembed._compat import LOADING_KEYS, SAVED_CLASS_NAMES, optional_file, tokenizer_class, tokenizer_config
+from hf_tokembed.saving import (
+    FORMAT_KEY,
+    HUB_OPTIONS,
+    SHIM_MODULE,
+    check_format_version,
+    format_entry,
+    hub_options_in,
+    write_shim,
+)
 from hf_tokembed.tokenization.document import Document, text_of
 from hf_tokembed.tokenization.spec import LibraryModel, Model, Spec
 from hf_tokembed.vocab import Vocab
@@ -20,8 +28,7 @@ from hf_tokembed.vocab import Vocab
 if TYPE_CHECKING:
     from hf_tokembed.tokenization.tokenizer import Tokenizer
 
-_HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token")
-_NEUTRAL = {*_HUB_OPTIONS, "_commit_hash", "_from_auto", "_from_pipeline", "trust_remote_code"}  # change no setting
+_NEUTRAL = {*HUB_OPTIONS, *LOADING_KEYS, "trust_remote_code"}  # change no setting
 _AUTO_OPTIONS = ("config", "use_fast", "code_revision")  # AutoTokenizer takes them, and passes none on
 _SAVED_ATTRIBUTES = (
     "model_input_names",
@@ -74,7 +81,7 @@ class Folder:
             return self.model.to_dict()
         if os.path.isfile(self.name):
             return {}
-        path = cached_file(self.name, "config.json", _raise_exceptions_for_missing_entries=False, **self.hub_options)
+        path = optional_file(self.name, "config.json", **self.hub_options)
         return Document.from_file(path).json if path else {}
 
     def own_spec(self, kind: type[Model]) -> Spec:
@@ -86,9 +93,8 @@ class Folder:
         # Stock saves our keys again but not that one, and may have added tokens.
         by_stock = listed is None and self.settings.get("tokenizer_class") not in SAVED_CLASS_NAMES.values()
         size = self.settings.get("tokembed_vocab_size")
-        if (
-            type(size) is int and size < spec.pieces.size and kind is not LibraryModel
-        ):  # see document_of on vocabularies with gaps
+        # See `document_of` on vocabularies with gaps.
+        if type(size) is int and size < spec.pieces.size and kind is not LibraryModel:
             kept = {token: id for token, id in spec.pieces.items() if id < size or token not in spec.added_ids}
             spec = replace(spec, pieces=Vocab(kept))
         ids = {str(token.id): token.content for token in spec.added}
@@ -107,9 +113,8 @@ class Folder:
 @contextmanager
 def loading(name: str | os.PathLike[str], kwargs: dict[str, Any]) -> Iterator[Folder]:
     """Take AutoTokenizer's own options out of `kwargs`, and name the file at fault if loading fails."""
-    hub_options = {key: kwargs[key] for key in _HUB_OPTIONS if key in kwargs}
     auto = {key: kwargs.pop(key, None) for key in _AUTO_OPTIONS}
-    folder = Folder(os.fspath(name), hub_options, frozenset(kwargs), auto["config"])
+    folder = Folder(os.fspath(name), hub_options_in(kwargs), frozenset(kwargs), auto["config"])
     try:
         yield folder
     except (json.JSONDecodeError, UnicodeDecodeError) as error:
@@ -152,7 +157,7 @@ def complete(tokenizer: "Tokenizer", config_file: Path, prefix: str | None) -> s
 def saved_settings(name: str, kwargs: dict[str, Any]) -> dict[str, Any]:
     """The tokenizer_config.json of a folder or a hub name. What cannot be read is left for loading to report."""
     try:
-        return tokenizer_config(name, **{key: kwargs[key] for key in _HUB_OPTIONS if key in kwargs})
+        return tokenizer_config(name, **hub_options_in(kwargs))
     except (OSError, ValueError, TypeError):
         return {}
 

@@ -166,6 +166,34 @@ def test_a_checkpoints_tokenizer_tells_whether_rows_that_are_nearly_alike_were_t
     assert torch.equal(table, before) == bool(trained_with)
 
 
+@pytest.mark.parametrize("has_layer", [False, True])
+@pytest.mark.parametrize("where", ["subfolder", "revision"])
+def test_the_tokenizer_that_tells_is_the_one_beside_the_weights_that_were_loaded(
+    checkpoint, tok, tmp_path, where, has_layer
+):
+    model = AutoModel.from_pretrained(checkpoint("bert"))
+    if has_layer:
+        model = te.TokEmbedModel.from_backbone(checkpoint("bert"), tok)
+    before = model.resize_token_embeddings(40).weight
+    before.data[32] = before.data[31] + 0.1 * before.data.std(0)
+    if where == "subfolder":
+        name, options, plain, tuned = tmp_path, {"subfolder": "tuned"}, tmp_path, tmp_path / "tuned"
+    else:  # a hub cache with two revisions
+        name, options = "nobody/tiny", {"revision": "tuned", "cache_dir": tmp_path, "local_files_only": True}
+        cached = tmp_path / "models--nobody--tiny"
+        plain, tuned = cached / "snapshots" / ("a" * 40), cached / "snapshots" / ("b" * 40)
+        (cached / "refs").mkdir(parents=True)
+        (cached / "refs/main").write_text(plain.name)
+        (cached / "refs/tuned").write_text(tuned.name)
+    tok.save_pretrained(plain)
+    tok.add_tokens(["<A>", "</A>"])
+    tok.save_pretrained(tuned)
+    model.save_pretrained(tuned)
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        loaded = te.TokEmbedModel.from_backbone(name, word_pieces("A"), **options)
+    assert torch.equal(loaded.get_input_embeddings().weight, before)
+
+
 def test_a_separator_that_was_left_out_stays_out(checkpoint):
     tok = word_pieces()
     model = te.TokEmbedModel.from_backbone(checkpoint("bert"), tok, sep_token_id=None)
