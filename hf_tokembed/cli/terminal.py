@@ -21,6 +21,7 @@ _FLAGS = {
     r"\btruncate_dim=": "--truncate-dim ",
     r"\bmax_length=": "--max-length ",
     r"(?<= )max_length(?=\.?$|[.,]? )": "--max-length",
+    r"\bchar_spans=(?= marks)": "--spans-column",
     r"\btarget_spans=": "--targets-column NAME",
     r"\bstride=": "--stride ",
     r"\bpack=": "--pack ",

@@ -69,6 +69,11 @@ class PredictTask(Task):
             raise ValueError(
                 f"{kind} finds its own spans. Leave out target_spans=, or use a TokEmbedForSpanClassification."
             )
+        if char_spans is not None and not self.reader.tokenizer.tag_ids:
+            raise ValueError(
+                "char_spans= marks tags, and the tokenizer has none. Declare those that the model was trained with, "
+                "or leave it out."
+            )
         self.names = [str(name) for _, name in sorted(model.config.id2label.items())]
 
     def results(self, chunk: Chunk, listener: Listener) -> tuple[np.ndarray, dict[str, pa.Array]]:

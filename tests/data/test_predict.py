@@ -177,6 +177,11 @@ def test_no_texts_still_give_the_columns(tok):
         assert te.predict_spans(spans, tok, texts, target_spans=[[] for _ in texts]).features == features
 
 
+def test_char_spans_that_no_tag_would_carry_are_refused(tiny):
+    with pytest.raises(ValueError, match="char_spans= marks tags, and the tokenizer has none"):
+        te.predict_spans(our_model(te.TokEmbedForTokenClassification, tiny), tiny, "cafe", char_spans=[(0, 4, "A")])
+
+
 def test_a_model_that_does_not_fit_the_call_is_refused_with_the_remedy(tok):
     with pytest.raises(TypeError, match=r"BertModel labels neither.*AutoModelForTokenClassification"):
         te.predict_spans(BertModel(BertConfig(**SIZES)), tok, "w10")
