@@ -57,6 +57,14 @@ def test_predict_labels_the_targets_of_a_span_classifier(cli, tiny_bert):
     assert "bad.csv, line 3: " in cli("predict saved bad.csv -o o.jsonl --targets-column at", status=2).stderr
 
 
+@pytest.mark.parametrize("files", ["in.jsonl null.jsonl", "null.parquet"])
+def test_a_missing_list_of_segments_gives_no_text_even_where_no_list_is_near(cli, tiny_bert, files):
+    Path("null.jsonl").write_text('{"text": "sat", "notes": null}\n')
+    pq.write_table(pa.table({"text": ["sat"], "notes": pa.nulls(1, pa.list_(pa.string()))}), "null.parquet")
+    cli(f"encode MODEL {files} -o out.jsonl --segment-column notes --segment-column text")
+    assert written()[-1]["input_ids"] == te.load_tokenizer(tiny_bert).encode("sat")
+
+
 def test_segment_columns_give_a_rows_several_texts(cli, tiny_bert):
     tokenizer, segments = te.load_tokenizer(tiny_bert), [[*row["notes"], row["text"]] for row in ROWS]
     flags = "--segment-column notes --segment-column text"

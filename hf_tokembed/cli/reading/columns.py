@@ -114,12 +114,14 @@ class Columns:
             self.source.tally("row", f"with nothing in {name!r}, kept as empty text", first, len(empty))
         return texts
 
-    def segments(self, name: str) -> pa.ChunkedArray:
-        """As `texts`, or lists of texts for the library to judge."""
+    def segments(self, name: str, has_had_lists: set[str]) -> pa.ChunkedArray:
+        """As `texts`, or lists of texts for the library to judge. A block of nulls goes by the blocks before it."""
         values = self.values(name)
         rows = values_of(values) if isinstance(values, list) or values.type not in _STRINGS else []
-        if not any(isinstance(row, list) for row in rows):
+        is_listed = folded(name) in has_had_lists or (not isinstance(values, list) and values.type.num_fields)
+        if not (any(isinstance(row, list) for row in rows) or (is_listed and rows and rows.count(None) == len(rows))):
             return self.texts(name)
+        has_had_lists.add(folded(name))
         return array_of([[] if row is None else row for row in rows], self.typed)
 
     def spans(self, name: str) -> pa.ChunkedArray:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 
 import pyarrow as pa
 
@@ -64,6 +65,7 @@ class Corpus:
         self.column, self.rows = "", 0
         self._names: dict[str, None] = {}  # of the columns so far, with those dropped
         self._widest = 0
+        self._segments = partial(Columns.segments, has_had_lists=set())
 
     def batches(self) -> Generator[Batch]:
         sizes = [size_of(path) for path in self.paths]
@@ -117,7 +119,7 @@ class Corpus:
             self.keep = self.keep and list(dict.fromkeys(map(block.named, self.keep)))
         if self.segment_columns:
             self.column = self.segment_columns[0]
-            return {block.named(name): (name, Columns.segments) for name in self.segment_columns} | others
+            return {block.named(name): (name, self._segments) for name in self.segment_columns} | others
         own = block.text_column(others) if self.options.column is None else block.named(self.options.column)
         if own in others:
             raise block.source.error(f"{own!r} is named twice. --column needs a column of its own.")
