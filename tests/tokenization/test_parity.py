@@ -147,6 +147,11 @@ def test_a_result_and_its_pickles_answer_every_lookup_as_stock_does(bert, stock_
     assert result.char_to_token(0, 2, 1) == 4
 
 
+@pytest.mark.parametrize("name", ["char_to_token", "token_to_chars", "word_to_tokens"])
+def test_a_results_lookups_have_stocks_help(tiny, stock_bert, name):
+    assert getattr(stock_bert("a"), name).__doc__.strip() in getattr(tiny("a"), name).__doc__
+
+
 def test_a_negative_sequence_index_finds_nothing(tiny):
     result = tiny("cafe cafe", "cafe")
     assert result.char_to_token(0) == 1

@@ -159,9 +159,11 @@ public:
                 return wrapped((known.*Find)(row, at), kind);
             }
         };
+        const nb::object doc = inherited.attr("__doc__");  // None under `python -OO`
+        const char* const text = doc.is_none() ? "" : nb::borrow<nb::str>(doc).c_str();
         const auto define = [&](auto method, auto... more) {
             result_.attr(name) = nb::cpp_function(std::move(method), nb::name(name), nb::is_method(), nb::arg(first),
-                                                  nb::arg(second) = nb::none(), more...);
+                                                  nb::arg(second) = nb::none(), more..., text);
         };
         using Any = nb::handle;
         if constexpr (kTakesSequence) {
