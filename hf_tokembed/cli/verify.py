@@ -12,6 +12,7 @@ from transformers import PreTrainedTokenizerBase
 from hf_tokembed.cli.loading import length_limit, load_stock_tokenizer, load_tokenizer
 from hf_tokembed.cli.reading import Batch, Corpus, ReadOptions
 from hf_tokembed.cli.terminal import console, counted, say
+from hf_tokembed.tokenization.tokenizer import Tokenizer
 
 _EXAMPLES = 5
 _BAR_WIDTH = 30
@@ -21,8 +22,8 @@ _BAR_WIDTH = 30
 class Comparison:
     """Our tokenizer against the stock one, over the rows given to `add` so far."""
 
-    ours: Any
-    stock: Any
+    ours: Tokenizer
+    stock: PreTrainedTokenizerBase
     differing: int = 0
     examples: list[str] = field(default_factory=list)
     lengths: Counter[int] = field(default_factory=Counter)
@@ -50,7 +51,8 @@ class Comparison:
         self.stock_seconds += seconds
         texts = fresh_texts()
         self.text_bytes += sum(len(text.encode()) for column in texts for text in column)
-        offsets = self.ours(*texts, return_offsets_mapping=True, verbose=False)["offset_mapping"]
+        pairs = texts[1] if len(texts) == 2 else None
+        offsets = self.ours(texts[0], pairs, return_offsets_mapping=True, verbose=False)["offset_mapping"]
         expected = {**stock, "offset_mapping": [row.offsets for row in stock.encodings]}
         for row, difference in _differences({**ours, "offset_mapping": offsets}, expected):
             self.differing += 1

@@ -5,12 +5,13 @@ from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
 
-from hf_tokembed.cli.loading import Tokenizer, load_any_tokenizer, load_tokenizer, load_whole_model
+from hf_tokembed.cli.loading import load_any_tokenizer, load_tokenizer, load_whole_model
 from hf_tokembed.cli.reading import Corpus, ReadOptions
 from hf_tokembed.cli.terminal import counted, say
 from hf_tokembed.cli.writing import new_folder
 from hf_tokembed.tokenization.character import CharacterTokenizer
 from hf_tokembed.tokenization.merge import merge_vocab
+from hf_tokembed.tokenization.tokenizer import Tokenizer
 from hf_tokembed.tokenization.wordpiece import WordPieceTokenizer
 from hf_tokembed.vocab import Vocab
 

@@ -14,7 +14,7 @@ from hf_tokembed.cli.reading.columns import is_text
 from hf_tokembed.cli.reading.source import Block, InputError, Source, in_blocks
 from hf_tokembed.cli.terminal import counted
 
-Row = tuple[int, list[str]]  # the line on which it starts, and its cells
+PlacedCells = tuple[int, list[str]]  # the line on which it starts, and its cells
 
 _SAMPLE_LINES = 200
 # A one-column table has no delimiter, and spreadsheets leave its commas or its semicolons unquoted.
@@ -44,7 +44,7 @@ def read_csv(source: Source, *, tabs: bool = False) -> Iterator[Block]:
     return table_blocks(source, _parse(source, chain(start, lines), delimiter, spaced, len(header) * doubted))
 
 
-def _shows_quoting(lines: list[tuple[int, str]], rows: list[Row], header: list[str]) -> bool:
+def _shows_quoting(lines: list[tuple[int, str]], rows: list[PlacedCells], header: list[str]) -> bool:
     """Only a program that writes CSV puts quotes around a name, or doubles those inside a quoted cell."""
     texts = dict(lines)
     cells = ((place, cell) for place, cells in rows for cell in cells if cell and (cells is header or '"' in cell))
@@ -53,7 +53,7 @@ def _shows_quoting(lines: list[tuple[int, str]], rows: list[Row], header: list[s
 
 def _parse(
     source: Source, lines: Iterable[tuple[int, str]], delimiter: str, spaced: bool = False, width: int = 0
-) -> Iterator[Row]:
+) -> Iterator[PlacedCells]:
     """Given a `width`, stop at a quoted cell whose lines look like rows of that many cells."""
     taken: list[tuple[int, str]] = []
     feed = (taken.append(line) or line[1] for line in lines)  # type: ignore[func-returns-value]
@@ -90,9 +90,9 @@ def _are_rows(lines: list[tuple[int, str]], cells: list[str], width: int, delimi
     return len(rows) > 0.7 * len(split) and (len(rows) > 3 or not is_prose or len(kinds) == 1)
 
 
-def _sample(source: Source, lines: list[tuple[int, str]], delimiter: str) -> list[Row]:
+def _sample(source: Source, lines: list[tuple[int, str]], delimiter: str) -> list[PlacedCells]:
     """The rows up to the first fault, which may only be the sample ending inside a cell."""
-    rows: list[Row] = []
+    rows: list[PlacedCells] = []
     with suppress(InputError):
         rows.extend(_parse(source, lines, delimiter))
     return rows
@@ -120,7 +120,7 @@ def _size(cells: list[str]) -> int:
     return filled(cells) and filled(cells) + (not cells[0].strip())  # pandas leaves the first name empty
 
 
-def _naming_row(source: Source, rows: list[Row]) -> int | None:
+def _naming_row(source: Source, rows: list[PlacedCells]) -> int | None:
     """The first row that names the text column, unless it is one more row of a table that began above it."""
     naming = [index for index, (_, cells) in enumerate(rows) if any(map(source.options.names_text, cells))]
     if len(naming) > 1 and sum(filled(cells) for _, cells in rows[: naming[1]]) == 1 < filled(rows[naming[1]][1]):
@@ -133,7 +133,7 @@ def _naming_row(source: Source, rows: list[Row]) -> int | None:
     return None
 
 
-def _header(source: Source, rows: list[Row]) -> tuple[int, bool]:
+def _header(source: Source, rows: list[PlacedCells]) -> tuple[int, bool]:
     """The index of the header, and whether that is sure. If not, it could as well be the first filled row."""
     first, *later = (index for index, (_, cells) in enumerate(rows) if filled(cells))
     index, widest = _naming_row(source, rows), max(filled(cells) for _, cells in rows)
@@ -159,7 +159,7 @@ def _header(source: Source, rows: list[Row]) -> tuple[int, bool]:
     return index, not any(map(source.options.names_text, shared)) and all(is_text(c) for c in header if c.strip())
 
 
-def table_blocks(source: Source, rows: Iterator[Row], *, ragged: bool = False) -> Iterator[Block]:
+def table_blocks(source: Source, rows: Iterator[PlacedCells], *, ragged: bool = False) -> Iterator[Block]:
     """`ragged` is for a sheet, in which a cell has its column however long its row is."""
     rows = dropwhile(lambda row: not filled(row[1]), rows)
     if not (start := list(islice(rows, _SAMPLE_LINES))):
@@ -180,7 +180,7 @@ def table_blocks(source: Source, rows: Iterator[Row], *, ragged: bool = False) -
         header, index = [""] * len(header), index - 1
     width = len(header)
 
-    def body() -> Iterator[Row]:
+    def body() -> Iterator[PlacedCells]:
         for place, cells in chain(start[index + 1 :], rows):
             # A line with only "" is how a one-column table holds an empty cell.
             is_empty_cell = cells == [""] and width == 1 and not ragged

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 from zipfile import ZipFile
 
 from hf_tokembed.cli.reading.source import Block, Source
-from hf_tokembed.cli.reading.tables import Row, filled, table_blocks
+from hf_tokembed.cli.reading.tables import PlacedCells, filled, table_blocks
 
 
 def _sheets(file: BinaryIO) -> dict[str, Any]:
@@ -40,7 +40,7 @@ def read_xlsx(source: Source) -> Iterator[Block]:
         yield from table_blocks(source, islice(_rows(sheets[name]), source.options.skip_lines, None), ragged=True)
 
 
-def _rows(sheet: Any) -> Iterator[Row]:
+def _rows(sheet: Any) -> Iterator[PlacedCells]:
     sheet.reset_dimensions()  # some programs store a wrong size, which would cut rows off
     for number, cells in enumerate(sheet.iter_rows(), 1):
         texts = [_text(cell) for cell in cells]
