@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from hf_tokembed.cli.terminal import note
 from hf_tokembed.cli.values import JSON, json_array, values_of
+from hf_tokembed.data.columns import WITHOUT_VIEWS, columns_of
 
 _MOST_LATE_FIELDS = 256
 _FEATURES = b"huggingface"
@@ -102,7 +103,7 @@ def _common_type(parts: dict[Path, pa.Schema], name: str) -> pa.DataType:
 def _plain(kind: pa.DataType) -> pa.DataType:
     """Without the ways of storing values that Arrow does not unify."""
     kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-    return {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(kind, kind)
+    return WITHOUT_VIEWS.get(kind, kind)
 
 
 def _fields(kind: pa.DataType) -> int:
@@ -124,7 +125,7 @@ def _under(schema: pa.Schema, table: pa.Table) -> pa.Table:
             return values
         return json_array(values_of(values)) if field.type == JSON else values.cast(field.type)
 
-    own = dict(zip(table.column_names, table.columns, strict=True))
+    own = columns_of(table)
     try:
         return pa.table(list(map(column, schema)), schema=schema)
     except TypeError as error:

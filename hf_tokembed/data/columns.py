@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 _JSON = pa.json_().extension_name
 _STRINGS = (pa.string(), pa.large_string())
+WITHOUT_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,10 @@ def as_names(argument: str, names: str | Iterable[str] | None) -> list[str]:
 
 def as_values(column: Any) -> Any:
     return column.to_pylist() if isinstance(column, pa.Array | pa.ChunkedArray) else column
+
+
+def columns_of(table: pa.Table) -> dict[str, pa.ChunkedArray]:
+    return dict(zip(table.column_names, table.columns, strict=True))
 
 
 def segments_of(columns: Sequence[Any], *, words: bool = False) -> Any:

@@ -12,16 +12,16 @@ from transformers import PreTrainedTokenizerBase
 
 from hf_tokembed.data.checkpoints import warn_of_other_recipe
 from hf_tokembed.data.pooling import pool
-from hf_tokembed.data.recipes import recipe_of
+from hf_tokembed.data.recipes import SENTENCE, recipe_of
 from hf_tokembed.data.static import TablePooler, is_table
-from hf_tokembed.data.tasks import Listener, Task, without_surrogates
+from hf_tokembed.data.tasks import Listener, Task
 from hf_tokembed.data.units import UNITS, Units, whole_rows
 from hf_tokembed.data.windows import Chunk, Reader, evaluating
 from hf_tokembed.errors import check_choice, check_whole
+from hf_tokembed.tokenization.inputs import without_surrogates
 
 POOLINGS = ("mean", "max", "first")
-_LONG_TEXT = 2**20
-_SENTENCE = "sentence_embedding"
+_LONG_TEXT = 2**20  # characters
 
 
 def embed(
@@ -184,7 +184,7 @@ class EmbedTask(Task):
         prompt = {"prompt_length": self.recipe.prompt_length} if self.recipe.prompt_length else {}
         vectors = None
         for rows, inputs in self.reader.first_windows(windows):
-            found = self.recipe.library(inputs | prompt | {"modality": "text"})[_SENTENCE].float().cpu()
+            found = self.recipe.library(inputs | prompt | {"modality": "text"})[SENTENCE].float().cpu()
             vectors = found.new_empty(len(chunk), found.shape[1]) if vectors is None else vectors
             vectors[rows] = found
             listener.on_progress(len(rows))
@@ -222,7 +222,7 @@ class EmbedTask(Task):
         """What the model does after its pooling."""
         later = self.recipe.later
         with torch.no_grad(), evaluating(later):
-            pooled = later({_SENTENCE: pooled.to(next(later.parameters(), pooled))})[_SENTENCE]
+            pooled = later({SENTENCE: pooled.to(next(later.parameters(), pooled))})[SENTENCE]
         return _normalize(pooled) if self.recipe.normalize else pooled
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from transformers import PreTrainedTokenizerBase
 
-from hf_tokembed.data.tasks import Listener, Task, stripped
+from hf_tokembed.data.tasks import Listener, Task
 from hf_tokembed.data.windows import Chunk, Reader, Windows, run_edges
 from hf_tokembed.errors import warn_about_row
 from hf_tokembed.models import TokEmbedForSpanClassification
@@ -102,7 +102,7 @@ class PredictTask(Task):
         firsts = np.flatnonzero(windows.column("labels")[positions] == 0)
         lasts = np.append(firsts, len(positions))[1:] - 1
         texts = windows.texts[in_word][firsts]
-        chars = stripped(chunk, texts, offsets[positions[firsts], 0], offsets[positions[lasts], 1])
+        chars = chunk.stripped(texts, offsets[positions[firsts], 0], offsets[positions[lasts], 1])
         # A run of white space is a word to byte-level tokenizers. It neither ends an entity nor belongs to one.
         firsts, texts, chars = (column[chars[:, 0] < chars[:, 1]] for column in (firsts, texts, chars))
         classes, scores = self._classify(windows, positions[firsts], listener)

@@ -23,7 +23,7 @@ from hf_tokembed.tokenization.loading import load_tokenizer
 from hf_tokembed.tokenization.tagged import as_ours
 from hf_tokembed.tokenization.tokenizer import Tokenizer
 
-_SENTENCE = "sentence_embedding"
+SENTENCE = "sentence_embedding"
 _ON_VECTORS = ("Dense", "Dropout", "LayerNorm", "Normalize")
 _TABLE_WINDOW = 4096  # A table has no limit and sees no context, so this only bounds a batch's memory.
 _PROBE = "A plain Tést, 1 and 2."
@@ -149,8 +149,8 @@ def _kind(module: nn.Module) -> str | None:
 def _unknown_among(modules: list[nn.Module]) -> str | None:
     """The first that may do more than map a pooled vector to another."""
     for module in modules:
-        keys = {getattr(module, f"module_{side}_name", _SENTENCE) for side in ("input", "output")}
-        if _kind(module) not in _ON_VECTORS or keys != {_SENTENCE}:
+        keys = {getattr(module, f"module_{side}_name", SENTENCE) for side in ("input", "output")}
+        if _kind(module) not in _ON_VECTORS or keys != {SENTENCE}:
             return f"its {type(module).__name__} module"
     return None
 
@@ -173,7 +173,7 @@ def _from_json(contents: str) -> Tokenizer:
     return load_tokenizer(tokenizers.Tokenizer.from_str(contents))
 
 
-def _tokenizer(own: Any, given: Any) -> Any:
+def _tokenizer(own: Any, given: PreTrainedTokenizerBase | None) -> PreTrainedTokenizerBase:
     """`given`, which may have tags, or else the fastest of ours that gives the ids of the model's `own`."""
     is_bare = isinstance(own, tokenizers.Tokenizer)
     if given is None:

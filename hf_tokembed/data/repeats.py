@@ -10,13 +10,13 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 
+from hf_tokembed.data.columns import WITHOUT_VIEWS, columns_of
 from hf_tokembed.errors import RowValueError
 
 PIECE_BYTES = 2**26
 _MOST_BYTES_PER_ROW = 2**35
 # Copies draw a warning when they are this many times their source, and at least a quarter of a piece.
 _DWARFING = 10
-_WITHOUT_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
 @dataclass(frozen=True)
@@ -51,11 +51,11 @@ class Repeats:
 def repeated(source: pa.Table, rows: np.ndarray) -> dict[str, pa.ChunkedArray]:
     """The `rows` of each column. They ascend."""
     if not len(rows):
-        return dict(zip(source.column_names, source.slice(0, 0).columns, strict=True))
+        return columns_of(source.slice(0, 0))
     source, rows = source.slice(rows[0], rows[-1] + 1 - rows[0]), rows - rows[0]
     if len(rows) == len(source) and (np.diff(rows) == 1).all():
-        return dict(zip(source.column_names, source.columns, strict=True))
-    return {name: _take(column, rows) for name, column in zip(source.column_names, source.columns, strict=True)}
+        return columns_of(source)
+    return {name: _take(column, rows) for name, column in columns_of(source).items()}
 
 
 def shared(source: pa.Table, rows: np.ndarray) -> dict[str, pa.ChunkedArray]:
@@ -63,8 +63,7 @@ def shared(source: pa.Table, rows: np.ndarray) -> dict[str, pa.ChunkedArray]:
     if _are_small(source, np.bincount(rows)):
         return repeated(source, rows)
     views = [source.slice(row, 1) for row in range(len(source))]
-    table = pa.concat_tables([views[row] for row in rows.tolist()])
-    return dict(zip(table.column_names, table.columns, strict=True))
+    return columns_of(pa.concat_tables([views[row] for row in rows.tolist()]))
 
 
 def _are_small(source: pa.Table, counts: np.ndarray) -> bool:
@@ -84,8 +83,8 @@ def _sizes(column: pa.ChunkedArray, wanted: np.ndarray) -> np.ndarray:
     """The bytes that a copy of each wanted row takes, and 0 for the others."""
     if pa.types.is_dictionary(column.type):  # copies share the values
         return wanted * column.type.index_type.byte_width
-    if column.type in _WITHOUT_VIEWS:
-        column = column.cast(_WITHOUT_VIEWS[column.type])
+    if column.type in WITHOUT_VIEWS:
+        column = column.cast(WITHOUT_VIEWS[column.type])
     sizes = np.zeros(len(column), np.int64)
     # A slice counts whole the buffers that rows share, and so does an empty one.
     sizes[wanted] = [column.slice(row, 1).nbytes - column.slice(row, 0).nbytes for row in np.flatnonzero(wanted)]

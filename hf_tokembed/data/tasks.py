@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import re
 import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
@@ -28,7 +27,6 @@ from hf_tokembed.tokenization.spans import read_spans
 _CHUNK_ROWS = 4096
 _CHUNK_CHARS = 2**18
 _READ_ROWS = 256
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Listener(NamedTuple):
@@ -155,15 +153,6 @@ class Task:
         return Chunk(texts, spans, list(map(len, rows)) if self.segment_columns else None)
 
 
-def stripped(chunk: Chunk, texts: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """[stretches, 2]: the characters of each stretch of a text, without the white space at its ends."""
-    found = []
-    for text, start, end in zip(texts.tolist(), starts.tolist(), ends.tolist(), strict=True):
-        rest = chunk.texts[text][start:end].lstrip()
-        found.append((end - len(rest), end - len(rest) + len(rest.rstrip())))
-    return np.array(found, np.int64).reshape(-1, 2)
-
-
 def _columns(
     table: Any, reader: ColumnReader, names: list[str], segment_columns: list[str], wanted: list[str | None]
 ) -> list[Iterator[Any]]:
@@ -263,8 +252,3 @@ def _checked_text(given: object, row: int) -> str:
     if not isinstance(text := _as_python(given), str):
         raise RowTypeError(row, f"the text is {text!r:.80}, not a string. Drop it, or use an empty string.")
     return text
-
-
-def without_surrogates(text: str) -> str:
-    """The text as the core reads it, with the same offsets."""
-    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)

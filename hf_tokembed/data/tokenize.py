@@ -11,12 +11,13 @@ from datasets import Dataset, DatasetDict, Features, IterableDataset, IterableDa
 from datasets.fingerprint import Hasher, get_temporary_cache_files_directory
 from transformers import PreTrainedTokenizerBase
 
-from hf_tokembed.data.columns import ColumnReader, check_column
+from hf_tokembed.data.columns import ColumnReader, check_column, columns_of
 from hf_tokembed.data.packing import Packer, packed
 from hf_tokembed.data.ray import is_ray_dataset, no_rows, run_on_ray
 from hf_tokembed.data.repeats import repeated, shared
-from hf_tokembed.data.tokenize_job import LABELLED, SAMPLE, TokenizeJob, columns_of, source_rows, tokenize_job
+from hf_tokembed.data.tokenize_job import SAMPLE, TokenizeJob, source_rows, tokenize_job
 from hf_tokembed.errors import rows_counted_from
+from hf_tokembed.tokenization.call import LABELLED
 from hf_tokembed.tokenization.document import Unsupported
 from hf_tokembed.tokenization.loading import load_tokenizer
 from hf_tokembed.tokenization.tagged import as_ours

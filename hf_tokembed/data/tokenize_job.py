@@ -8,14 +8,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_tokembed.data.columns import ColumnReader, as_names, as_values, check_column, segments_of
+from hf_tokembed.data.columns import ColumnReader, as_names, as_values, check_column, columns_of, segments_of
 from hf_tokembed.data.packing import Packer, check_packing
 from hf_tokembed.data.repeats import Repeats, repeated
 from hf_tokembed.errors import rows_counted_from
+from hf_tokembed.tokenization.call import LABELLED
 from hf_tokembed.tokenization.tokenizer import Tokenizer
 
 SAMPLE = "overflow_to_sample_mapping"
-LABELLED = ("char_spans", "label_spans", "word_labels", "target_spans")
 # Each argument of a call that has a value per row, and the argument here that names its column.
 _COLUMN_ARGUMENTS = {"text_pair": "pair_column", "segments": "segment_columns"} | {
     name: f"{name}_column" for name in LABELLED
@@ -83,9 +83,8 @@ class TokenizeJob:
         arguments = {argument: columns[name] for argument, name in self.inputs.items()}
         words = bool(self.options.get("is_split_into_words"))
         for name in self.segment_columns or [self.inputs["text"]]:
-            if words and isinstance(
-                as_values(columns[name][:1])[0], str
-            ):  # A call would take them for one text's words.
+            # A call would take them for one text's words.
+            if words and isinstance(as_values(columns[name][:1])[0], str):
                 raise TypeError(
                     f"The column {name!r} holds strings, not lists of words. Remove is_split_into_words=True."
                 )
@@ -121,7 +120,3 @@ class TokenizeJob:
 
 def source_rows(tokens: pa.Table, first_row: int) -> np.ndarray:
     return tokens[SAMPLE].to_numpy() - first_row if SAMPLE in tokens.column_names else np.arange(len(tokens))
-
-
-def columns_of(table: pa.Table) -> dict[str, pa.ChunkedArray]:
-    return dict(zip(table.column_names, table.columns, strict=True))

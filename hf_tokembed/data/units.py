@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hf_tokembed.data.tasks import stripped, without_surrogates
 from hf_tokembed.data.windows import Chunk, Reader, Windows, run_edges
 from hf_tokembed.errors import RowError
+from hf_tokembed.tokenization.inputs import without_surrogates
 from hf_tokembed.tokenization.spans import Spans, as_tags, read_spans
 
 
@@ -59,7 +59,7 @@ def _by_segment(reader: Reader, chunk: Chunk) -> Units:
     ends[token_units[cuts]], starts[token_units[cuts] + 1] = windows.column("offset_mapping")[positions[cuts]].T
     ranges = _between(token_units[~cuts].searchsorted(np.arange(len(texts) + 1)))
     labels = list(map(str, (np.arange(len(texts)) - first_units[rows]).tolist()))
-    return Units(windows, positions[~cuts], ranges, texts, stripped(chunk, texts, starts, ends), labels)
+    return Units(windows, positions[~cuts], ranges, texts, chunk.stripped(texts, starts, ends), labels)
 
 
 def _by_word(reader: Reader, chunk: Chunk) -> Units:
@@ -70,7 +70,7 @@ def _by_word(reader: Reader, chunk: Chunk) -> Units:
     ranges = _between(run_edges(token_texts, words[in_word]))
     texts, offsets = token_texts[ranges[:, 0]], windows.column("offset_mapping")[pooled]
     # Byte-level tokenizers count the space before a word as part of it, and a run of spaces as a word.
-    chars = stripped(chunk, texts, offsets[ranges[:, 0], 0], offsets[ranges[:, 1] - 1, 1])
+    chars = chunk.stripped(texts, offsets[ranges[:, 0], 0], offsets[ranges[:, 1] - 1, 1])
     ranges, texts, chars = (column[chars[:, 0] < chars[:, 1]] for column in (ranges, texts, chars))
     written = list(map(without_surrogates, chunk.texts))  # which Arrow does not take
     labels = [written[text][start:end] for text, (start, end) in zip(texts.tolist(), chars.tolist(), strict=True)]

@@ -34,7 +34,7 @@ _MAX_PADDING = 0.1
 _TOKENS_PER_ROW = 512
 
 # A model's inputs: the values, where each window's start, and what they are padded with.
-Columns = dict[str, tuple[np.ndarray, np.ndarray, int]]
+ModelInputs = dict[str, tuple[np.ndarray, np.ndarray, int]]
 
 
 class Chunk:
@@ -60,6 +60,14 @@ class Chunk:
 
     def texts_of(self, spans: Spans) -> np.ndarray:
         return np.repeat(self.first_texts[:-1], np.diff(spans.ends, prepend=0)) + spans.table[:, 3]
+
+    def stripped(self, texts: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        """[stretches, 2]: the characters of each stretch of a text, without the white space at its ends."""
+        found = []
+        for text, start, end in zip(texts.tolist(), starts.tolist(), ends.tolist(), strict=True):
+            rest = self.texts[text][start:end].lstrip()
+            found.append((end - len(rest), end - len(rest) + len(rest.rstrip())))
+        return np.array(found, np.int64).reshape(-1, 2)
 
 
 class Reading(NamedTuple):
@@ -100,9 +108,8 @@ class Windows:
         self.before, self.after = before[chosen], after[chosen]  # how many tokens of its text that window has there
         self.plain = ~np.isin(self.ids[self.positions], tag_token_ids)
         if prompt_chars:
-            self.plain &= ((self.column("sequence_ids") > 0) | (self.column("offset_mapping")[:, 1] > 0))[
-                self.positions
-            ]
+            past_prompt = (self.column("sequence_ids") > 0) | (self.column("offset_mapping")[:, 1] > 0)
+            self.plain &= past_prompt[self.positions]
 
     def column(self, name: str) -> np.ndarray:
         """Offsets count from the end of the prompt."""
@@ -324,7 +331,7 @@ class Reader:
             {"input_ids": np.zeros((1, 1), np.int64), "attention_mask": np.ones((1, 1), np.int64)}
         ).shape[-1]
 
-    def _columns(self, windows: Windows) -> Columns:
+    def _columns(self, windows: Windows) -> ModelInputs:
         fills = {"input_ids": self._pad_id, "attention_mask": 0}
         if (self.segments or self.reading.token_types) and "token_type_ids" in self.tokenizer.model_input_names:
             fills["token_type_ids"] = 0
@@ -377,7 +384,7 @@ def _prompted(arguments: dict[str, Any], prompt: str) -> dict[str, Any]:
     return arguments | changed
 
 
-def _with_prompt(columns: Columns, ids: list[int], gaps: np.ndarray, homes: np.ndarray) -> Columns:
+def _with_prompt(columns: ModelInputs, ids: list[int], gaps: np.ndarray, homes: np.ndarray) -> ModelInputs:
     """The columns with `ids` put before each of the positions `gaps`, which lie in the windows `homes`."""
     places, longer = np.repeat(gaps, len(ids)), {}
     for name, (values, starts, fill) in columns.items():

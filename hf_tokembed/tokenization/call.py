@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from hf_tokembed.tokenization.tokenizer import Tokenizer
 
 _MAX_PLANS = 256
-_SPANS = ("char_spans", "label_spans", "word_labels", "target_spans")
+LABELLED = ("char_spans", "label_spans", "word_labels", "target_spans")  # the arguments that carry labels
 
 
 class Given(NamedTuple):
@@ -50,8 +50,8 @@ class Extras(NamedTuple):
 
 
 NOTHING_GIVEN = Given()
-Options = Request | dict[str, Any]  # or those of its fields that a call names
-_FIELDS = frozenset(Request._fields) - {"separator_id"}
+Asked = Request | dict[str, Any]  # or those of its fields that a call names
+_FIELDS = frozenset(Request._fields)
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
@@ -78,7 +78,7 @@ def sorted_options(request: Request, given: Given, options: dict[str, Any]) -> t
 
 
 def run(
-    tokenizer: "Tokenizer", text: Any, pair: Any, request: Options, given: Given | None
+    tokenizer: "Tokenizer", text: Any, pair: Any, request: Asked, given: Given | None
 ) -> tuple[Compiled, Plan, _core.Encoded, bool]:
     """Encode, and also say whether the texts were a batch."""
     state = tokenizer.__dict__
@@ -131,7 +131,7 @@ def run(
 
 def _read(given: Given, compiled: Compiled, request: Request, plan: Plan, batched: bool) -> tuple[Extras, Plan]:
     """The spans and labels for the core, and the plan with the columns that they add."""
-    rows = {name: value if batched else [value] for name in _SPANS if (value := getattr(given, name)) is not None}
+    rows = {name: value if batched else [value] for name in LABELLED if (value := getattr(given, name)) is not None}
     for name in rows:
         if name == "word_labels" and not plan.words:
             raise ValueError("word_labels needs is_split_into_words=True. For whole texts, give label_spans.")
@@ -165,7 +165,7 @@ def _read(given: Given, compiled: Compiled, request: Request, plan: Plan, batche
     return Extras(**found), replace(plan, columns=(*plan.columns, *columns))
 
 
-def _as_request(options: Options) -> Request:
+def _as_request(options: Asked) -> Request:
     return Request(**options) if isinstance(options, dict) else options
 
 
@@ -193,7 +193,7 @@ def keep_plan(before: Compiled, after: Compiled) -> None:
             after.latest_plan = before.latest_plan
 
 
-def call(tokenizer: "Tokenizer", text: Any, pair: Any, request: Options, given: Given | None) -> BatchEncoding:
+def call(tokenizer: "Tokenizer", text: Any, pair: Any, request: Asked, given: Given | None) -> BatchEncoding:
     compiled, plan, encoded, batched = run(tokenizer, text, pair, request, given)
     if plan.tensors:
         data = as_tensors(encoded, plan.columns, plan.tensors)

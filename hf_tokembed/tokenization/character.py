@@ -13,10 +13,11 @@ from hf_tokembed.loaded import is_tensor
 from hf_tokembed.saving import FORMAT_KEY
 from hf_tokembed.tokenization import vocab_checks
 from hf_tokembed.tokenization.files import Folder, prefixed
+from hf_tokembed.tokenization.inputs import without_surrogates
 from hf_tokembed.tokenization.options import check_count
 from hf_tokembed.tokenization.spec import CharacterModel, Joining, Spec, Template
 from hf_tokembed.tokenization.tokenizer import Tokenizer
-from hf_tokembed.tokenization.training import SURROGATE, iter_texts
+from hf_tokembed.tokenization.training import iter_texts
 from hf_tokembed.vocab import Vocab
 
 _LEADING_TOKENS = {"pad_token": "<PAD>", "bos_token": "<BOS>", "eos_token": "<EOS>"}
@@ -76,7 +77,7 @@ class CharacterTokenizer(Tokenizer):
         if not seen:
             raise ValueError("The training texts hold no characters. If they came from a generator, it may be used up.")
         leading = [str(token) for name, default in _LEADING_TOKENS.items() if (token := kwargs.get(name, default))]
-        characters = sorted(SURROGATE.sub("\ufffd", "".join(seen)))
+        characters = sorted(without_surrogates("".join(seen)))
         return cls(list(dict.fromkeys([*leading, *characters])), **kwargs)
 
     @property

@@ -1,5 +1,6 @@
 """Turns whatever holds a call's texts into what the core reads."""
 
+import re
 from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
@@ -9,6 +10,13 @@ import pyarrow.compute as pc
 
 from hf_tokembed.errors import RowTypeError
 from hf_tokembed.loaded import is_column
+
+SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def without_surrogates(text: str) -> str:
+    """The text as the core reads it, with the same offsets."""
+    return text if text.isascii() else SURROGATE.sub("\ufffd", text)
 
 
 class ArrowStrings:
@@ -47,16 +55,16 @@ def as_segments(segments: Any, words: bool) -> tuple[Any, np.ndarray, bool]:
     if isinstance(segments, str):
         raise TypeError(f"segments is the string {segments!r:.60}. Give a list of texts, or pass it as text.")
     rows = as_list(segments, "segments")
-    first = rows[0][0] if words and len(rows) and _is_list(rows[0]) and len(rows[0]) else rows[0] if len(rows) else []
-    batched = not isinstance(first, str) and not (words and len(rows) and _is_list(rows[0]) and not len(rows[0]))
+    first = rows[0][0] if words and len(rows) and is_list(rows[0]) and len(rows[0]) else rows[0] if len(rows) else []
+    batched = not isinstance(first, str) and not (words and len(rows) and is_list(rows[0]) and not len(rows[0]))
     rows = rows if batched else [rows]
     for row, texts in enumerate(rows):
-        if not _is_list(texts):
+        if not is_list(texts):
             raise RowTypeError(row, f"segments holds {texts!r:.60}. Give a list of texts for each row.")
     return [text for texts in rows for text in texts], np.cumsum([len(t) for t in rows], dtype=np.int64), batched
 
 
-def _is_list(value: Any) -> bool:
+def is_list(value: Any) -> bool:
     return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
 
 

@@ -11,8 +11,9 @@ from transformers import BatchEncoding
 from hf_tokembed import _core
 
 _SCALARS = ("length", "overflow_to_sample_mapping")
-_WIDTHS = {"offset_mapping": 2, "tag_spans": 3, "target_spans": 2}
-_PER_SPAN = ("tag_spans", "target_spans", "span_labels")
+SPAN_WIDTHS = {"tag_spans": 3, "target_spans": 2}
+_WIDTHS = {"offset_mapping": 2, **SPAN_WIDTHS}
+_PER_SPAN = (*SPAN_WIDTHS, "span_labels")
 # `datasets` narrows these columns by name, but not in a table that it is handed.
 _ARROW_TYPES = {
     "input_ids": pa.int32(),

@@ -11,14 +11,14 @@ from hf_tokembed import _core
 from hf_tokembed._compat import batch_encoding, strategies
 from hf_tokembed.errors import RowValueError
 from hf_tokembed.loaded import is_tensor
+from hf_tokembed.tokenization.inputs import is_list
 from hf_tokembed.tokenization.options import check_count, pads_left, tensor_kind
-from hf_tokembed.tokenization.outputs import RowList, from_numpy
+from hf_tokembed.tokenization.outputs import SPAN_WIDTHS, RowList, from_numpy
+from hf_tokembed.tokenization.spans import IGNORED
 
 if TYPE_CHECKING:
     from hf_tokembed.tokenization.tokenizer import Tokenizer
 
-_SPAN_WIDTHS = {"tag_spans": 3, "target_spans": 2}
-_NO_LABEL = -100
 _LABELS = ("labels", "label", "label_ids")
 _MAX_TOKENS = 2**31 - 1  # the core's limit on a call's output
 
@@ -41,7 +41,7 @@ def pad(
     tensors = tensor_kind(return_tensors) or given_as
     # As in stock, ids in arrays turn every column into lists, and otherwise one that is not padded keeps its type.
     columns = {name: _as_lists(values) if given_as else values for name, values in columns.items()}
-    batched = _is_row(columns[main][0])
+    batched = is_list(columns[main][0])
     if not batched:
         columns = {name: [values] for name, values in columns.items()}
     lengths = [len(row) for row in columns[main]]
@@ -64,11 +64,11 @@ def pad(
     for name, rows in columns.items():
         if rows is None and name == "attention_mask":
             data[name] = padder.mask()
-        elif name in _SPAN_WIDTHS:
-            data[name] = padder.spans(_as_lists(rows), _SPAN_WIDTHS[name]) if target or tensors else rows
+        elif name in SPAN_WIDTHS:
+            data[name] = padder.spans(_as_lists(rows), SPAN_WIDTHS[name]) if target or tensors else rows
         elif name == "span_labels" and "target_spans" in columns:
             data[name] = _span_labels(_as_lists(rows), columns["target_spans"]) if target or tensors else rows
-        elif name in fills and all(map(_is_row, rows)):
+        elif name in fills and all(map(is_list, rows)):
             data[name] = padder.column(_as_lists(rows), fills[name])
         elif _is_per_token(name, rows, lengths):
             listed = _as_lists(rows)
@@ -90,10 +90,6 @@ def _tensors_in(ids: Any) -> str | None:
     return "np" if isinstance(ids, np.ndarray) or isinstance(ids[0], np.ndarray) else None
 
 
-def _is_row(value: Any) -> bool:
-    return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
-
-
 def _as_lists(values: Any) -> Any:
     if hasattr(values, "tolist"):
         values = values.tolist()
@@ -107,7 +103,7 @@ def _first_item(rows: list[Any]) -> Any:
 
 
 def _is_per_token(name: str, rows: list[Any], lengths: list[int]) -> bool:
-    if not all(_is_row(row) and len(row) == length for row, length in zip(rows, lengths, strict=True)):
+    if not all(is_list(row) and len(row) == length for row, length in zip(rows, lengths, strict=True)):
         return False
     return not (name in _LABELS and _is_per_class(rows, lengths))
 
@@ -125,12 +121,12 @@ def _span_labels(labels: list[Any], spans: Any) -> list[Any]:
     for row, (own, places) in enumerate(zip(labels, spans, strict=True)):
         if len(own) != len(places):
             raise RowValueError(row, f"{len(own)} span_labels for {len(places)} target_spans. Give one for each span.")
-    return [[*own, *[_NO_LABEL] * (count - len(own))] for own in labels]
+    return [[*own, *[IGNORED] * (count - len(own))] for own in labels]
 
 
 def _fill_for(name: str, rows: list[Any]) -> Any:
     if name in _LABELS:
-        return _NO_LABEL
+        return IGNORED
     if name == "segment_ids":
         return 0
     item = _first_item(rows)

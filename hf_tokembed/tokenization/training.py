@@ -4,7 +4,6 @@ That trainer breaks a tie between merges by the ids of their pieces, and numbers
 its result changes from run to run. We count the words first, and hand it the whole alphabet in a fixed order.
 """
 
-import re
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -15,10 +14,10 @@ import pyarrow as pa
 import tokenizers
 
 from hf_tokembed.errors import check_whole
+from hf_tokembed.tokenization.inputs import without_surrogates
 from hf_tokembed.vocab import Vocab
 from hf_tokembed.vocab_files import ID_LIMIT
 
-SURROGATE = re.compile("[\ud800-\udfff]")
 _PENDING_CHARS = 1 << 23  # Text counted in chunks before those are normalised; bounds memory on text without spaces.
 _PLAIN_CHARS = 1 << 20
 _WORDS_PER_CALL = 1000
@@ -136,7 +135,7 @@ def _split_chunks(backend: tokenizers.Tokenizer, chunks: Counter[str], words: Co
         by_count[count].append(chunk)
     for count, group in by_count.items():
         for text in _joined(iter(group)):
-            text = SURROGATE.sub("\ufffd", text)
+            text = without_surrogates(text)
             if backend.normalizer is not None:
                 text = backend.normalizer.normalize_str(text)
             for word, _ in backend.pre_tokenizer.pre_tokenize_str(text):

@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 
 from hf_tokembed.cli.reading.source import Source, folded
 from hf_tokembed.cli.values import array_of, values_of
+from hf_tokembed.tokenization.inputs import SURROGATE
 
 _NUMBER_OR_DATE = re.compile(r"[\W\d]*(\d[TZeE][\W\d]*)*")
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _STRINGS = (pa.string(), pa.large_string(), pa.string_view())
 _ITEM = "[]"
 
@@ -104,7 +104,7 @@ class Columns:
             try:
                 values = pa.array(values, pa.string())
             except UnicodeEncodeError:  # JSON can spell half of a surrogate pair, as in a message cut inside an emoji
-                values, counts = zip(*(_SURROGATE.subn("\ufffd", text or "") for text in values), strict=True)
+                values, counts = zip(*(SURROGATE.subn("\ufffd", text or "") for text in values), strict=True)
                 first = next(compress(self.places, counts))
                 self.source.tally("broken character", "replaced with U+FFFD", first, sum(counts))
                 values = pa.array(values, pa.string())
