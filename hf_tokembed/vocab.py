@@ -29,6 +29,11 @@ class Vocab(Mapping[str, int]):
         """Read a token per line, `token<TAB>id`, `token<TAB>score`, `vocab.json` or `tokenizer.json`.
 
         `format` is "lines", "ids", "scores" or "json". Without it the contents decide, or the error asks for it.
+
+        A second column is read as ids if it holds each of 0 to n - 1 and does not just count down. It is read as scores
+        if a value is negative or fractional, or the values fall with ties. Where ids go by line, they start at 0, and a
+        repeated token takes its last line. With a token per line, a line of whitespace is a token and a blank line is
+        the empty token. Spaces and tabs after a token are dropped, unless the file also lists it without them.
         """
         tokens = read_vocab_file(path, format)
         try:

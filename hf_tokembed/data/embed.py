@@ -55,6 +55,23 @@ def embed(
 
     A `SentenceTransformer` or a model2vec `StaticModel` needs no `tokenizer`. Its own prompts (`prompt_name`), pooling,
     later modules and length limit apply, so `by="text"` equals its `encode`.
+
+    texts: may also be one string, and a table may be of `datasets`, Arrow or pandas. They are read and sorted by length
+        4,096 texts or about 260,000 characters at a time, and a result of more than one such chunk is mapped from a
+        temporary file. A static model reads 16 times as much, keeps up to 256 MiB of results in memory, and sums in
+        float32. `datasets.disable_progress_bars()` hides the progress bar.
+    by: segments end at the model's `sep_token_id` if it has one, else at the tokenizer's. Tags come in the order of
+        their openers, and `char_spans` as given. With no tags declared, a span may have any label, or none.
+    pooling: cannot be chosen for a model that has its own. First-token pooling takes a span's first token.
+    normalize: scales each vector to length 1, after `truncate_dim`.
+    batch_size: the most windows in one forward pass.
+    max_length: defaults to the lower of the model's and the tokenizer's limit. Windows share a quarter of the room for
+        text, or with `segment_columns` an eighth or less. A token keeps its tags and its segment in every window.
+    long_text: on Ray, each worker warns of the texts that were cut in its block.
+    prompt: starts every window, gets no row and may hold no tag. It and `truncate_dim` default to a
+        `SentenceTransformer`'s own.
+    tokenizer: a stock one knows a tag only as the exact tokens `<X>` and `</X>`, and only beside a model made with
+        `tags=[...]`. It cannot take markup out, and its `char_spans` reach the model as the tag term alone.
     """
     options: dict[str, Any] = {"batch_size": batch_size, "max_length": max_length, "long_text": long_text}
     options |= {"tag_tokens": tag_tokens, "on_bad_tags": on_bad_tags, "truncate_dim": truncate_dim}

@@ -34,6 +34,10 @@ def predict_spans(
 
     A token classifier, ours or stock, gives the entities that it finds. A `TokEmbedForSpanClassification` labels each
     of `target_spans`, a list per row or the name of a column. The other arguments are those of `embed`.
+
+    `B-`, `S-` and `U-` start an entity. `E-`, `L-`, `S-` and `U-` end one, and so does `O`, a change of type or the end
+    of a text. A label without a prefix counts as `I-`. An entity's `score` is the mean of its words' probabilities. A
+    target span that covers no token has a null `label` and `score`, with a warning.
     """
     options = {"batch_size": batch_size, "max_length": max_length, "tag_tokens": tag_tokens, "on_bad_tags": on_bad_tags}
     return PredictTask(model, tokenizer, target_spans, char_spans, segment_columns, **options).run(texts, column)

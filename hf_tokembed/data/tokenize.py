@@ -62,6 +62,9 @@ def tokenize_dataset(
 
     `pack=N` joins the texts in order, each with its special tokens, and cuts rows of exactly N tokens. Only the last
     row is shorter, or on Ray the last of each block. Nothing is dropped, but the other columns go.
+
+    Under `with_transform` it reads the text that a row shows, and packing then drops the transform. `remove_columns`
+    drops columns of the input, never new ones of the same name.
     """
     map_options = {name: options.pop(name) for name in _MAP_OPTIONS if name in options}
     job = tokenize_job(

@@ -19,6 +19,14 @@ class SegmentTagEmbedding(nn.Module):
     `E` is `token_embeddings`: the layer's own when `vocab_size` is given, else the table passed to `forward`. `S` is
     `segment_embeddings`, and `segment[t]` counts the separators before t, up to `max_segments - 1`. `tag_ids` holds
     (opener, closer) pairs. Tag tokens get no tag term, and padding gets segment 0 and no tags.
+
+    Without `sep_token_id` every token is in segment 0, and `max_segments=0` switches that term off. `pad_token_id`
+    marks the padding of a call that has no `attention_mask`. `scale` does not apply to tag vectors.
+
+    An id outside the table, a negative segment or a bad span is a `ValueError` that names the row. Reading values makes
+    the host wait for an accelerator, so off the CPU the layer looks for these faults, and the models for the causes of
+    their warnings, on calls 1, 2, 4, 8 and so on. In the other calls a fault is an assertion on the device. Outside a
+    traced graph, a layer with over 32 tag names counts only those in the batch, and so waits on every call.
     """
 
     _calls = 0  # Those off the CPU. On the class, so that a pickled layer without it has it too.
@@ -66,6 +74,10 @@ class SegmentTagEmbedding(nn.Module):
 
         `segment_ids` [B, L] replaces the count of separators. `tag_spans` [B, S, 3], each `[start, end, opener id]`
         or `[-1, -1, -1]`, replaces the tags written in the ids.
+
+        A span's end is exclusive, and `[0, 0, 0]` is padding too. `token_embeddings` is called as a module, so its own
+        scaling, hooks and adapters apply. It is called once, on each row's ids followed by the openers' ids, so a hook
+        on it sees those extra positions.
         """
         table = self.token_embeddings if token_embeddings is None else token_embeddings
         if table is None:

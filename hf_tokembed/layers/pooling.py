@@ -16,6 +16,9 @@ class SpanPooler(nn.Module):
     A span is (start, end) in tokens, end exclusive; a third number, as in `tag_spans`, is ignored. Spans may nest
     and overlap. An empty span, or the padding (-1, -1), gives zeros. "attention" weighs a span's tokens by a softmax
     of their dot products with `query`, the only parameter. It starts at zero, which gives the mean.
+
+    The other modes are "mean", "max" and "first". A span outside the sequence is a `ValueError`. Memory grows with the
+    number of tokens inside spans.
     """
 
     def __init__(self, hidden_size: int, mode: str = "attention") -> None:

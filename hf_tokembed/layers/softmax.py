@@ -27,6 +27,9 @@ def sparse_softmax(x: Tensor, dim: int) -> Tensor:
 
     `x` is COO (any sparse or dense dim) or CSR (the last dim, with or without batch dims).
     Duplicate entries are summed first, and a pool that is all -inf gives zeros.
+
+    float16 and bfloat16 are summed in float32. There are first derivatives but no second ones, and neither pass makes a
+    dense copy. The product of the sparse sizes must fit in a signed 64-bit integer.
     """
     if not isinstance(x, Tensor) or x.layout not in (torch.sparse_coo, torch.sparse_csr):
         found = f"layout {x.layout}" if isinstance(x, Tensor) else type(x).__name__

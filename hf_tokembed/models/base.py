@@ -27,6 +27,10 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
     """`embedding` in front of `backbone`, which is a stock task model, a stock base model in `Headless`, or None.
 
     Every class has the same weight keys for the same parts, so a folder saved by one loads into any other.
+
+    `inputs_embeds` replaces the layer's whole output, so no segment or tag vector is added to it. `token_type_ids`
+    reach only backbones that have type vectors, where they add to the segment term. In packed rows (`position_ids` and
+    no `attention_mask`), segments restart with each text. `base_model` is a `TokEmbedModel` on the same weights.
     """
 
     config: TokEmbedConfig
@@ -88,6 +92,19 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
         `tags` are added to `tokenizer`, which may be a stock one. `scale`, `max_segments`, `use_tags`, `pool_tags`,
         `pool_mode` and `sep_token_id` go to the config, and other arguments to the checkpoint's `from_pretrained`.
         A checkpoint that has the layer already keeps it, with its tags.
+
+        The model comes in eval mode, with the checkpoint's generation settings. The backbone must ship with
+        transformers. It is run once on ids and once on their vectors, and refused if the two differ. A set of `tags` is
+        sorted, and after a failure the tokenizer is unchanged. The separator defaults to the tokenizer's.
+
+        A new tag token's row is drawn from the table's own distribution, by the checkpoint and the tag's name alone,
+        even if it lands on the spare rows of a padded table. Tags that the checkpoint was trained with keep their rows.
+        Where the rows cannot show which is the case, its tokenizer.json decides; without that file they are kept, with
+        a warning. A table that `device_map` offloads, and that grows, stays in main memory until the model is saved and
+        loaded.
+
+        A stock tokenizer matches only `<X>` and `</X>` as written, drops `char_spans` and checks no balance. Its tag
+        tokens are not special, so the masked-LM collator may mask them.
         """
         return loading.from_backbone(cls, name, tokenizer, tags, kwargs)
 

@@ -57,6 +57,8 @@ class TokEmbedConfig(PreTrainedConfig):
     `tag_tokens` is the mode of the tokenizer that the model was built with, or None where that is not known.
     `pool_tags` names the tags whose spans the sequence classifier pools. It and the span classifier pool in
     `SpanPooler`'s `pool_mode`.
+
+    `scale`, `use_tags`, `sep_token_id` and `pad_token_id` may be changed on a model's config, and its layer follows.
     """
 
     model_type = "tokembed"

@@ -49,6 +49,12 @@ class _Generating(TokEmbedWithHead, _compat.AdjustsProcessors, GenerationMixin):
         """transformers' `generate`. With `balanced_tags`, only the innermost open tag may close, and all do close.
 
         It defaults to the entry of that name in the generation config, or False.
+
+        No tag opens without room to close before the length limit, and a causal model also closes those that its prompt
+        left open. This works with greedy search, sampling, beams and an assistant that shares the vocabulary, and
+        overrules settings such as `no_repeat_ngram_size` where they leave no way to close. `stop_strings`,
+        `stopping_criteria`, `max_time` and a tag token as `eos_token_id` are refused, since they can end the output
+        inside a tag.
         """
         for settings in (generation_config, self.generation_config):
             if balanced_tags is None:
@@ -93,6 +99,11 @@ class TokEmbedForSeq2SeqLM(_Generating):
     """An encoder-decoder such as T5, BART or Marian, with the layer before its encoder.
 
     To the decoder, tag tokens are plain tokens, so targets may hold tags.
+
+    Both tag modes and `segment_ids` apply in the encoder. T5 has no separator, so its segments come from that column
+    alone. Where a family multiplies its token vectors by the root of their width, the tag term is multiplied with them.
+    `TokEmbedModel` takes these backbones too. A decoder with a vocabulary of its own is refused, and so is
+    `guidance_scale`.
     """
 
     _stock_class = AutoModelForSeq2SeqLM
@@ -145,7 +156,10 @@ class TokEmbedForSeq2SeqLM(_Generating):
 
 
 class TokEmbedForCausalLM(_Generating):
-    """Predicts the next token. `generate` gives the same tokens with and without a cache."""
+    """Predicts the next token. `generate` gives the same tokens with and without a cache.
+
+    `guidance_scale` works, but its second pass runs without a cache.
+    """
 
     _stock_class = AutoModelForCausalLM
 

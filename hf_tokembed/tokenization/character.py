@@ -28,6 +28,11 @@ class CharacterTokenizer(Tokenizer):
 
     `on_unknown` decides on a character outside the vocabulary: "error" names it, "unk" gives `unk_token`, and
     "random" gives some known character, always the same one for a given `seed`.
+
+    `pad_token`, `bos_token` and `eos_token` are `<PAD>`, `<BOS>` and `<EOS>`, and None removes one. `unk_token`,
+    `sep_token` and `mask_token` add more. A special token that is itself a character has one id for both uses. Rows
+    start with BOS unless `add_bos_token=False`, and end with EOS if `add_eos_token=True`. They are framed with the BOS,
+    EOS and separator that the tokenizer was made with; to use a changed one, set those two attributes again.
     """
 
     vocab_files_names = {"tokenizer_file": "tokenizer.json"}  # noqa: RUF012

@@ -24,6 +24,10 @@ def read_tags(
 
     For a batch it gives a list of texts and a list of their spans. `names=None` takes every tag. `markup` is "inline",
     the tokenizers' own syntax, in which other tags stay as text; or "html" or "xml", in which all markup goes.
+
+    In HTML and XML, `on_bad_tags` applies to the chosen names, and "keep" acts as "repair". Closers that HTML lets you
+    omit are no fault. HTML that breaks off inside a tag, a comment or a script is one whatever the names. Other
+    malformed XML, such as a bare `&`, is always an error, and so is bad nesting in a document that declares entities.
     """
     read = {"inline": _read_inline, "html": read_html, "xml": read_xml}[check_choice("markup", markup, _KINDS)]
     check_choice("on_bad_tags", on_bad_tags, ON_BAD_TAGS)

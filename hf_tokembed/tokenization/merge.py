@@ -35,6 +35,10 @@ def merge_vocab(tokenizer: Tokenizer, other: Any, model: Any = None) -> MergeRep
     `other` is a tokenizer, a `Vocab` or other mapping, a list of tokens, or the path of a vocabulary file or of a
     saved tokenizer. With `model`, its tables grow, and each new row starts at the mean of the pieces that its token
     used to split into. A merge that fails changes neither the tokenizer nor the model.
+
+    The input table, an untied output table and the output bias grow, after any spare rows are used. Where no unknown
+    token is in use, a new character's row is drawn at random, with the table's mean and covariance. The saved tokenizer
+    gives the same ids in stock `BertTokenizer`.
     """
     if not isinstance(tokenizer, WordPieceTokenizer | CharacterTokenizer):
         raise TypeError(

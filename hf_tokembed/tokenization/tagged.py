@@ -32,6 +32,9 @@ class TaggedTokenizer(Tokenizer):
 
     `tokenizer` is a loaded fast tokenizer, whose settings it keeps, or a `tokenizers.Tokenizer`. It is left unchanged.
     Without tags the output is that tokenizer's, and tags never change the text's own tokens.
+
+    Leading whitespace is no part of a token, so a tag around whitespace alone is empty. Offsets count the text as it
+    was given, markup included. The whole text is read even under truncation, so a bad tag past the cut is reported.
     """
 
     vocab_files_names = {"tokenizer_file": "tokenizer.json"}  # noqa: RUF012

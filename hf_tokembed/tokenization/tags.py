@@ -18,6 +18,8 @@ def find_tags(strings: Any) -> list[str]:
     """The sorted names of the tags in some texts, or in the tokens of a vocabulary or a tokenizer.
 
     A name counts once it is seen both opened and closed (`<X/>` is both), so `<unk>` and `a <b and c> d` give none.
+
+    Declare a name that is never closed, such as HTML's `<br>`, yourself.
     """
     if hasattr(strings, "get_vocab"):
         specials = set(strings.all_special_tokens)

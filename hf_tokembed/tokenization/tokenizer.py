@@ -119,7 +119,13 @@ class Tokenizer(PreTrainedTokenizer):
 
     @property
     def backend_tokenizer(self) -> Any:
-        """An equal `tokenizers.Tokenizer`. A change made through it takes effect, or raises at the next use."""
+        """An equal `tokenizers.Tokenizer`. A change made through it takes effect, or raises at the next use.
+
+        It is built on first use. From then on each call checks it for changes, which takes some tens of microseconds,
+        and notices a swapped vocabulary of the same size by sampling 16 of its ids. The parts that you hold, and its
+        `enable_truncation` and `enable_padding`, last through `add_tokens` and other changes. Only a part that the
+        change replaces, such as the model after `merge_vocab`, must be read again.
+        """
         compiled = self._compiled
         if compiled.backend is None:
             compiled.backend = backend.Backend(compiled.spec)
@@ -225,6 +231,8 @@ class Tokenizer(PreTrainedTokenizer):
         """Declare `<X>` and `</X>` for each name, and return how many names were new.
 
         With `model`, its token table grows to hold them, and a TokEmbed model starts to use them.
+
+        Ids that the vocabulary already has for those tokens are reused.
         """
         before = self._spec
         spec = with_tags(before, names)
@@ -357,6 +365,12 @@ class Tokenizer(PreTrainedTokenizer):
         label_spans, word_labels: give `labels` by the names in `label2id`, on each word's first piece unless
             `label_all_tokens`. Spans may overlap only with `on_overlap="longest"`.
         target_spans: gives each span's tokens in `target_spans`, and with `label2id` its class in `span_labels`.
+
+        `cut_segment` turns truncation on, and may count back from -1. With `char_spans`, the second text of a pair is
+        still searched for markup unless a span lies in it. `word_labels` are for the first text's words. Where a word's
+        first piece is its leading space alone, that piece carries the label. A row without tags or target spans holds
+        one span of padding, so that Arrow can type the column. Even with `tag_tokens=False`, a tag written inside a
+        special token, as in `[SE<X>P]`, breaks it up.
         """
         request = Request(
             add_special_tokens, padding, truncation, max_length, stride, is_split_into_words, pad_to_multiple_of,
@@ -581,7 +595,13 @@ class Tokenizer(PreTrainedTokenizer):
         save_format: str | None = None,
         **kwargs: Any,
     ) -> tuple[str, ...]:
-        """Save the tokenizer. No file of an earlier save is replaced until all the new ones are on disk."""
+        """Save the tokenizer. No file of an earlier save is replaced until all the new ones are on disk.
+
+        The folder gets tokenizer.json, tokenizer_config.json, the vocabulary, and a one-line module that imports this
+        package. `AutoTokenizer` refuses a class name that it does not know, so `tokenizer_class` is an odd spelling of
+        stock's, which importing the package points at our class. A subclass is saved under its own name only if it is
+        registered with `AutoTokenizer`.
+        """
         check_choice("on_bad_tags", self.on_bad_tags, ON_BAD_TAGS)  # or the folder would not load
         check_choice("save_format", save_format, (None, "hf"))
         jinja = {"save_jinja_files": kwargs.pop("save_jinja_files", True)}

@@ -46,6 +46,9 @@ class WordPieceTokenizer(Tokenizer):
     `from_pretrained`, `from_json` or `train`. Arguments left unset follow the tokenizer.json if there is one, and
     otherwise bert-base-uncased. `never_split` lists words to keep as one token, and `on_bad_tags` and `tag_tokens`
     are the defaults for calls. Other arguments are those of any transformers tokenizer.
+
+    A word of `never_split` gets a new id if it has none. Of a checkpoint's own list, only the words in its vocabulary
+    count.
     """
 
     vocab_files_names = {"vocab_file": "vocab.txt", "tokenizer_file": "tokenizer.json"}  # noqa: RUF012
@@ -167,6 +170,11 @@ class WordPieceTokenizer(Tokenizer):
         """Learn a vocabulary from a string, an iterable or a column, the same one every time.
 
         Other arguments go to the constructor, but for `limit_alphabet`, `initial_alphabet` and `show_progress`.
+
+        The texts may come in batches. `min_frequency` stops at merges rarer than that. Ids run: special tokens,
+        characters, `##` characters, merges. Every character seen gets a token, with a warning if those alone exceed
+        `vocab_size`. The `tokenizers` trainer learns the merges, and is given its alphabet in a fixed order, since it
+        would break ties by hash order.
         """
         options = {name: kwargs.pop(name) for name in _TRAINER_OPTIONS if name in kwargs}
         cls._check_settings(kwargs)
