@@ -120,16 +120,18 @@ OUTPUT_ATTENTIONS = "_output_attentions"  # The attribute behind a config's `out
 IMPLEMENTATIONS = ("attn_implementation", "experts_implementation")
 
 
-def optional_sub_config() -> Any:
-    """The entry in `sub_configs_defaults` for a config of any class, or None."""
-    from transformers import AutoConfig
-    from transformers.configuration_utils import SubConfigSpec
+def declare_sub_config(kind: Any, name: str) -> None:
+    """Tell transformers that the field `name` of a config class holds a config of any class, or None."""
+    from transformers import AutoConfig, configuration_utils
 
-    return SubConfigSpec(AutoConfig, model_type="bert", optional=True)
+    if spec := getattr(configuration_utils, "SubConfigSpec", None):
+        kind.sub_configs_defaults = {name: spec(AutoConfig, model_type="bert", optional=True)}
+    else:  # transformers 5.16
+        kind.sub_configs = {name: AutoConfig}
 
 
 def is_initialized(config: PreTrainedConfig) -> bool:
-    return bool(vars(config).get("_post_init_done"))
+    return "_name_or_path" in vars(config)  # `__post_init__` sets it
 
 
 def implementations(config: PreTrainedConfig) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import field
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import torch
 from huggingface_hub.errors import StrictDataclassError
@@ -62,7 +62,6 @@ class TokEmbedConfig(PreTrainedConfig):
     """
 
     model_type = "tokembed"
-    sub_configs_defaults: ClassVar = {"text_config": _compat.optional_sub_config()}
 
     text_config: Any = None
     vocab_size: int | None = None
@@ -243,6 +242,9 @@ class TokEmbedConfig(PreTrainedConfig):
         if self.embedding_dim is not None:
             with torch.device("meta"):  # The layer knows what it accepts.
                 SegmentTagEmbedding(vocab_size=self.vocab_size, **self._layer_settings())
+
+
+_compat.declare_sub_config(TokEmbedConfig, "text_config")
 
 
 def _own_copy(text_config: object) -> PreTrainedConfig | None:
