@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
@@ -45,6 +46,16 @@ def no_rows(dataset: "ray.data.Dataset", reads: list[str]) -> pa.Table:
     if not isinstance(schema, pa.Schema) or not schema.names:
         schema = pa.schema(dict.fromkeys(reads, pa.null()))
     return pa.Table.from_batches([], schema)
+
+
+def with_label_names(job: Job, dataset: "ray.data.Dataset") -> Job:
+    """`job`, given the metadata of the dataset's schema. A `ClassLabel`'s names are there, and Ray's blocks lose it."""
+    metadata = no_rows(dataset, []).schema.metadata
+    return partial(_with_metadata, job, metadata) if metadata else job
+
+
+def _with_metadata(job: Job, metadata: dict[bytes, bytes], table: pa.Table, first_row: int) -> Iterator[pa.Table]:
+    return job(table.replace_schema_metadata(metadata), first_row)
 
 
 def map_job(dataset: "ray.data.Dataset", job: Job, *, gpus: int = 0) -> "ray.data.Dataset":

@@ -17,7 +17,7 @@ from datasets.fingerprint import get_temporary_cache_files_directory
 from torch import nn
 
 from hf_tokembed.data.columns import ColumnReader, as_names, as_values, check_column, segments_of
-from hf_tokembed.data.ray import Job, is_ray_dataset, run_on_ray
+from hf_tokembed.data.ray import Job, is_ray_dataset, run_on_ray, with_label_names
 from hf_tokembed.data.repeats import Repeats, repeated
 from hf_tokembed.data.windows import Chunk
 from hf_tokembed.errors import RowTypeError, rows_counted_from
@@ -62,6 +62,7 @@ class Task:
         """The results for the `texts` argument of `embed`, with a progress bar."""
         if is_ray_dataset(source):
             job, reads = self.job(column, reports=True), self._reads(column)
+            job = with_label_names(job, source) if self.spans else job
             gpus = int(self.device.type == "cuda")
             return run_on_ray(source.select_columns(reads), job, reads, numbered=True, gpus=gpus)
         total = 1 if isinstance(source, str) else len(source) if isinstance(source, Sized) else None

@@ -13,7 +13,7 @@ from transformers import PreTrainedTokenizerBase
 
 from hf_tokembed.data.columns import ColumnReader, check_column, columns_of
 from hf_tokembed.data.packing import Packer, packed
-from hf_tokembed.data.ray import is_ray_dataset, no_rows, run_on_ray
+from hf_tokembed.data.ray import is_ray_dataset, no_rows, run_on_ray, with_label_names
 from hf_tokembed.data.repeats import repeated, shared
 from hf_tokembed.data.tokenize_job import SAMPLE, TokenizeJob, source_rows, tokenize_job
 from hf_tokembed.errors import rows_counted_from
@@ -100,8 +100,10 @@ def _tokenized(dataset: Any, job: TokenizeJob, map_options: dict[str, Any]) -> A
     if is_ray_dataset(dataset):
         _refuse(map_options, "a Ray dataset, whose work Ray schedules")
         # A fault in the options shows here, and not first in a worker. Labels may have their names in the schema.
-        job.no_tokens(no_rows(dataset, job.reads) if job.inputs.keys() & LABELLED else None)
-        return run_on_ray(dataset, job, job.reads, numbered=job.has_windows)
+        labelled = job.inputs.keys() & LABELLED
+        job.no_tokens(no_rows(dataset, job.reads) if labelled else None)
+        work = with_label_names(job, dataset) if labelled else job
+        return run_on_ray(dataset, work, job.reads, numbered=job.has_windows)
     if not isinstance(dataset, Dataset | IterableDataset):
         raise TypeError(f"Got a {type(dataset).__name__}. Give a Dataset, or for a list of texts use encode_arrow.")
     job = replace(job, reader=ColumnReader.of(dataset))

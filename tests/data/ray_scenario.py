@@ -97,7 +97,8 @@ def use(ray, address):
     vectors = te.embed(model, tokenizer, alone, by="tag").to_list()
     seen["embed"] = {"alone": vectors, "ray": rows_of(te.embed(model, tokenizer, blocks, by="tag"))}
 
-    span = {"start": datasets.Value("int64"), "end": datasets.Value("int64"), "label": datasets.ClassLabel(names=["a"])}
+    integer = datasets.Value("int64")
+    span = {"start": integer, "end": integer, "label": datasets.ClassLabel(names=["PER"])}
     labelled = datasets.Dataset.from_dict(
         {"title": WORDS, "text": WORDS[::-1], "at": [[{"start": 0, "end": 2, "label": 0}]] * len(WORDS)},
         datasets.Features({"title": datasets.Value("string"), "text": datasets.Value("string"), "at": [span]}),
@@ -111,11 +112,11 @@ def use(ray, address):
     sizes = {"hidden_size": 4, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 4}
     config = te.TokEmbedConfig.for_tokenizer(tokenizer, text_config=BertConfig(**sizes))
     classifier = te.TokEmbedForSpanClassification(config)
+    stored = ray.data.read_parquet("labelled.parquet")
+    seen["embedded spans"] = rows_of(te.embed(model, tokenizer, stored, by="tag", char_spans="at"))
     seen["predict"] = {
         "alone": te.predict_spans(classifier, tokenizer, labelled, target_spans="at").to_list(),
-        "ray": rows_of(
-            te.predict_spans(classifier, tokenizer, ray.data.from_arrow(labelled.data.table), target_spans="at")
-        ),
+        "ray": rows_of(te.predict_spans(classifier, tokenizer, stored, target_spans="at")),
     }
 
     classifier.base_model.save_pretrained("body")

@@ -34,6 +34,7 @@ def seen(tmp_path_factory):
 
     folder = tmp_path_factory.mktemp("ray")
     settings = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "HF_HUB_OFFLINE": "1"}
+    settings["RAY_worker_niceness"] = "0"  # By default, other work on the machine starves Ray's workers.
     command = [*isolate, sys.executable, Path(__file__).with_name("ray_scenario.py")]
     with (folder / "log").open("w") as log:
         run = subprocess.Popen(
@@ -122,6 +123,10 @@ def test_weights_from_any_gpu_arrive_on_the_workers_own(monkeypatch):
 def test_segments_and_class_labels_give_the_same_columns(seen):
     assert seen["labels"]["alone"][0]["span_labels"] == [0]
     assert sorted(seen["labels"]["ray"], key=str) == sorted(seen["labels"]["alone"], key=str)
+
+
+def test_embedded_spans_are_labelled_by_their_class_names(seen):
+    assert [row["label"] for row in seen["embedded spans"]] == ["PER"] * 8
 
 
 def test_predicting_gives_the_same_spans(seen):
