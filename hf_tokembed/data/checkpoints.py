@@ -4,6 +4,7 @@ import functools
 import json
 import posixpath
 import warnings
+import weakref
 from typing import Any
 
 from hf_tokembed._compat import checkpoint_file
@@ -20,6 +21,8 @@ _SWITCHES = {
     "lasttoken": "lasttoken",
 }
 _warned: set[str] = set()
+# Each model's files are read once, since asking the hub for one takes longer than embedding a query.
+_files: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
 
 
 def saved_tags(model: Any) -> list[str] | None:
@@ -75,8 +78,11 @@ def _pooling_steps(settings: dict[str, Any], pooling: str, prompt: str | None) -
 
 
 def _read(model: Any, file: str) -> Any:
-    path = checkpoint_file(model, file)
-    try:
-        return json.loads(path.read_bytes()) if path else {}
-    except (OSError, ValueError):
-        return {}
+    files = _files.setdefault(model, {})
+    if file not in files:
+        path = checkpoint_file(model, file)
+        try:
+            files[file] = json.loads(path.read_bytes()) if path else {}
+        except (OSError, ValueError):
+            files[file] = {}
+    return files[file]

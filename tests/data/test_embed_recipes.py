@@ -265,6 +265,15 @@ def test_a_plain_model_warns_once_when_its_checkpoint_has_another_recipe(build, 
     assert "it puts 'query: ' before each text, cuts long texts, has a Dense module." in message
 
 
+def test_a_plain_models_checkpoint_is_consulted_once(build, tmp_path, monkeypatch):
+    build("mean").save(str(tmp_path))
+    model, tokenizer, asked = AutoModel.from_pretrained(tmp_path), te.load_tokenizer(tmp_path), []
+    monkeypatch.setattr("hf_tokembed.data.checkpoints.checkpoint_file", lambda model, file: asked.append(file))
+    for query in ("a", "b"):
+        te.embed(model, tokenizer, [query])
+    assert asked == ["modules.json"]
+
+
 @pytest.mark.unsanitized
 def test_a_plain_model_of_a_hub_checkpoint_is_warned_of_without_the_library():
     code = (

@@ -44,6 +44,7 @@ def compiled(scope):
             found[name] = "property"
         elif hasattr(value, "__nb_signature__"):
             ((signature, *_),) = value.__nb_signature__
+            signature = re.sub(r"\\\d+", "...", signature)  # nanobind's marks for default values
             found[name] = parameters(ast.parse(f"{signature}: ...").body[0])
     return found
 
