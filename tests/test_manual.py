@@ -108,6 +108,7 @@ def test_the_ray_page_runs_on_a_cluster(files):
     for auto_class in (transformers.AutoModel, transformers.AutoTokenizer):
         auto_class.from_pretrained(MINILM)  # into the cache, since that network has no hub
     settings = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "HF_HUB_OFFLINE": "1"}
+    settings["RAY_worker_niceness"] = "0"
     with Path("log").open("w") as log:
         run = subprocess.Popen(
             [*isolate, sys.executable, __file__], env=os.environ | settings, stdout=log, stderr=log, process_group=0

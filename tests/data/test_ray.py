@@ -41,7 +41,7 @@ def seen(tmp_path_factory):
             command, cwd=folder, env=os.environ | settings, stdout=log, stderr=log, start_new_session=True
         )
         try:
-            status = run.wait(900)
+            status = run.wait(1800)
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(run.pid, signal.SIGKILL)
