@@ -6,9 +6,12 @@
 # After that, $root is the checkout, and `python` and the package's commands come from the scripts' own virtual
 # environment, up to date with the sources. The working directory is unchanged, and all messages go to standard error.
 # PYTHON picks the interpreter and CXX the compiler. Delete .venv-scripts to start again.
+# HF_TOKEMBED_BOUNDS=lowest takes each dependency at its lower bound, in .venv-lowest.
 
 root=$(CDPATH='' cd -- "$(dirname "${BASH_SOURCE[0]}")/.." && pwd -P)
+bounds=${HF_TOKEMBED_BOUNDS:-newest}
 venv=$root/.venv-scripts
+if [ "$bounds" = lowest ]; then venv=$root/.venv-lowest; fi
 
 fail() {
     echo "error: $*" >&2
@@ -92,29 +95,33 @@ _pip() { python -m pip install --quiet --disable-pip-version-check "$@"; }
 
 _install_requirements() {
     local list=$venv/requirements.txt tool
-    python - "$1" >"$list" <<'PYTHON' || fail "cannot read the requirements for '$1' from pyproject.toml."
+    python - "$1" "$bounds" >"$list" <<'PYTHON' || fail "cannot read the requirements for '$1' from pyproject.toml."
 import sys, tomllib
 
 with open("pyproject.toml", "rb") as file:
     settings = tomllib.load(file)
 project = settings["project"]
 extras = [line for name in sys.argv[1].split(",") if name for line in project["optional-dependencies"][name]]
-print(*settings["build-system"]["requires"], *project["dependencies"], *extras, sep="\n")
+dependencies = [line.replace(">=", "==") if sys.argv[2] == "lowest" else line for line in project["dependencies"]]
+print(*settings["build-system"]["requires"], *dependencies, *extras, sep="\n")
 PYTHON
     for tool in cmake ninja; do
         command -v $tool >/dev/null || echo $tool >>"$list"
     done
     echo "Installing the requirements${1:+ (with $1)}..."
     if [ "$(uname)" = Linux ] && ! nvidia-smi -L >/dev/null 2>&1; then
-        _install_cpu_torch "$(sed -n 's/^torch>=\([0-9.]*\).*/\1/p' "$list")"
+        _install_cpu_torch "$(grep '^torch[>=]' "$list")"
     fi
     _pip --requirement "$list" || fail "pip could not install the requirements; its messages are above."
 }
 
 # On Linux the default torch is a CUDA build of several GB, of no use without a GPU.
 _install_cpu_torch() {
-    # First one that is installed already or in pip's find-links, which needs no download.
-    _pip --no-deps --no-index "torch==$1+cpu" 2>/dev/null ||
-        _pip --no-deps --index-url https://download.pytorch.org/whl/cpu "torch>=$1" ||
+    local requirement=$1 at_hand
+    if python -m pip show --quiet torch 2>/dev/null; then return; fi
+    # First one in pip's find-links, which needs no download.
+    at_hand=$(python -m pip index versions --no-index torch 2>/dev/null | grep -o '[0-9.]*+cpu' | head -n 1) || true
+    _pip --no-deps --no-index "$requirement" "torch==$at_hand" 2>/dev/null ||
+        _pip --no-deps --index-url https://download.pytorch.org/whl/cpu "$requirement" ||
         echo "PyTorch's CPU builds cannot be reached, so pip will take the default build, which is several GB."
 }
