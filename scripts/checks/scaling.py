@@ -9,8 +9,12 @@ import gc
 import os
 import sys
 import time
+from functools import cache
 from multiprocessing import get_context
 from pathlib import Path
+
+from datasets import Dataset, disable_progress_bars
+from transformers import BertConfig, BertForTokenClassification
 
 import hf_tokembed as te
 
@@ -19,6 +23,7 @@ MB = 10**6
 WORST_RATIO = 20
 SENTENCE = "The naïve reader of 2,048 pages — in Zürich, Москва or 北京 — tokenizes unremarkably. "
 WINDOWS = {"truncation": True, "max_length": 128, "stride": 32, "return_overflowing_tokens": True}
+LABELS = {"O": 0, "B-b": 1, "I-b": 2}
 
 
 def run_of(unit):
@@ -42,6 +47,42 @@ def declare_and_encode(tok, text):
     return tok.encode_arrow(text, verbose=False)
 
 
+def sentences(size):
+    return [SENTENCE] * (size // len(SENTENCE))
+
+
+def with_spans(size):
+    """One text, with a span on the first word of each sentence."""
+    text = run_of(SENTENCE)(size)
+    return text, [(start, start + 3, "b") for start in range(0, len(text), len(SENTENCE))]
+
+
+def spans_as(argument, **options):
+    return lambda tok, given: tok.encode_arrow([given[0]], **{argument: [given[1]]}, verbose=False, **options)
+
+
+def labelled_words(tok, words):
+    return tok(words, is_split_into_words=True, word_labels=[0] * len(words), verbose=False)
+
+
+def a_tenth(make):
+    """For calls whose time is another library's."""
+    return lambda size: make(size // 10)
+
+
+@cache
+def roberta():
+    tok = te.load_tokenizer("FacebookAI/roberta-base")
+    tok.add_tags(["b"])
+    return tok
+
+
+def predict(tok, text):
+    sizes = {"hidden_size": 4, "intermediate_size": 4, "num_hidden_layers": 1, "num_attention_heads": 1}
+    config = BertConfig(vocab_size=len(tok), id2label=dict(enumerate(LABELS)), **sizes)
+    return te.predict_spans(BertForTokenClassification(config), tok, [text])
+
+
 INPUTS = {
     "ordinary text": run_of(SENTENCE),
     "one endless word": run_of("a"),
@@ -61,6 +102,19 @@ CASES = [
     ("nested tags, as spans", nested, encode(tag_tokens=False)),
     ("tagged windows", run_of(f"<b>{SENTENCE}</b>"), encode(**WINDOWS)),
     ("a tag name per 500 characters", many_names, declare_and_encode),
+    ("a segment per sentence", sentences, lambda tok, texts: tok(segments=texts, verbose=False)),
+    ("char_spans, in windows", with_spans, spans_as("char_spans", **WINDOWS)),
+    ("label_spans, in windows", with_spans, spans_as("label_spans", label2id=LABELS, **WINDOWS)),
+    ("target_spans", with_spans, spans_as("target_spans", label2id={"b": 0})),
+    ("word_labels", lambda size: run_of(SENTENCE)(size).split(), labelled_words),
+    ("packing", sentences, lambda tok, texts: te.tokenize_dataset(Dataset.from_dict({"text": texts}), tok, pack=512)),
+    ("RoBERTa, tagged windows", a_tenth(run_of(f"<b>{SENTENCE}</b>")), lambda _, text: roberta()(text, **WINDOWS)),
+    ("predict_spans", a_tenth(run_of(SENTENCE)), predict),
+    *(
+        (f"read_tags, {markup}: {name}", make, lambda _, text, markup=markup: te.read_tags(text, ["b"], markup=markup))
+        for markup in ("inline", "html", "xml")
+        for name, make in (("in a row", run_of(f"<b>{SENTENCE}</b>")), ("nested", a_tenth(nested)))
+    ),
     *(
         (f"find_tags: {name}", INPUTS[name], lambda _, text: te.find_tags(text))
         for name in ("<", "<b ", '<b x="', "nested tags")
@@ -98,6 +152,8 @@ def main(size):
     tok = te.WordPieceTokenizer.from_pretrained("google-bert/bert-base-uncased")
     tok.add_tags(["b"])
     tok.encode_arrow(SENTENCE)
+    roberta()
+    disable_progress_bars()
     gc.freeze()  # or a child's first collection would copy all of torch's pages
     print(f"| Input | ms at {size:,} | ms at ten times | Ratio | MB at {size:,} | MB at ten times | Ratio |")
     worst = 0

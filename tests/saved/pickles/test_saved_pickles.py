@@ -1,4 +1,4 @@
-"""Pickles made by version 0.1.0. Every later version must open them whole, so never regenerate them."""
+"""Pickles made by released versions. Every later version must open them whole, so never regenerate them."""
 
 import copy
 import json
@@ -52,6 +52,14 @@ def test_a_pickled_tokenizer_can_be_changed(name):
     tok.on_bad_tags = "error"
     with pytest.raises(ValueError, match="LOC"):
         tok("<LOC>owl")
+
+
+def test_a_pickled_tagged_tokenizer_opens_whole():
+    expected = json.loads((HERE.parent / "tokenizers" / "byte_pairs.json").read_bytes())
+    tok = opened("byte_pairs")
+    assert type(tok) is te.TaggedTokenizer
+    assert (tok.get_vocab(), tok.special_tokens_map) == (expected["vocab"], expected["special_tokens"])
+    assert dict(tok(expected["texts"], padding=True, truncation=True)) == expected["encoded"]
 
 
 def test_a_pickled_result_keeps_its_alignment():
