@@ -3,26 +3,23 @@
 Any input is either refused by a ValueError that names its file, or gives something that works and survives a save.
 """
 
+# ruff: noqa: E402
 import json
-import sys
 import tempfile
 from dataclasses import replace
-from importlib.util import find_spec, module_from_spec
 from pathlib import Path
 from types import SimpleNamespace
 
 import atheris
+from guided import fuzz, places_in, without_models
 
-# The readers need neither torch nor transformers, so the two __init__ files that import them are never run.
-for package in ("hf_tokembed", "hf_tokembed.tokenization"):
-    sys.modules[package] = module_from_spec(find_spec(package))
+without_models()
 
-with atheris.instrument_imports(include=["hf_tokembed"]):
-    from hf_tokembed import _core
-    from hf_tokembed.tokenization.document import Document, document_of
-    from hf_tokembed.tokenization.spec import Added, CharacterModel, Joining, Spec, Template, WordPieceModel
-    from hf_tokembed.vocab import Vocab
-    from hf_tokembed.vocab_files import FORMATS, ID_LIMIT
+from hf_tokembed import _core
+from hf_tokembed.tokenization.document import Document, document_of
+from hf_tokembed.tokenization.spec import Added, CharacterModel, Joining, Spec, Template, WordPieceModel
+from hf_tokembed.vocab import Vocab
+from hf_tokembed.vocab_files import FORMATS, ID_LIMIT
 
 FOLDER = tempfile.TemporaryDirectory()
 TOKENS = ["[UNK]", "[CLS]", "[SEP]", "a", "##b", "é", " ", "中"]
@@ -32,9 +29,11 @@ VALUES = [*TOKENS, *NAMES, None, True, False, "", "\ud800", "A", "B", -1, 0, 1, 
 VALUES += [ID_LIMIT - 1, ID_LIMIT, 2**31, 2**63, 2**64, [], {}, [[]], ["[CLS]", 1], {"type": "Lowercase"}]
 OPTIONS = _core.Options(
     SimpleNamespace(
-        **dict.fromkeys(("split_special_tokens", "truncate_left", "overflow", "pad_left", "pad_tag_spans"), False),
+        **dict.fromkeys(("split_special_tokens", "truncate_left", "overflow", "pad_left", "pad_spans"), False),
+        **dict.fromkeys(("counts_separators", "label_all_tokens", "longest_label_wins"), False),
         **dict.fromkeys(("add_special_tokens", "tag_tokens", "aligned", "byte_offsets"), True),
-        **dict.fromkeys(("max_length", "stride", "pad_multiple", "pad_id", "pad_type"), 0),
+        **dict.fromkeys(("max_length", "stride", "pad_multiple", "pad_id", "pad_type", "cut_segment"), 0),
+        separator_id=-1,
         truncation="do_not_truncate",
         padding="do_not_pad",
         on_bad_tags="error",
@@ -54,12 +53,6 @@ def whole_documents():
 
 
 DOCUMENTS = whole_documents()
-
-
-def places_in(node):
-    for key in list(node) if isinstance(node, dict) else range(len(node)) if isinstance(node, list) else ():
-        yield node, key
-        yield from places_in(node[key])
 
 
 def edited_document(choices):
@@ -126,7 +119,7 @@ def check_document(contents, kind):
     if kind is CharacterModel:
         spec = replace(spec, model=replace(spec.model, on_unknown="unk"))
     texts = ["ab É中 x y [CLS]", *spec.added_ids]
-    encoded = _core.Engine(spec, spec.pieces.items(), (True, 8, 64)).encode(texts, texts, OPTIONS, False, None)
+    encoded = _core.Engine(spec, spec.pieces.items(), (True, 8, 64)).encode(texts, texts, OPTIONS, False, None, None)
     known = {0, *spec.pieces.values(), *spec.added_ids.values(), *(slot.id for slot in spec.template.pair)}
     assert known.issuperset(id for row in encoded.lists(("input_ids",), list)["input_ids"] for id in row)
 
@@ -138,5 +131,4 @@ def check(data):
 
 
 if __name__ == "__main__":
-    atheris.Setup(sys.argv, check)
-    atheris.Fuzz()
+    fuzz(check, "hf_tokembed")
