@@ -148,7 +148,7 @@ class Task:
         else:
             texts = rows if set(map(type, rows)) == {str} else list(map(_checked_text, rows, itertools.count()))
         spans = {
-            argument: read_spans(argument, map(_as_python, values), label_names.get(argument), labelled=False)
+            argument: read_spans(argument, values, label_names.get(argument), labelled=False)
             for argument, values in given.items()
         }
         return Chunk(texts, spans, list(map(len, rows)) if self.segment_columns else None)

@@ -13,12 +13,15 @@ import pyarrow.compute as pc
 
 from hf_tokembed.errors import RowTypeError, RowValueError
 from hf_tokembed.loaded import is_column
+from hf_tokembed.tokenization.inputs import is_list
 
 IGNORED = -100  # the label that losses leave out
 _MISSING = -1
+_JSON = pa.json_().extension_name
 _FAR = 2**62  # any farther position is out of range too
 _MAX_ID = 2**31 - 1
 _FIELDS = (("start", "start_offset"), ("end", "end_offset"), ("label", "labels"), ("segment",))
+_RECORDS = ("entities", "ents")  # spaCy's training data, and its `Doc.to_json`
 _PREFIXES = ("B-", "I-", "E-", "S-", "L-", "U-")
 
 
@@ -44,6 +47,7 @@ class Spans(NamedTuple):
     labels: list[Any]
     ids: Sequence[Ids] = ()  # beside `labels`
     outside: int = 0
+    of_words: bool = False
 
     def unlabelled(self) -> "Spans":
         return self._replace(labels=[None] * len(self.labels))
@@ -52,7 +56,7 @@ class Spans(NamedTuple):
         """Raise at the first span that has this label."""
         at = int(np.argmax(self.table[:, 2] == label))
         start, end = self.table[at, :2].tolist()
-        what = f"word {end}" if start < 0 else f"the span ({start}, {end})"
+        what = f"word {end}" if self.of_words else f"the span ({start}, {end})"
         row = int(self.ends.searchsorted(at, "right"))
         raise RowValueError(row, f"the label {self.labels[label]!r:.60} of {what} {problem}")
 
@@ -80,12 +84,11 @@ def read_word_labels(rows: Any, label_names: Sequence[str] | None = None) -> Spa
         counts, codes = array("q"), array("q")
         for row, given in enumerate(_as_python(rows)):
             try:
-                if isinstance(given, str | Mapping):
-                    raise TypeError
-                words = given.tolist() if hasattr(given, "tolist") else given
+                given = _row_as_python(given)
+                words = _items(given.tolist() if hasattr(given, "tolist") else given)
                 codes.extend(known.setdefault(label, len(known)) for label in words)
                 counts.append(len(words))
-            except TypeError:
+            except (RecursionError, TypeError, ValueError):
                 raise RowTypeError(
                     row, f"word_labels holds {given!r:.80}. Give a name or an id for each word."
                 ) from None
@@ -93,7 +96,7 @@ def read_word_labels(rows: Any, label_names: Sequence[str] | None = None) -> Spa
     ends = np.cumsum(counts, dtype=np.int64)
     table = np.zeros((len(codes), 4), np.int64)
     table[:, 0], table[:, 1], table[:, 2] = -1, np.arange(len(codes)) - np.repeat(ends - counts, counts), codes
-    return _named(Spans(ends, table, labels), label_names)
+    return _named(Spans(ends, table, labels, of_words=True), label_names)
 
 
 def _as_column(name: str, rows: Any) -> Any:
@@ -107,9 +110,15 @@ def _as_column(name: str, rows: Any) -> Any:
 
 
 def _as_python(rows: Any) -> Any:
-    if not isinstance(rows, pa.Array):
-        return rows
-    return [_parsed(row, rows.type) for row in rows.to_pylist()] if "json" in str(rows.type) else rows.to_pylist()
+    """Rows that hold JSON stay in Arrow until each is read, so that a fault in one has its row."""
+    return rows.to_pylist() if isinstance(rows, pa.Array) and _JSON not in str(rows.type) else rows
+
+
+def _row_as_python(value: Any) -> Any:
+    """One row as Python values, whether it is a cell of a column or an array of its own."""
+    if isinstance(value, pa.Scalar):
+        return _parsed(value.as_py(), value.type) if _JSON in str(value.type) else value.as_py()
+    return list(map(_row_as_python, _as_python(value))) if isinstance(value, pa.Array | pa.ChunkedArray) else value
 
 
 def _parsed(value: Any, kind: pa.DataType) -> Any:
@@ -134,7 +143,7 @@ def _from_python(name: str, rows: Iterable[Any], labelled: bool) -> Spans:
                 if not 0 <= operator.index(segment) < _MAX_ID or (label is None and labelled):
                     raise ValueError
                 numbers.extend((_position(start), _position(end), labels.setdefault(label, len(labels)), segment))
-        except (AttributeError, TypeError, ValueError):
+        except (AttributeError, RecursionError, TypeError, ValueError):
             raise RowTypeError(
                 row,
                 f"{name} holds {span!r:.80}. Give each text a list of (start, end, label), with integer positions, "
@@ -145,18 +154,33 @@ def _from_python(name: str, rows: Iterable[Any], labelled: bool) -> Spans:
 
 
 def _listed(spans: Any) -> Iterable[Any]:
+    if type(spans) is list:
+        return spans
+    spans = _row_as_python(spans)
     if isinstance(spans, str):  # a cell of a table
-        spans = json.loads(spans)
+        spans = json.loads(spans.strip() or "[]")
     if not isinstance(spans, Mapping):
-        return () if spans is None else spans
-    for key in ("entities", "ents"):  # spaCy's training data, and its `Doc.to_json`
-        if key in spans:
-            return spans[key] or ()
-    # How `datasets` may store a list of records: a list for each field.
-    fields = {key: spans[key] for keys in _FIELDS for key in keys if key in spans}
-    if not fields:
+        return () if spans is None else _items(spans)
+    # Arrow gives a record the keys of every other, as nulls. So a key says nothing until it holds a span.
+    found = [list(_listed(spans[key])) for key in _RECORDS if key in spans]
+    if not found or any(is_list(spans.get(key)) and len(spans[key]) for key in _FIELDS[0]):
+        found.append(_transposed(spans))
+    [listed] = [listed for listed in found if listed] or [[]]
+    return listed
+
+
+def _transposed(spans: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """How `datasets` may store a list of records: a list for each field."""
+    if not (given := [key for keys in _FIELDS for key in keys if key in spans]):
         raise TypeError
+    fields = {key: _items(spans[key]) for key in given if spans[key] is not None}
     return [dict(zip(fields, values, strict=True)) for values in zip(*fields.values(), strict=True)]
+
+
+def _items(values: Any) -> Any:
+    if isinstance(values, str | bytes | Mapping):  # these would give their letters or their keys
+        raise TypeError
+    return values
 
 
 def _fields(span: Any) -> tuple[Any, Any, Any, Any]:
@@ -172,7 +196,7 @@ def _fields(span: Any) -> tuple[Any, Any, Any, Any]:
         label = label.tolist()
     if isinstance(label, list | tuple):
         (label,) = label
-    return start, end, label, segment or 0
+    return start, end, label, 0 if segment is None else segment
 
 
 def _position(value: Any) -> int:

@@ -137,6 +137,9 @@ def test_bad_segments_are_refused(tok, arguments, message):
         [{"id": 7, "start_offset": start, "end_offset": end, "label": "PER"} for start, end in [(0, 12), (17, 19)]],
         {"start": [0, 17], "end": [12, 19], "label": ["PER", "PER"]},
         {"entities": [(0, 12, "PER"), (np.int64(17), 19, "PER")]},
+        {"entities": None, "ents": [(0, 12, "PER"), (17, 19, "PER")]},
+        {"entities": [], "start": [0, 17], "end": [12, 19], "label": ["PER", "PER"], "segment": None},
+        {"entities": {"start": [0, 17], "end": [12, 19], "label": ["PER", "PER"]}, "label": "news"},
     ],
 )
 def test_every_way_to_write_spans_reads_alike(tok, spans, tmp_path):
@@ -148,6 +151,55 @@ def test_every_way_to_write_spans_reads_alike(tok, spans, tmp_path):
         expected = dict(tok([ADA], **{name: [[(0, 12, "PER"), (17, 19, "PER")]]}, **options))
         assert dict(tok([ADA], **{name: [spans]}, **options)) == expected
         assert tok.encode_arrow([ADA], **{name: column}, **options).to_pydict() == expected
+
+
+RECORDS = [{"start": 0, "end": 12, "label": "PER"}, {"start": 17, "end": 19, "label": "PER"}]
+
+
+@pytest.mark.parametrize(
+    "spans",
+    [
+        pa.array(RECORDS),
+        pa.chunked_array([RECORDS[:1], RECORDS[1:]]),
+        pa.scalar(RECORDS),
+        pa.scalar({"ents": RECORDS}),
+        pa.array(map(json.dumps, RECORDS), pa.json_()),
+        {"entities": np.array(RECORDS)},
+    ],
+    ids=lambda spans: type(spans).__name__,
+)
+def test_one_rows_spans_may_be_in_arrow_or_numpy(tok, spans):
+    expected = tok("<PER>Ada Lovelace</PER> met <PER>Bo</PER>")["input_ids"]
+    assert tok(ADA, char_spans=spans)["input_ids"] == expected
+    assert tok([ADA], char_spans=[spans])["input_ids"] == [expected]
+
+
+@pytest.mark.parametrize("nothing", ["", " ", pa.scalar(None), {"start": None, "end": None}, {"entities": None}])
+def test_an_empty_cell_holds_no_spans(tok, nothing):
+    assert tok(["Bo"], label_spans=[nothing], label2id=BIO)["labels"] == [[-100, 0, -100]]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [[], {"entities": RECORDS[:1], "ents": RECORDS[1:]}],
+        [[], {"entities": RECORDS, "start": [13], "end": [16], "label": ["PER"]}],
+        [[], {"start": [0, 4, 17], "end": [3, 12, 19], "label": "PER"}],
+        [[], {"entities": 0}],
+        [[], [(0, 3, "PER", "")]],
+        [[], "[" * 100_000],
+        pa.array(["[]", "[[0, 3"], pa.json_()),
+    ],
+    ids=range(7),
+)
+def test_a_row_with_two_readings_or_none_is_refused(tok, rows):
+    with pytest.raises(RowError, match="Row 1: target_spans holds"):
+        tok([ADA, ADA], target_spans=rows, label2id=dict.fromkeys(["PER", *"PER"], 0))
+
+
+def test_a_span_with_a_negative_start_is_not_called_a_word(tok):
+    with pytest.raises(RowValueError, match=r"the label 'X' of the span \(-1, 3\)"):
+        tok(ADA, char_spans=[(-1, 3, "X")])
 
 
 def test_a_label_may_hold_spaces_and_slashes(bert):
