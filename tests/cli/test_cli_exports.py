@@ -176,9 +176,11 @@ def test_json_output_adds_no_keys_inside_a_value(encode):
 
 @pytest.mark.parametrize("spans", [[[0, 3, "PER"]], [{"start": 0, "end": 3, "label": "PER", "id": 7}]])
 @pytest.mark.parametrize("output", OUTPUTS)
-def test_a_column_of_spans_tags_the_text_and_is_carried_as_written(cli, encode, spans, output):
+def test_a_column_of_spans_tags_the_text_and_is_carried_as_records(cli, encode, spans, output):
     rows = [{"text": "ada met", "label": spans}]
-    assert encode("a.jsonl", rows, "--tags PER --spans-column label", output=output) == rows
+    records = spans if "id" in spans[0] else [{"start": 0, "end": 3, "label": "PER"}]
+    found = encode("a.jsonl", rows, "--tags PER --spans-column label", output=output)
+    assert found == [{"text": "ada met", "label": records}]
     cli("embed MODEL a.jsonl -o vectors.parquet --by tag --spans-column label")
     assert pq.read_table("vectors.parquet", columns=["start", "end", "label"]).to_pylist() == [
         {"start": 0, "end": 3, "label": "PER"}

@@ -113,6 +113,8 @@ def test_a_folder_is_its_data_files_in_order_and_the_rest_is_reported(tmp_path, 
         ('id, text\n1, "a, b"\n2, c\n', {}, ["a, b", "c"]),
         ("id,text\n1, a\n2, b\n", {}, [" a", " b"]),
         ("sep=;\nid;review\n1;good\n", {}, ["good"]),
+        ("sep=\r\n\r\ntext\r\ngood\r\n", {}, ["good"]),
+        ("text\na\uffffb\nc\uffff\n", {}, ["a\uffffb", "c\uffff"]),
         ("Report,\n,\nid,review\n1,good\n", {}, ["good"]),
         ("Text\n\nid,text\n1,good\n", {}, ["good"]),
         ("Exported,today\nBy,us\n\nid,text\n1,good\n", {}, ["good"]),
@@ -148,6 +150,10 @@ def test_the_header_the_delimiter_and_the_text_column_are_found(saved, content, 
         ("a.jsonl", '{"text": "a"}\n{"text": 7}\n', "line 2: column 'text' holds 7"),
         ("a.jsonl", '[\n{"text": "a"}\n]\n', "line 1: .*--format json"),
         ("a.json", '[\n{"text": "a"},\n{"text" "b"}\n]', "line 3: not JSON"),
+        ("a.json", '[\r{"text": "a"},\r{"text" "b"}\r]', "line 3: not JSON .*column 9"),
+        ("a.json", '{"columns": ["id", "text"], "data": [[1, "a"], [2]]}', r"\[2\] is not a list with a cell"),
+        ("a.json", '{"columns": ["id", "text"], "data": [[1, "a"], "bc"]}', "is not a list with a cell"),
+        ("a.json", '{"columns": ["text"], "data": [{"text": "a"}]}', "save only the rows"),
         ("a.txt.gz", gzip.compress(b"some text\n" * 99)[:-9], "cannot be read"),
         ("a.parquet", b"PAR1\x15 cut short", "cannot be read"),
         ("a.xlsx", b"PK\x03\x04 cut short", "cannot be read"),
@@ -226,6 +232,31 @@ def test_rows_and_line_numbers_do_not_depend_on_where_reads_end(saved, monkeypat
     assert rows == [(3, "é"), (4, "猫😀"), (5, "b"), (7, "last")]
     with pytest.raises(InputError, match="line 7: byte 0xFF"):
         texts_of(saved("a.txt", content + b"\xff"))
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("first", ["привет", "一二", "ĀB"])
+def test_the_byte_order_of_unmarked_utf16_may_be_named(saved, first, encoding):
+    assert texts_of(saved("a.txt", f"{first}\nмир\n".encode(encoding)), encoding=encoding) == [first, "мир"]
+
+
+def test_zero_bytes_are_kept_and_point_to_utf16(saved, capsys):
+    assert texts_of(saved("a.txt", "abcd\n\0ef\n")) == ["abcd", "\0ef"]
+    assert "1 line with a zero byte. For UTF-16, pass --encoding" in capsys.readouterr().err
+
+
+def test_keys_named_columns_and_data_are_not_always_pandas_layout(saved):
+    assert texts_of(saved("a.json", '{"columns": 2, "data": "a cat"}')) == ["a cat"]
+
+
+def test_the_key_of_the_text_may_hold_half_a_surrogate_pair(saved):
+    assert rows_of(saved("a.jsonl", '{"\\ud83d": "a cat"}\n')) == [{"\\ud83d": "a cat"}]
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_a_cell_of_several_lines_is_counted_with_any_line_end(saved, capsys, end):
+    assert texts_of(saved("a.csv", f'text{end}"a{end}b"{end}')) == [f"a{end}b"]
+    assert "1 cell of several lines" in capsys.readouterr().err
 
 
 def test_only_line_ends_end_a_line_of_text(saved):

@@ -45,6 +45,10 @@ def nested(value: Any, keys: Sequence[str]) -> Any:
     return value
 
 
+def _as_record(span: Any) -> Any:
+    return {"start": span[0], "end": span[1], "label": span[2]} if isinstance(span, list) and len(span) == 3 else span
+
+
 def listed(names: Sequence[str]) -> str:
     return ", ".join(repr(name[:40]) for name in names[:30]) + (", ..." if len(names) > 30 else "")
 
@@ -125,12 +129,13 @@ class Columns:
         return array_of([[] if row is None else row for row in rows], self.typed)
 
     def spans(self, name: str) -> pa.ChunkedArray:
-        """As written, for the library to judge. A table's cell holds them as JSON text."""
+        """For the library to judge. A table's cell holds them as JSON text. A triple is carried as a record."""
         values = self.values(name)
         if not isinstance(values, list) and values.type.num_fields:
             return values
         values = values_of(values)
         for row, value in enumerate(values):
             with suppress(json.JSONDecodeError):
-                values[row] = json.loads(value.strip() or "[]") if isinstance(value, str) else value
+                value = json.loads(value.strip() or "[]") if isinstance(value, str) else value
+            values[row] = list(map(_as_record, value)) if isinstance(value, list) else value
         return array_of(values, self.typed)

@@ -22,6 +22,11 @@ _MOST_LATE_KEYS = 2048
 Inputs = dict[str, tuple[str, Callable[[Columns, str], pa.Array]]]
 
 
+def _arrow_name(key: str) -> str:
+    """A JSON key may hold a lone surrogate, which Arrow cannot."""
+    return key.encode(errors="backslashreplace").decode()
+
+
 @dataclass
 class Batch:
     """`table` has the columns that were asked for. Its text columns hold no nulls."""
@@ -123,7 +128,7 @@ class Corpus:
         own = block.text_column(others) if self.options.column is None else block.named(self.options.column)
         if own in others:
             raise block.source.error(f"{own!r} is named twice. --column needs a column of its own.")
-        self.column = self.column or own
+        self.column = self.column or _arrow_name(own)
         if own != self.column and self.column in block.names:
             problem = f"its text is in {own!r}, but earlier files have it in {self.column!r}. Pass --column."
             raise block.source.error(problem)
@@ -148,6 +153,5 @@ class Corpus:
                 columns[inputs[own][0]] = inputs[own][1](block, own)
             elif own in carried and own not in self.drop and own not in columns:
                 values = block.values(own if own in block.names else spelled.get(folded(own), own))
-                # A JSON key may hold a lone surrogate, which Arrow cannot.
-                columns[own.encode(errors="backslashreplace").decode()] = array_of(values, self.typed)
+                columns[_arrow_name(own)] = array_of(values, self.typed)
         return pa.table(columns, metadata=None if block.is_json else block.rows.schema.metadata)

@@ -112,7 +112,7 @@ def _format(source: Source) -> str:
     # The name settles nothing: Excel saves its "Unicode text" tables as .txt, and a pipe has no name.
     start = head.decode(source.encoding(), "ignore").lstrip()
     header = re.split("[,;\t]", re.split("[\r\n]", start)[0].casefold().replace('"', ""))
-    if re.match(r'(\[\s*)?\{\s*"[^"\n]*"\s*:', start):
+    if re.match(r'(\[\s*)?\{\s*"[^"\r\n]*"\s*:', start):
         name = "json"
     elif (len(header) > 1 and "text" in header) or options.delimiter or options.column not in (None, "text"):
         name = "csv"

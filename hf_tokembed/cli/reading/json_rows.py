@@ -1,6 +1,7 @@
 """JSON Lines, and the rows of a JSON document."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain, islice, tee
@@ -76,9 +77,10 @@ def read_json(source: Source) -> Iterator[Block]:
     try:
         rows = _rows_of(source, _JSON.decode(text))
     except json.JSONDecodeError as error:
+        *above, line = re.split("\r\n?|\n", text[: error.pos])  # the error's own count knows only LF
         raise source.error(
-            f"not JSON ({error.msg}, column {error.colno}). Mend it, or pass --skip-lines if it starts with a title.",
-            error.lineno + (source.options.skip_lines or 0),
+            f"not JSON ({error.msg}, column {len(line) + 1}). Mend it, or pass --skip-lines if it starts with a title.",
+            len(above) + 1 + (source.options.skip_lines or 0),
         ) from None
     source.unit = "record"
     for places, block in in_blocks(enumerate(rows, 1), lambda _: len(text) // len(rows)):
@@ -95,11 +97,14 @@ def _rows_of(source: Source, document: Any) -> list[Any]:
 
     if not isinstance(document, dict):
         return document if isinstance(document, list) else [document]
-    if set(document) - {"index"} == {"columns", "data"}:
-        names = source.distinct(map(str, document["columns"]))
-        return [dict(zip(names, row, strict=True)) for row in document["data"]]
     values = list(document.values())
     lists = [key for key, value in document.items() if isinstance(value, list)]
+    if set(document) - {"index"} == set(lists) - {"index"} == {"columns", "data"}:
+        names = source.distinct(map(str, document["columns"]))
+        if odd := [row for row in document["data"] if not isinstance(row, list) or len(row) != len(names)]:
+            problem = f"in 'data', {json.dumps(odd[0])[:40]} is not a list with a cell for each name in 'columns'."
+            raise source.error(f"{problem} Mend it, or save only the rows, in a list.")
+        return [dict(zip(names, row, strict=True)) for row in document["data"]]
     if len(lists) == 1 and all(isinstance(item, dict) for item in document[lists[0]]):
         items = document[lists[0]]
         outside, inside = has_text(document), any(map(has_text, items))

@@ -93,8 +93,8 @@ class Source(ExitStack):
 
     def encoding(self) -> str:
         # Despite its home this knows nothing of JSON: it reads a byte-order mark, or the zero bytes of UTF-16.
-        marked = json.detect_encoding(self.stream.peek())
-        return self.options.encoding or marked if marked == "utf-8" else marked
+        marked, named = json.detect_encoding(self.stream.peek()), self.options.encoding
+        return named if named and (marked == "utf-8" or marked[:7] == named[:7] == "utf-16-") else marked
 
     def lines(self) -> Iterator[tuple[int, str]]:
         """The number and the text of each line below --skip-lines, its end included. Only CR and LF end a line."""
@@ -102,6 +102,8 @@ class Source(ExitStack):
         self._text = io.TextIOWrapper(self.stream, encoding, newline="")  # held, since it would close the stream
         try:
             for number, line in enumerate(self._text, 1):
+                if "\0" in line:
+                    self.tally("line", "with a zero byte. For UTF-16, pass --encoding utf-16-le or utf-16-be", number)
                 if number > skipped:
                     yield number, line
         except UnicodeDecodeError as error:

@@ -18,7 +18,7 @@ PlacedCells = tuple[int, list[str]]  # the line on which it starts, and its cell
 
 _SAMPLE_LINES = 200
 # A one-column table has no delimiter, and spreadsheets leave its commas or its semicolons unquoted.
-_NO_DELIMITER = "\uffff"
+_NO_DELIMITER = "\ud800"  # half a surrogate pair, which no decoded file holds
 
 csv.field_size_limit(2**31 - 1)
 
@@ -31,7 +31,7 @@ def read_csv(source: Source, *, tabs: bool = False) -> Iterator[Block]:
     lines = source.lines()
     start = list(islice(lines, _SAMPLE_LINES))
     delimiter = source.options.delimiter
-    if start and (hint := re.fullmatch("sep=(.)[\r\n]+", start[0][1])):  # Excel's convention
+    if start and (hint := re.fullmatch("sep=([^\r\n])[\r\n]+", start[0][1])):  # Excel's convention
         delimiter, start = delimiter or hint[1], start[1:]
     delimiter = delimiter or _delimiter(source, start)
     sample = _sample(source, start, delimiter)
@@ -194,7 +194,7 @@ def table_blocks(source: Source, rows: Iterator[PlacedCells], *, ragged: bool = 
                 )
             if len(cells) < width and not ragged and filled(cells):
                 source.tally("row", "with fewer cells than the header, filled up with empty ones", place)
-            if width == 1 and cells and "\n" in cells[0] and not ragged:
+            if width == 1 and cells and ("\n" in cells[0] or "\r" in cells[0]) and not ragged:
                 source.tally("cell", "of several lines, which --no-quotes would read as rows", place)
             if cells == header and width > 1:
                 source.tally("row", "the same as the header, kept as data", place)
