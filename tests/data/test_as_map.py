@@ -7,17 +7,13 @@ import datasets
 import numpy as np
 import pytest
 import torch
-from datasets import Dataset, Features, IterableDataset, Json, List, Value
+from datasets import Dataset, Features, IterableDataset, List, Value
 
 import hf_tokembed as te
 
 TEXTS = ["unable cafe un", "cafe"]
 WINDOWS = {"truncation": True, "max_length": 4, "return_overflowing_tokens": True}
 FEATURES = {
-    "json": (Json(), [{"a": 1}, "x"]),
-    "json in a struct": ({"v": Json()}, [{"v": 1}, {"v": "x"}]),
-    "json in a list": (List(Json()), [[1, {"a": "x"}], None]),
-    "json in a list of structs": (List({"v": Json()}), [[{"v": [1]}, {"v": "x"}], []]),
     "array": (datasets.Array2D((1, 2), "int32"), [[[1, 2]], [[3, 4]]]),
     "array of any length": (datasets.Array2D((None, 1), "float32"), [[[1.0], [2.0]], [[3.0]]]),
     "array in a struct": ({"v": datasets.Array2D((1, 1), "int8")}, [{"v": [[1]]}, {"v": [[2]]}]),
@@ -29,6 +25,14 @@ FEATURES = {
     "view": (Value("string_view"), ["a", None]),
     "null": (Value("null"), [None, None]),
 }
+if Json := getattr(datasets, "Json", None):
+    FEATURES |= {
+        "json": (Json(), [{"a": 1}, "x"]),
+        "json in a struct": ({"v": Json()}, [{"v": 1}, {"v": "x"}]),
+        "json in a list": (List(Json()), [[1, {"a": "x"}], None]),
+        "json in a list of structs": (List({"v": Json()}), [[{"v": [1]}, {"v": "x"}], []]),
+    }
+needs_json = pytest.mark.skipif(not Json, reason="this release of datasets has no Json feature")
 
 
 @pytest.fixture
@@ -56,6 +60,7 @@ def test_every_feature_type_is_carried(tiny, kind, options):
         assert list(result) == expected_rows(list(source), tiny, **options)
 
 
+@needs_json
 def test_json_lines_of_mixed_types_are_tokenized_and_embedded(tiny, model, tmp_path):
     rows = [{"text": "un", "meta": {"v": 1}}, {"text": "cafe", "meta": {"v": "x"}}]
     (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
@@ -64,6 +69,7 @@ def test_json_lines_of_mixed_types_are_tokenized_and_embedded(tiny, model, tmp_p
     assert te.embed(model, tiny, dataset)[:] == te.embed(model, tiny, ["un", "cafe"])[:]
 
 
+@needs_json
 def test_texts_and_spans_are_read_out_of_json(tiny):
     tiny.add_tags(["X"])
     model = te.TokEmbedModel(te.TokEmbedConfig.for_tokenizer(tiny, embedding_dim=4))
