@@ -56,6 +56,10 @@ def in_flags(message: str, typed: Sequence[str] = ()) -> str:
     return "".join(parts)
 
 
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(repr(name[:40]) for name in names[:30]) + (", ..." if len(names) > 30 else "")
+
+
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 

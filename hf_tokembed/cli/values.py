@@ -48,6 +48,11 @@ def array_of(values: list[Any] | pa.ChunkedArray, nested: bool) -> pa.Array | pa
     return json_array(values)
 
 
+def arrow_name(key: str) -> str:
+    """A JSON key may hold a lone surrogate, which Arrow cannot."""
+    return key.encode(errors="backslashreplace").decode()
+
+
 def json_array(values: list[Any]) -> pa.Array:
     return JSON.wrap_array(pa.array([None if value is None else json_text(value) for value in values], pa.string()))
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hf_tokembed.cli.reading.source import Source, folded
+from hf_tokembed.cli.terminal import listed
 from hf_tokembed.cli.values import array_of, values_of
 from hf_tokembed.tokenization.inputs import SURROGATE
 
@@ -45,12 +46,12 @@ def nested(value: Any, keys: Sequence[str]) -> Any:
     return value
 
 
-def _as_record(span: Any) -> Any:
-    return {"start": span[0], "end": span[1], "label": span[2]} if isinstance(span, list) and len(span) == 3 else span
-
-
-def listed(names: Sequence[str]) -> str:
-    return ", ".join(repr(name[:40]) for name in names[:30]) + (", ..." if len(names) > 30 else "")
+def _as_records(cell: Any) -> Any:
+    with suppress(json.JSONDecodeError):
+        cell = json.loads(cell.strip() or "[]") if isinstance(cell, str) else cell
+    if not isinstance(cell, list):
+        return cell
+    return [{"start": s[0], "end": s[1], "label": s[2]} if isinstance(s, list) and len(s) == 3 else s for s in cell]
 
 
 class Columns:
@@ -131,11 +132,5 @@ class Columns:
     def spans(self, name: str) -> pa.ChunkedArray:
         """For the library to judge. A table's cell holds them as JSON text. A triple is carried as a record."""
         values = self.values(name)
-        if not isinstance(values, list) and values.type.num_fields:
-            return values
-        values = values_of(values)
-        for row, value in enumerate(values):
-            with suppress(json.JSONDecodeError):
-                value = json.loads(value.strip() or "[]") if isinstance(value, str) else value
-            values[row] = list(map(_as_record, value)) if isinstance(value, list) else value
-        return array_of(values, self.typed)
+        is_nested = not isinstance(values, list) and values.type.num_fields
+        return values if is_nested else array_of(list(map(_as_records, values_of(values))), self.typed)

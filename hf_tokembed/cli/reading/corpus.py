@@ -8,11 +8,11 @@ from functools import partial
 
 import pyarrow as pa
 
-from hf_tokembed.cli.reading.columns import Columns, listed
+from hf_tokembed.cli.reading.columns import Columns
 from hf_tokembed.cli.reading.formats import blocks_of, files_in
 from hf_tokembed.cli.reading.source import BLOCK_ROWS, InputError, ReadOptions, Source, folded, size_of
-from hf_tokembed.cli.terminal import in_flags, progress_bar
-from hf_tokembed.cli.values import array_of
+from hf_tokembed.cli.terminal import in_flags, listed, progress_bar
+from hf_tokembed.cli.values import array_of, arrow_name
 from hf_tokembed.errors import RowError
 
 # Every row gets every column, so rows with keys of their own would make the output quadratic.
@@ -20,11 +20,6 @@ _MOST_LATE_KEYS = 2048
 
 # For each column that the tokenizer reads: one file's name for it -> the corpus's name, and how it is read.
 Inputs = dict[str, tuple[str, Callable[[Columns, str], pa.Array]]]
-
-
-def _arrow_name(key: str) -> str:
-    """A JSON key may hold a lone surrogate, which Arrow cannot."""
-    return key.encode(errors="backslashreplace").decode()
 
 
 @dataclass
@@ -67,9 +62,8 @@ class Corpus:
 
     def __post_init__(self) -> None:
         self.paths = [path for file in self.files for path in files_in(file)]
-        self.column, self.rows = "", 0
+        self.column, self.rows, self._widest = "", 0, 0
         self._names: dict[str, None] = {}  # of the columns so far, with those dropped
-        self._widest = 0
         self._segments = partial(Columns.segments, has_had_lists=set())
 
     def batches(self) -> Generator[Batch]:
@@ -128,7 +122,7 @@ class Corpus:
         own = block.text_column(others) if self.options.column is None else block.named(self.options.column)
         if own in others:
             raise block.source.error(f"{own!r} is named twice. --column needs a column of its own.")
-        self.column = self.column or _arrow_name(own)
+        self.column = self.column or arrow_name(own)
         if own != self.column and self.column in block.names:
             problem = f"its text is in {own!r}, but earlier files have it in {self.column!r}. Pass --column."
             raise block.source.error(problem)
@@ -153,5 +147,5 @@ class Corpus:
                 columns[inputs[own][0]] = inputs[own][1](block, own)
             elif own in carried and own not in self.drop and own not in columns:
                 values = block.values(own if own in block.names else spelled.get(folded(own), own))
-                columns[_arrow_name(own)] = array_of(values, self.typed)
+                columns[arrow_name(own)] = array_of(values, self.typed)
         return pa.table(columns, metadata=None if block.is_json else block.rows.schema.metadata)

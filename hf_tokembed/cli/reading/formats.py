@@ -112,10 +112,8 @@ def _format(source: Source) -> str:
     # The name settles nothing: Excel saves its "Unicode text" tables as .txt, and a pipe has no name.
     start = head.decode(source.encoding(), "ignore").lstrip()
     header = re.split("[,;\t]", re.split("[\r\n]", start)[0].casefold().replace('"', ""))
-    if re.match(r'(\[\s*)?\{\s*"[^"\r\n]*"\s*:', start):
-        name = "json"
-    elif (len(header) > 1 and "text" in header) or options.delimiter or options.column not in (None, "text"):
-        name = "csv"
-    if name != "text":
-        source.note(f"read as {'JSON' if name == 'json' else 'a table'}. Pass --format text if it is plain text.")
-    return name
+    is_json = re.match(r'(\[\s*)?\{\s*"[^"\r\n]*"\s*:', start)
+    is_table = (len(header) > 1 and "text" in header) or options.delimiter or options.column not in (None, "text")
+    if is_json or is_table:
+        source.note(f"read as {'JSON' if is_json else 'a table'}. Pass --format text if it is plain text.")
+    return "json" if is_json else "csv" if is_table else "text"

@@ -57,10 +57,8 @@ def _rows_like(row: dict[str, Any], lines: list[str]) -> pa.Table | None:
 
 
 def _object(source: Source, place: int, row: Any) -> dict[str, Any]:
-    if isinstance(row, dict):
-        return row
-    if isinstance(row, str | None):
-        return {"text": row}
+    if isinstance(row, dict | str | None):
+        return row if isinstance(row, dict) else {"text": row}
     problem = f'{json.dumps(row)[:40]} is not a row. A row is an object such as {{"text": "..."}}, or a string.'
     raise source.error(problem + " If the file is one JSON list, pass --format json." * (source.unit == "line"), place)
 

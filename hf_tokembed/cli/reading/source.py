@@ -12,8 +12,6 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -30,7 +28,7 @@ _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     rb"\x1f\x8b": gzip.open,
     rb"BZh\d(1AY&SY|\x17rE8P)": bz2.open,
     rb"\xfd7zXZ\0": lzma.open,
-    rb"\x28\xb5\x2f\xfd": partial(pa.CompressedInputStream, compression="zstd"),
+    rb"\x28\xb5\x2f\xfd": lambda file: pa.CompressedInputStream(file, "zstd"),
 }
 
 # The line or row number at which each row starts, and the rows, as a table or as JSON objects.
@@ -78,9 +76,7 @@ class Source(ExitStack):
                     self.stream = io.BufferedReader(decompress(self._raw), _HEAD_BYTES)
 
     def bytes_read(self) -> float:
-        if self.share_read is not None:
-            return self._size * self.share_read
-        return self._raw.tell() if self._size else 0
+        return self._size and (self._raw.tell() if self.share_read is None else self._size * self.share_read)
 
     def seekable(self) -> BinaryIO:
         """The bytes in a file that can be read in any order, as Parquet and workbooks need."""
@@ -162,13 +158,12 @@ def size_of(name: str) -> int:
 
 def in_blocks(rows: Iterator[tuple[int, Any]], size: Callable[[Any], int] = len) -> Iterator[tuple[list[int], list]]:
     """Group (place, row) into each block's (places, rows)."""
-    while True:
-        places, block, total = [], [], 0
-        for place, row in islice(rows, BLOCK_ROWS):
-            places.append(place)
-            block.append(row)
-            if (total := total + size(row)) >= BLOCK_BYTES:
-                break
-        if not block:
-            return
+    places, block, total = [], [], 0
+    for place, row in rows:
+        places.append(place)
+        block.append(row)
+        if (total := total + size(row)) >= BLOCK_BYTES or len(block) == BLOCK_ROWS:
+            yield places, block
+            places, block, total = [], [], 0
+    if block:
         yield places, block

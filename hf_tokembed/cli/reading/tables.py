@@ -2,7 +2,6 @@
 
 import csv
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, dropwhile, islice, zip_longest
@@ -104,7 +103,7 @@ def _delimiter(source: Source, lines: list[tuple[int, str]]) -> str:
         rows = _sample(source, lines, delimiter)
         named = _naming_row(source, rows)
         widths = [len(cells) for _, cells in rows[named or 0 :] if filled(cells)] or [1]
-        width = widths[0] if named is not None else max(Counter(widths).items(), key=lambda item: item[::-1])[0]
+        width = widths[0] if named is not None else max(set(widths), key=lambda n: (widths.count(n), n))
         # Commas in the texts of a one-column table do not make it a wider one.
         splits = width > 1 and (widths[0] == width or widths.count(width) > 0.7 * len(widths[widths.index(width) :]))
         return named is not None, widths.count(width) * splits, width * splits
