@@ -22,6 +22,7 @@ _FAR = 2**62  # any farther position is out of range too
 _MAX_ID = 2**31 - 1
 _FIELDS = (("start", "start_offset"), ("end", "end_offset"), ("label", "labels"), ("segment",))
 _RECORDS = ("entities", "ents")  # spaCy's training data, and its `Doc.to_json`
+_NOT_SPANS = ("tokens", "sents")  # `Doc.to_json` gives these a start and an end too
 _PREFIXES = ("B-", "I-", "E-", "S-", "L-", "U-")
 
 
@@ -161,19 +162,33 @@ def _listed(spans: Any) -> Iterable[Any]:
         spans = json.loads(spans.strip() or "[]")
     if not isinstance(spans, Mapping):
         return () if spans is None else _items(spans)
+    spans = {key: _row_as_python(value) for key, value in spans.items() if key not in _NOT_SPANS}
     # Arrow gives a record the keys of every other, as nulls. So a key says nothing until it holds a span.
     found = [list(_listed(spans[key])) for key in _RECORDS if key in spans]
     if not found or any(is_list(spans.get(key)) and len(spans[key]) for key in _FIELDS[0]):
         found.append(_transposed(spans))
+    is_settled = any(found) or all(is_list(spans.get(key)) and not len(spans[key]) for key, *_ in _FIELDS[:3])
+    if not is_settled and any(_may_hold_spans(*item) for item in spans.items() if item[0] not in _RECORDS):
+        raise TypeError
     [listed] = [listed for listed in found if listed] or [[]]
     return listed
 
 
+def _may_hold_spans(key: Any, value: Any) -> bool:
+    value = _row_as_python(value)
+    if isinstance(value, Mapping):
+        return any(_may_hold_spans(*item) for item in value.items())
+    is_position = key in _FIELDS[0] + _FIELDS[1]
+    if is_list(value):
+        return any(is_position or is_list(item) or isinstance(item, Mapping) for item in value)
+    return is_position and value is not None
+
+
 def _transposed(spans: Mapping[str, Any]) -> list[dict[str, Any]]:
     """How `datasets` may store a list of records: a list for each field."""
-    if not (given := [key for keys in _FIELDS for key in keys if key in spans]):
+    if not any(key in spans for key in _FIELDS[0]):
         raise TypeError
-    fields = {key: _items(spans[key]) for key in given if spans[key] is not None}
+    fields = {key: _items(spans[key]) for keys in _FIELDS for key in keys if spans.get(key) is not None}
     return [dict(zip(fields, values, strict=True)) for values in zip(*fields.values(), strict=True)]
 
 
