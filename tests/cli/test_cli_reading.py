@@ -3,6 +3,7 @@
 import datetime
 import gzip
 import json
+import re
 
 import datasets
 import openpyxl
@@ -243,6 +244,42 @@ def test_the_byte_order_of_unmarked_utf16_may_be_named(saved, first, encoding):
 def test_zero_bytes_are_kept_and_point_to_utf16(saved, capsys):
     assert texts_of(saved("a.txt", "abcd\n\0ef\n")) == ["abcd", "\0ef"]
     assert "1 line with a zero byte. For UTF-16, pass --encoding" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("order", "other"), [("le", "be"), ("be", "le")])
+def test_utf16_that_starts_with_ascii_is_read_even_if_the_wrong_order_is_named(saved, capsys, order, other):
+    for texts in (["ada", "bo", ""], ["ada é"]):
+        path = saved("a.txt", "\n".join(texts).encode(f"utf-16-{order}"))
+        for named in (f"utf-16-{other}", "utf-16"):
+            assert texts_of(path, encoding=named) == texts[:2]
+            assert f"no byte-order mark, and starts like utf-16-{order}" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("text", "named", "message"),
+    [
+        ("一二\n你好\n", "utf-16", "other byte order. Pass --encoding utf-16-le"),
+        ("一二\r\n你好\r\n", None, "other byte order. Pass --encoding utf-16-le"),
+        ("一还\n你好\n", None, "is not utf-16-be. .* --encoding utf-16-le"),
+        ("привет\nмир\n", "utf-16-be", "other byte order. Pass --encoding utf-16-le"),
+        ("привет", "utf-16", "no byte-order mark. .* --encoding utf-16-le or utf-16-be"),
+    ],
+)
+def test_utf16_of_a_wrong_or_unknown_byte_order_is_refused_with_a_flag_that_reads_it(saved, text, named, message):
+    path = saved("a.txt", text.encode("utf-16-le"))
+    with pytest.raises(InputError, match=message):
+        texts_of(path, encoding=named)
+    assert texts_of(path, encoding="utf-16-le") == text.split()
+
+
+def test_zero_bytes_in_skipped_lines_are_not_counted(saved, capsys):
+    assert texts_of(saved("a.txt", "title\0\nada\nb\0\n"), skip_lines=1) == ["ada", "b\0"]
+    assert re.search(r"1 line with a zero byte.*first at line 3", capsys.readouterr().err)
+
+
+def test_a_zero_byte_in_utf16_does_not_point_to_utf16(saved, capsys):
+    assert texts_of(saved("a.txt", "ada\0\n".encode("utf-16"))) == ["ada\0"]
+    assert "1 line with a zero byte (first at line 1)." in capsys.readouterr().err
 
 
 def test_keys_named_columns_and_data_are_not_always_pandas_layout(saved):

@@ -24,6 +24,7 @@ BLOCK_ROWS = 16_384
 BLOCK_BYTES = 2 << 20
 
 _HEAD_BYTES = 1 << 16
+_OTHER_ORDER = {"utf-16-le": "utf-16-be", "utf-16-be": "utf-16-le"}
 _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     rb"\x1f\x8b": gzip.open,
     rb"BZh\d(1AY&SY|\x17rE8P)": bz2.open,
@@ -89,24 +90,33 @@ class Source(ExitStack):
 
     def encoding(self) -> str:
         # Despite its home this knows nothing of JSON: it reads a byte-order mark, or the zero bytes of UTF-16.
-        marked, named = json.detect_encoding(self.stream.peek()), self.options.encoding
-        return named if named and (marked == "utf-8" or marked[:7] == named[:7] == "utf-16-") else marked
+        marked, named = json.detect_encoding(head := self.stream.peek()), self.options.encoding or "utf-8"
+        if marked == "utf-8" and named in ("utf-16", "utf-32") and head[1:]:
+            raise self.error(f"it has no byte-order mark. Name the order: --encoding {named}-le or {named}-be.")
+        # "一" in one byte order is "N" in the other, but a line feed turned round is U+0A00, which is no character.
+        is_borne_out = marked[:7] == named[:7] == "utf-16-" and "\n" in head.decode(named, "ignore")
+        return named if marked == "utf-8" or is_borne_out else marked
 
     def lines(self) -> Iterator[tuple[int, str]]:
         """The number and the text of each line below --skip-lines, its end included. Only CR and LF end a line."""
         encoding, number, skipped = self.encoding(), 0, self.options.skip_lines or 0
+        if (other := _OTHER_ORDER.get(encoding)) and self.options.encoding not in (None, encoding):
+            self.note(f"it has no byte-order mark, and starts like {encoding}. If that garbles it, save it as UTF-8.")
+        advice = ". For UTF-16, pass --encoding utf-16-le or utf-16-be" * (encoding[:6] not in ("utf-16", "utf-32"))
         self._text = io.TextIOWrapper(self.stream, encoding, newline="")  # held, since it would close the stream
         try:
             for number, line in enumerate(self._text, 1):
-                if "\0" in line:
-                    self.tally("line", "with a zero byte. For UTF-16, pass --encoding utf-16-le or utf-16-be", number)
+                if other and "\u0a00" in line and not line.endswith("\n"):
+                    raise self.error(f"its line ends are in the other byte order. Pass --encoding {other}.")
                 if number > skipped:
+                    if "\0" in line:
+                        self.tally("line", f"with a zero byte{advice}", number)
                     yield number, line
         except UnicodeDecodeError as error:
             unread = error.object[: error.start].decode(error.encoding, "replace")
             raise self.error(
                 f"byte 0x{error.object[error.start]:02X} is not {encoding}. Name the file's encoding, such as "
-                "--encoding windows-1252 for Western text from Excel or Notepad.",
+                f"--encoding {other or 'windows-1252 for Western text from Excel or Notepad'}.",
                 number + len(re.split("\r\n?|\n", unread)),
             ) from None
 
