@@ -18,6 +18,8 @@ from hf_tokembed.tokenization.inputs import SURROGATE
 _NUMBER_OR_DATE = re.compile(r"[\W\d]*(\d[TZeE][\W\d]*)*")
 _STRINGS = (pa.string(), pa.large_string(), pa.string_view())
 _ITEM = "[]"
+_SPAN_KEYS = ("start", "end", "label", "segment")
+_SPANS = pa.list_(pa.struct({"start": pa.int64(), "end": pa.int64(), "label": pa.string()}))
 
 
 def is_text(cell: str) -> bool:
@@ -50,8 +52,8 @@ def _as_records(cell: Any) -> Any:
     with suppress(json.JSONDecodeError):
         cell = json.loads(cell.strip() or "[]") if isinstance(cell, str) else cell
     if not isinstance(cell, list):
-        return cell
-    return [{"start": s[0], "end": s[1], "label": s[2]} if isinstance(s, list) and len(s) == 3 else s for s in cell]
+        return cell or []
+    return [dict(zip(_SPAN_KEYS, s, strict=False)) if isinstance(s, list) and 2 <= len(s) <= 4 else s for s in cell]
 
 
 class Columns:
@@ -130,7 +132,10 @@ class Columns:
         return array_of([[] if row is None else row for row in rows], self.typed)
 
     def spans(self, name: str) -> pa.ChunkedArray:
-        """For the library to judge. A table's cell holds them as JSON text. A triple is carried as a record."""
-        values = self.values(name)
-        is_nested = not isinstance(values, list) and values.type.num_fields
-        return values if is_nested else array_of(list(map(_as_records, values_of(values))), self.typed)
+        """For the library to judge. A table's cell holds them as JSON text. A span in a list is carried as a record."""
+        values: Any = self.values(name)
+        is_typed = not isinstance(values, list) and values.type.num_fields and values.type != pa.list_(pa.null())
+        if is_typed and (pa.types.is_struct(values.type) or not values.null_count):
+            return values
+        rows = list(map(_as_records, values_of(values)))
+        return array_of(rows, self.typed) if any(rows) else pa.array(rows, _SPANS)

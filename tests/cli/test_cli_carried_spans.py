@@ -1,0 +1,53 @@
+"""The column of `--spans-column`, as `encode` writes it."""
+
+import json
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from hf_tokembed.cli.reading import source
+
+ADA = {"start": 0, "end": 3, "label": "PER"}
+SPANS = pa.list_(pa.struct({"start": pa.int64(), "end": pa.int64(), "label": pa.string()}))
+
+
+@pytest.fixture
+def encoded(cli, carried):
+    def encode(cells, output="out.parquet"):
+        """The written cells, for those of JSON Lines or of Parquet. `...` stands for a missing key."""
+        if isinstance(cells, pa.Array):
+            pq.write_table(pa.table({"text": ["ada"] * len(cells), "s": cells}), name := "in.parquet")
+        else:
+            rows = [{"text": "ada"} | ({} if cell is ... else {"s": cell}) for cell in cells]
+            Path(name := "in.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+        cli(f"encode MODEL {name} -o {output} --tags PER --spans-column s")
+        return [row["s"] for row in carried(output)]
+
+    return encode
+
+
+def written_type():
+    return pq.read_schema("out.parquet").field("s").type
+
+
+@pytest.mark.parametrize("output", ["out.parquet", "out.jsonl"])
+def test_a_null_or_missing_cell_is_written_as_no_spans(encoded, output):
+    assert encoded([[[0, 3, "PER"]], None, ..., "", "null", {}], output) == [[ADA], [], [], [], [], []]
+    assert encoded(pa.array([[ADA], None]), output) == [[ADA], []]
+
+
+@pytest.mark.parametrize("cells", [[[], None], pa.array([[], []]), pa.nulls(2), pa.nulls(2, SPANS)], ids=range(4))
+def test_a_column_without_any_span_has_the_type_of_one_with_spans(encoded, cells):
+    assert encoded(cells) == [[], []]
+    assert written_type() == SPANS
+
+
+@pytest.mark.parametrize("block_rows", [1, 1000])
+def test_a_fourth_item_is_written_as_the_segment(encoded, monkeypatch, block_rows):
+    monkeypatch.setattr(source, "BLOCK_ROWS", block_rows)
+    cells = [[], [[0, 3, "PER"]], [[0, 3, "PER", 0]]]
+    assert encoded(cells, "out.jsonl") == [[], [ADA], [ADA | {"segment": 0}]]
+    assert encoded(cells) == [[], [ADA | {"segment": None}], [ADA | {"segment": 0}]]
+    assert written_type() == pa.list_(pa.struct([*SPANS.value_type, ("segment", pa.int64())]))
