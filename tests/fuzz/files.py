@@ -29,6 +29,7 @@ KEYS = ["text", "text", "Text", "id", "data", "columns", "index", "key", "0", "1
 VALUES = [*[WORD] * 6, "text", "", "\ud83d", None, True, 1, 0.5, 2**63, float("nan")]
 OPTIONS = [*[{}] * 6, {"column": "text"}, {"column": "data.text"}, {"delimiter": ";"}, {"skip_lines": 1}]
 OPTIONS += [{flag: True} for flag in ("no_header", "no_quotes", "quotes", "keep_blank")]
+ROLES = [*[{}] * 4, {"spans_columns": ["data"]}, {"segment_columns": ["data"]}, {"segment_columns": ["text", "id"]}]
 # Bytes that claim to be something other than UTF-8 text.
 FOREIGN = re.compile(rb"\x1f\x8b|BZh|PAR1|ARROW1|PK|%PDF|Rar!|\xef\xbb\xbf|(?s:.*\0)")
 
@@ -55,13 +56,13 @@ def file_contents(choices, suffix):
     return text.encode(), [] if "{" in text else re.findall(r"w\d+w", text)  # JSON keeps the last of a repeated key
 
 
-def outcome(path, contents, options):
+def outcome(path, contents, options, roles):
     """The error, or each row with its place. Then the notes."""
     path.write_bytes(contents)
     NOTES.clear()
     rows = []
     try:
-        for batch in Corpus([str(path)], ReadOptions(**options), keep=None).batches():
+        for batch in Corpus([str(path)], ReadOptions(**options), keep=None, **roles).batches():
             batch.table.validate(full=True)
             for place, *values in zip(batch.places, *map(values_of, batch.table.columns), strict=True):
                 rows.append((place, dict(zip(batch.table.column_names, values, strict=True))))
@@ -83,14 +84,14 @@ def check(data):
     choices = atheris.FuzzedDataProvider(data)
     suffix, options = choices.PickValueInList(["txt", "csv", "tsv", "json", "jsonl"]), choices.PickValueInList(OPTIONS)
     change = choices.PickValueInList(["gzip", "\r\n", "\r", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
-    source.BLOCK_ROWS = choices.PickValueInList([1, 2, 1000])
+    source.BLOCK_ROWS, roles = choices.PickValueInList([1, 2, 1000]), choices.PickValueInList(ROLES)
     path, (contents, words) = Path(FOLDER.name, f"rows.{suffix}"), file_contents(choices, suffix)
-    rows, notes = found = outcome(path, contents, options)
+    rows, notes = found = outcome(path, contents, options, roles)
     text = contents.decode(errors="ignore")
     if FOREIGN.match(contents) or text.encode() != contents:
         return
     if isinstance(rows, list) and "skip_lines" not in options and not re.search("above the|left out", str(notes)):
-        assert set(words) <= set(re.findall(r"w\d+w", repr(rows))), (path, options, contents, found)
+        assert set(words) <= set(re.findall(r"w\d+w", repr(rows))), (path, options, roles, contents, found)
     if change == "gzip":
         changed = gzip.compress(contents, 1)
     elif change.startswith("\r"):
@@ -98,8 +99,8 @@ def check(data):
     else:  # Without a mark, only an ASCII start shows the encoding.
         is_evident = change in ("utf-8-sig", "utf-16") or text[:2].isascii()
         changed = text.encode(change) if is_evident else contents
-    again = outcome(path, changed, options)
-    assert shown(again) == shown(found), (path, options, contents, change, found, again)
+    again = outcome(path, changed, options, roles)
+    assert shown(again) == shown(found), (path, options, roles, contents, change, found, again)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Fuzzes the reader of spans with atheris. scripts/fuzz runs it.
 
 Spans in any form give what their plain tuples give. What has no plain form is refused by an error that names its row.
+A row that holds a span, under whichever key, never reads as empty unless its start, end and label are all [].
 """
 
 import json
@@ -14,6 +15,7 @@ from guided import fuzz, places_in
 
 import hf_tokembed as te
 from hf_tokembed.errors import RowError
+from hf_tokembed.tokenization.spans import read_spans, read_word_labels
 
 TOKENIZER = te.WordPieceTokenizer(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "##b", "é", "中"])
 TOKENIZER.add_tags(["A", "B"])
@@ -21,21 +23,24 @@ TEXT = "ab é中 a a"
 LABEL2ID = {"O": 0, "B-A": 1, "I-A": 2, "A": 3, "B": 4}
 FIELDS = [("start", "start_offset"), ("end", "end_offset"), ("label", "labels"), ("segment",)]
 RECORDS = ["entities", "ents"]
-KEYS = [*RECORDS, *(key for keys in FIELDS for key in keys), "id", "json"]
+KEYS = [*RECORDS, *(key for keys in FIELDS for key in keys), "id", "json", "spans"]
 VALUES = [None, None, None, -1, 0, 1, 3, 99, 2**31, 2**63 - 1, -(2**63), 2**64, 0.0, 1.5, float("nan")]
 VALUES += ["", "A", "AB", "a", "0", "\ud800", [], {}, ["A"], ["A", "B"], [None], [0, 2], [[0, 2, "A"]]]
 
 
 def written_rows(choices):
-    """Rows of spans in one of the documented forms, as JSON values, with a few edits."""
+    """Rows of spans in one of the documented forms, as JSON values, with a few edits. Then each span as written."""
     pick, number = choices.PickValueInList, choices.ConsumeIntInRange
     keys, form, record = [pick(list(keys)) for keys in FIELDS[: number(2, 4)]], number(0, 2), pick([None, *RECORDS])
-    rows = []
+    rows, written = [], []
     for _ in range(number(1, 3)):
         spans = [[at := number(0, 7), at + number(0, 2), pick(["A", "B"]), number(0, 1)] for _ in range(number(0, 3))]
         spans = [{k: [v] if k == "labels" else v for k, v in zip(keys, span, strict=False)} for span in spans]
         row = [[list(span.values()) for span in spans], spans, {key: [s[key] for s in spans] for key in keys}][form]
+        written += json.loads(json.dumps([*spans, *(list(span.values()) for span in spans)]))
         rows.append({record: row} if record else row)
+        if number(0, 7) == 7:
+            rows[-1] = {"spans": row, pick(KEYS[:-1]): pick([None, []])}
     for _ in range(number(0, 3)):
         places = list(places_in(rows))
         (node, key), (other, other_key), edit = pick(places), pick(places), number(0, 2)
@@ -44,7 +49,23 @@ def written_rows(choices):
             del node[key]
         else:
             node[pick(KEYS) if edit == 1 and isinstance(node, dict) else key] = value
-    return rows
+    return rows, written
+
+
+def says_empty(record):
+    return all(record.get(key) == [] for key in ("start", "end", "label"))
+
+
+def holds_a_span(row, written):
+    """Knows nothing of how a row is read: a span as written, or a list of starts beside a list of ends."""
+    nodes = [row, *(node[key] for node, key in places_in(row))]
+    records = [node for node in nodes if isinstance(node, dict)]
+    if any(map(says_empty, records)):
+        return False
+    return any(item in written for node in nodes if isinstance(node, list) for item in node) or any(
+        all(any(isinstance(record.get(key), list) and record[key] for key in keys) for keys in FIELDS[:2])
+        for record in records
+    )
 
 
 def only(values, kind):
@@ -62,21 +83,28 @@ def plain_span(span):
     return only([start], int), only([end], int), label, only([segment], int | None) or 0
 
 
+def is_doubtful(key, value):
+    if isinstance(value, dict):
+        return any(map(is_doubtful, value, value.values()))
+    if key in FIELDS[0] + FIELDS[1]:
+        return value not in (None, [])
+    return isinstance(value, list) and any(isinstance(item, list | dict) for item in value)
+
+
 def plain_row(row):
     """What docs/spans.md says that a row means, or a ValueError."""
     if isinstance(row, str):
         row = only([json.loads(row or "[]")], list | dict | None)
     if not isinstance(row, dict):
         return [plain_span(span) for span in only([row], list | None) or ()]
-    fields = {key: row[key] for keys in FIELDS for key in keys if key in row}
-    if all(key not in row for key in RECORDS):
-        if not fields:
-            raise ValueError
-        fields = {key: only([values], list) for key, values in fields.items() if values is not None}
-        return [plain_span(dict(zip(fields, span, strict=True))) for span in zip(*fields.values(), strict=True)]
     found = [plain_row(row[key]) for key in RECORDS if key in row]
-    if any(isinstance(row.get(key), list) and row[key] for key in FIELDS[0]):
-        found.append(plain_row(fields))
+    if not found or any(isinstance(row.get(key), list) and row[key] for key in FIELDS[0]):
+        if all(key not in row for key in FIELDS[0]):
+            raise ValueError
+        fields = {key: only([row[key]], list) for keys in FIELDS for key in keys if row.get(key) is not None}
+        found.append([plain_span(dict(zip(fields, span, strict=True))) for span in zip(*fields.values(), strict=True)])
+    if not (any(found) or says_empty(row)) and any(is_doubtful(key, row[key]) for key in row if key not in RECORDS):
+        raise ValueError
     return only([spans for spans in found if spans] or [[]], list)
 
 
@@ -124,11 +152,37 @@ def outcome(texts, argument, spans):
         return error.row
 
 
+def check_word_labels(choices):
+    pick, number = choices.PickValueInList, choices.ConsumeIntInRange
+    labels = pick([["A", "B", None], [0, 1, -100, None], VALUES])
+    rows = [[pick(labels) for _ in range(number(0, 3))] for _ in range(number(1, 3))]
+    given, rows = contained(choices, rows)
+    is_plain = [isinstance(row, list) and not any(isinstance(label, list | dict) for label in row) for row in rows]
+    try:
+        words = read_word_labels(given)
+    except RowError as error:
+        words = error.row
+    if isinstance(words, int):
+        assert words == is_plain.index(False), given
+        return
+    found = [(word, words.labels[label]) for _, word, label, _ in words.table.tolist()]
+    expected = [placed for row in rows for placed in enumerate(row)]
+    assert np.diff(words.ends, prepend=0).tolist() == list(map(len, rows)), given
+    assert all(a == b or str(a) == str(b) for a, b in zip(found, expected, strict=True)), given  # NaN equals nothing
+
+
 def check(data):
     choices = atheris.FuzzedDataProvider(data)
+    if choices.ConsumeIntInRange(0, 7) == 7:
+        check_word_labels(choices)
+        return
     argument = choices.PickValueInList(["char_spans", "label_spans", "target_spans"])
     layout = choices.PickValueInList([{"text": TEXT}, {"text": TEXT, "text_pair": TEXT}, {"segments": [TEXT] * 3}])
-    given, rows = contained(choices, written_rows(choices))
+    edited, written = written_rows(choices)
+    given, rows = contained(choices, edited)
+    with suppress(RowError):
+        for row, count in zip(edited, np.diff(read_spans(argument, given).ends, prepend=0), strict=True):
+            assert count or not holds_a_span(row, written), (argument, given, row)
     texts = {name: [text] * len(rows) for name, text in layout.items()}
     found, plain = outcome(texts, argument, given), []
     try:
