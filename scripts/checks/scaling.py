@@ -24,6 +24,7 @@ WORST_RATIO = 20
 SENTENCE = "The naïve reader of 2,048 pages — in Zürich, Москва or 北京 — tokenizes unremarkably. "
 WINDOWS = {"truncation": True, "max_length": 128, "stride": 32, "return_overflowing_tokens": True}
 LABELS = {"O": 0, "B-b": 1, "I-b": 2}
+MARKUPS = ("inline", "html", "xml")
 
 
 def run_of(unit):
@@ -65,9 +66,12 @@ def labelled_words(tok, words):
     return tok(words, is_split_into_words=True, word_labels=[0] * len(words), verbose=False)
 
 
-def a_tenth(make):
-    """For calls whose time is another library's."""
-    return lambda size: make(size // 10)
+def packed(tok, texts):
+    return te.tokenize_dataset(Dataset.from_dict({"text": texts}), tok, pack=512, tag_tokens=False)
+
+
+def read_as(markup):
+    return lambda _, text: te.read_tags(text, ["b"], markup=markup)
 
 
 @cache
@@ -80,7 +84,7 @@ def roberta():
 def predict(tok, text):
     sizes = {"hidden_size": 4, "intermediate_size": 4, "num_hidden_layers": 1, "num_attention_heads": 1}
     config = BertConfig(vocab_size=len(tok), id2label=dict(enumerate(LABELS)), **sizes)
-    return te.predict_spans(BertForTokenClassification(config), tok, [text])
+    return te.predict_spans(BertForTokenClassification(config), tok, [text], tag_tokens=False)
 
 
 INPUTS = {
@@ -107,18 +111,18 @@ CASES = [
     ("label_spans, in windows", with_spans, spans_as("label_spans", label2id=LABELS, **WINDOWS)),
     ("target_spans", with_spans, spans_as("target_spans", label2id={"b": 0})),
     ("word_labels", lambda size: run_of(SENTENCE)(size).split(), labelled_words),
-    ("packing", sentences, lambda tok, texts: te.tokenize_dataset(Dataset.from_dict({"text": texts}), tok, pack=512)),
-    ("RoBERTa, tagged windows", a_tenth(run_of(f"<b>{SENTENCE}</b>")), lambda _, text: roberta()(text, **WINDOWS)),
-    ("predict_spans", a_tenth(run_of(SENTENCE)), predict),
-    *(
-        (f"read_tags, {markup}: {name}", make, lambda _, text, markup=markup: te.read_tags(text, ["b"], markup=markup))
-        for markup in ("inline", "html", "xml")
-        for name, make in (("in a row", run_of(f"<b>{SENTENCE}</b>")), ("nested", a_tenth(nested)))
-    ),
+    ("packing", sentences, packed),
+    *((f"read_tags, {markup}: in a row", run_of(f"<b>{SENTENCE}</b>"), read_as(markup)) for markup in MARKUPS),
     *(
         (f"find_tags: {name}", INPUTS[name], lambda _, text: te.find_tags(text))
         for name in ("<", "<b ", '<b x="', "nested tags")
     ),
+]
+# Too slow for the full size, so measured at a tenth of it.
+SLOW_CASES = [
+    ("RoBERTa, tagged windows", run_of(f"<b>{SENTENCE}</b>"), lambda _, text: roberta()(text, **WINDOWS)),
+    ("predict_spans", run_of(SENTENCE), predict),
+    *((f"read_tags, {markup}: nested", nested, read_as(markup)) for markup in MARKUPS),
 ]
 
 
@@ -147,6 +151,19 @@ def measure(*case):
     return [min(figures) for figures in zip(*(results.get() for _ in range(3)), strict=True)]
 
 
+def table(tok, cases, size):
+    """Print the figures, and return the worst ratio."""
+    print(f"\n| Input | ms at {size:,} | ms at ten times | Ratio | MB at {size:,} | MB at ten times | Ratio |")
+    worst = 0
+    for name, make, call in cases:
+        (seconds, peak), (more_seconds, more_peak) = (measure(tok, make, call, n) for n in (size, 10 * size))
+        ratios = more_seconds / seconds, max(more_peak, MB) / max(peak, MB)
+        worst = max(worst, *ratios)
+        times = f"{1000 * seconds:.0f} | {1000 * more_seconds:.0f} | {ratios[0]:.1f}"
+        print(f"| {name} | {times} | {peak / MB:.0f} | {more_peak / MB:.0f} | {ratios[1]:.1f} |", flush=True)
+    return worst
+
+
 def main(size):
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
     tok = te.WordPieceTokenizer.from_pretrained("google-bert/bert-base-uncased")
@@ -155,14 +172,7 @@ def main(size):
     roberta()
     disable_progress_bars()
     gc.freeze()  # or a child's first collection would copy all of torch's pages
-    print(f"| Input | ms at {size:,} | ms at ten times | Ratio | MB at {size:,} | MB at ten times | Ratio |")
-    worst = 0
-    for name, make, call in CASES:
-        (seconds, peak), (more_seconds, more_peak) = (measure(tok, make, call, n) for n in (size, 10 * size))
-        ratios = more_seconds / seconds, max(more_peak, MB) / max(peak, MB)
-        worst = max(worst, *ratios)
-        times = f"{1000 * seconds:.0f} | {1000 * more_seconds:.0f} | {ratios[0]:.1f}"
-        print(f"| {name} | {times} | {peak / MB:.0f} | {more_peak / MB:.0f} | {ratios[1]:.1f} |", flush=True)
+    worst = max(table(tok, CASES, size), table(tok, SLOW_CASES, size // 10))
     if worst > WORST_RATIO:
         sys.exit(f"A ratio of {worst:.0f} is not linear growth.")
 
