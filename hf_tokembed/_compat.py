@@ -1,15 +1,17 @@
-"""Every use of transformers' private API, so that a new release of it is checked in one place.
+"""Every use of transformers' private API, and all that differs among its releases, so that a new one is checked here.
 
 Tokenizers import this module, so nothing at its top may load torch.
 """
 
 from __future__ import annotations
 
+import inspect
 from collections import ChainMap
+from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from transformers import BatchEncoding, PreTrainedTokenizerBase
+from transformers import BatchEncoding, PreTrainedTokenizerBase, __version__
 from transformers.utils import cached_file
 
 if TYPE_CHECKING:
@@ -126,7 +128,7 @@ def declare_sub_config(kind: Any, name: str) -> None:
 
     if spec := getattr(configuration_utils, "SubConfigSpec", None):
         kind.sub_configs_defaults = {name: spec(AutoConfig, model_type="bert", optional=True)}
-    else:  # transformers 5.16
+    else:  # before transformers 5.20
         kind.sub_configs = {name: AutoConfig}
 
 
@@ -145,6 +147,26 @@ def set_implementations(config: PreTrainedConfig, arguments: dict[str, Any]) -> 
 
 
 # Models
+
+# What stock models call their cache, as an argument and in their output. They ignore a name that they do not know.
+CACHE = "cache" if [int(part) for part in __version__.split(".")[:2]] >= [5, 24] else "past_key_values"
+
+
+def names_cache_as_stock(forward: Any) -> Any:
+    """Have a `forward` with the argument `cache` take the older name too, and show `generate` the one it looks for."""
+    if CACHE == "cache":
+        from transformers.utils.deprecation import deprecate_kwarg
+
+        return deprecate_kwarg("past_key_values", "5.40.0", new_name="cache")(forward)
+
+    @wraps(forward)
+    def renamed(*args: Any, **kwargs: Any) -> Any:
+        return forward(*args, **{"cache" if name == CACHE else name: value for name, value in kwargs.items()})
+
+    signature = inspect.signature(forward)
+    shown = [each.replace(name=CACHE) if name == "cache" else each for name, each in signature.parameters.items()]
+    vars(renamed)["__signature__"] = signature.replace(parameters=shown)
+    return renamed
 
 
 def class_for(auto_class: Any, config: PreTrainedConfig) -> Any:

@@ -118,7 +118,9 @@ PYTHON
 # On Linux the default torch is a CUDA build of several GB, of no use without a GPU.
 _install_cpu_torch() {
     local requirement=$1 at_hand
-    if python -m pip show --quiet torch 2>/dev/null; then return; fi
+    if python -m pip show --quiet torch 2>/dev/null && _pip --no-deps --no-index "$requirement" 2>/dev/null; then
+        return
+    fi
     # First one in pip's find-links, which needs no download.
     at_hand=$(python -m pip index versions --no-index torch 2>/dev/null | grep -o '[0-9.]*+cpu' | head -n 1) || true
     _pip --no-deps --no-index "$requirement" "torch==$at_hand" 2>/dev/null ||

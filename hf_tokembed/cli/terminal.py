@@ -66,14 +66,14 @@ def counted(number: int, noun: str) -> str:
 
 def progress_bar() -> Progress:
     errors = console(stderr=True)
+    shown = errors.file.isatty()  # Not `is_terminal`: FORCE_COLOR sets that for log files too.
     return Progress(
         BarColumn(),
         TaskProgressColumn(),
         TextColumn("{task.description}", markup=False),
         TimeRemainingColumn(),
-        console=errors,
+        console=errors if shown else Console(quiet=True),  # Before rich 14.3, a disabled bar prints an empty line.
         transient=True,
         redirect_stdout=False,
-        # Not `is_terminal`: FORCE_COLOR sets that for log files too.
-        disable=not errors.file.isatty(),
+        disable=not shown,
     )

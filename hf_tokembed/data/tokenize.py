@@ -136,7 +136,10 @@ def _refuse(map_options: dict[str, Any], kind: str) -> None:
 def _map_stream(dataset: IterableDataset, job: TokenizeJob, features: Features | None, batch_size: int) -> Any:
     options = {"batched": True, "batch_size": batch_size, "with_indices": True, "features": features}
     if dataset._ex_iterable.iter_arrow is not None:
-        return dataset.with_format("arrow").map(_sharing_values, fn_kwargs={"job": job}, **options)
+        mapped = dataset.with_format("arrow").map(_sharing_values, fn_kwargs={"job": job}, **options)
+        # When a later step reads this `map` a row at a time, its indices count the rows it gives, not those it takes.
+        # So another `map` stands between them, which reads it by batches.
+        return mapped.map(_unchanged, **options | {"with_indices": False}) if job.has_windows else mapped
     # Rows that are made in Python stay so, since they may hold what Arrow cannot.
     return dataset.with_format(None).map(_as_lists, fn_kwargs={"job": job}, remove_columns=job.removed, **options)
 
@@ -166,6 +169,10 @@ def _sharing_values(table: pa.Table, indices: list[int], job: TokenizeJob) -> pa
     return pa.table(
         job.joined(table.column_names, shared(carried, source_rows(tokens, indices[0])), columns_of(tokens))
     )
+
+
+def _unchanged(table: pa.Table) -> pa.Table:
+    return table
 
 
 def _as_lists(batch: dict[str, list[Any]], indices: list[int], job: TokenizeJob) -> dict[str, list[Any]]:

@@ -17,15 +17,12 @@ from transformers import (
     UnbatchedClassifierFreeGuidanceLogitsProcessor,
 )
 from transformers.utils import can_return_tuple
-from transformers.utils.deprecation import deprecate_kwarg
 
 from hf_tokembed import _compat
 from hf_tokembed.layers import marks
 from hf_tokembed.models import feeding
 from hf_tokembed.models.balancing import BalancedTags
 from hf_tokembed.models.model import TokEmbedWithHead, view_of
-
-_old_cache_name = deprecate_kwarg("past_key_values", "5.40.0", new_name="cache")  # As on the stock classes.
 
 
 class _Generating(TokEmbedWithHead, _compat.AdjustsProcessors, GenerationMixin):
@@ -110,7 +107,7 @@ class TokEmbedForSeq2SeqLM(_Generating):
     accepts_loss_kwargs = True
 
     @can_return_tuple
-    @_old_cache_name
+    @_compat.names_cache_as_stock
     def forward(
         self,
         input_ids: Tensor | None = None,
@@ -136,9 +133,9 @@ class TokEmbedForSeq2SeqLM(_Generating):
             decoder_inputs_embeds=decoder_inputs_embeds,
             global_attention_mask=global_attention_mask,
             encoder_outputs=encoder_outputs,
-            cache=cache,
             use_cache=use_cache,
             labels=labels,
+            **{_compat.CACHE: cache},
             **kwargs,
         )
 
@@ -173,7 +170,7 @@ class TokEmbedForCausalLM(_Generating):
                 "Pass is_decoder=True, or use a decoder such as GPT-2 or Llama."
             )
         stock_class = _compat.class_for(auto_class, text_config)
-        takes_cache = "cache" in inspect.signature(stock_class.forward).parameters
+        takes_cache = _compat.CACHE in inspect.signature(stock_class.forward).parameters
         if not (takes_cache and _compat.uses_standard_cache(stock_class)):
             raise ValueError(f"{kind!r} generates with a cache of its own kind. Use a decoder such as GPT-2 or Llama.")
 
@@ -182,7 +179,7 @@ class TokEmbedForCausalLM(_Generating):
         self._takes_positions = "position_ids" in inspect.signature(self.backbone.forward).parameters
 
     @can_return_tuple
-    @_old_cache_name
+    @_compat.names_cache_as_stock
     def forward(
         self,
         input_ids: Tensor | None = None,
@@ -199,7 +196,7 @@ class TokEmbedForCausalLM(_Generating):
         **kwargs: Any,
     ) -> Any:
         positions = position_ids if self._takes_positions else None
-        kwargs.update(cache=cache, use_cache=use_cache, logits_to_keep=logits_to_keep)
+        kwargs.update({_compat.CACHE: cache, "use_cache": use_cache, "logits_to_keep": logits_to_keep})
         columns = input_ids, attention_mask, token_type_ids, positions, inputs_embeds, segment_ids, tag_spans
         return self._run(*columns, labels=labels, **kwargs)
 
@@ -220,7 +217,7 @@ class TokEmbedForCausalLM(_Generating):
         new_ids = inputs.get("input_ids")
         if new_ids is None:
             return inputs
-        length, cache = input_ids.shape[1], inputs.get("cache")
+        length, cache = input_ids.shape[1], inputs.get(_compat.CACHE)
         if attention_mask is None:  # `generate` drops a mask of ones, so a pad id here is not padding.
             attention_mask = torch.ones_like(input_ids)
         skip = length - new_ids.shape[1]

@@ -7,13 +7,17 @@ import datasets
 import numpy as np
 import pytest
 import torch
-from datasets import Dataset, Features, IterableDataset, List, Value
+from datasets import Dataset, Features, IterableDataset, Json, List, Value
 
 import hf_tokembed as te
 
 TEXTS = ["unable cafe un", "cafe"]
 WINDOWS = {"truncation": True, "max_length": 4, "return_overflowing_tokens": True}
 FEATURES = {
+    "json": (Json(), [{"a": 1}, "x"]),
+    "json in a struct": ({"v": Json()}, [{"v": 1}, {"v": "x"}]),
+    "json in a list": (List(Json()), [[1, {"a": "x"}], None]),
+    "json in a list of structs": (List({"v": Json()}), [[{"v": [1]}, {"v": "x"}], []]),
     "array": (datasets.Array2D((1, 2), "int32"), [[[1, 2]], [[3, 4]]]),
     "array of any length": (datasets.Array2D((None, 1), "float32"), [[[1.0], [2.0]], [[3.0]]]),
     "array in a struct": ({"v": datasets.Array2D((1, 1), "int8")}, [{"v": [[1]]}, {"v": [[2]]}]),
@@ -25,14 +29,6 @@ FEATURES = {
     "view": (Value("string_view"), ["a", None]),
     "null": (Value("null"), [None, None]),
 }
-if Json := getattr(datasets, "Json", None):
-    FEATURES |= {
-        "json": (Json(), [{"a": 1}, "x"]),
-        "json in a struct": ({"v": Json()}, [{"v": 1}, {"v": "x"}]),
-        "json in a list": (List(Json()), [[1, {"a": "x"}], None]),
-        "json in a list of structs": (List({"v": Json()}), [[{"v": [1]}, {"v": "x"}], []]),
-    }
-needs_json = pytest.mark.skipif(not Json, reason="this release of datasets has no Json feature")
 
 
 @pytest.fixture
@@ -60,7 +56,6 @@ def test_every_feature_type_is_carried(tiny, kind, options):
         assert list(result) == expected_rows(list(source), tiny, **options)
 
 
-@needs_json
 def test_json_lines_of_mixed_types_are_tokenized_and_embedded(tiny, model, tmp_path):
     rows = [{"text": "un", "meta": {"v": 1}}, {"text": "cafe", "meta": {"v": "x"}}]
     (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
@@ -69,7 +64,6 @@ def test_json_lines_of_mixed_types_are_tokenized_and_embedded(tiny, model, tmp_p
     assert te.embed(model, tiny, dataset)[:] == te.embed(model, tiny, ["un", "cafe"])[:]
 
 
-@needs_json
 def test_texts_and_spans_are_read_out_of_json(tiny):
     tiny.add_tags(["X"])
     model = te.TokEmbedModel(te.TokEmbedConfig.for_tokenizer(tiny, embedding_dim=4))
@@ -128,7 +122,8 @@ def test_a_transform_that_changes_the_number_of_rows_is_refused(tiny):
 def test_a_streams_windows_name_their_row_through_later_steps(tiny):
     stream = Dataset.from_dict({"text": TEXTS * 3, "id": range(6)}).to_iterable_dataset()
     windows = te.tokenize_dataset(stream, tiny, batch_size=2, **WINDOWS)
-    for later in (windows.shuffle(seed=0), windows.map(dict), windows.filter(bool), windows.take(9), windows.repeat(1)):
+    steps = [windows.shuffle(seed=0), windows.map(dict), windows.filter(bool), windows.take(9), windows.repeat(1)]
+    for later in (*steps, windows.skip(0), datasets.interleave_datasets([windows, windows]).take(9)):
         rows = list(later)
         assert len(rows) == 9
         assert [row["overflow_to_sample_mapping"] for row in rows] == [row["id"] for row in rows]

@@ -1,8 +1,7 @@
 """`tokenize_dataset` with segments, span labels, word labels and target spans."""
 
-import datasets
 import pytest
-from datasets import ClassLabel, Dataset, DatasetDict, Features, IterableDataset, List, Value
+from datasets import ClassLabel, Dataset, DatasetDict, Features, IterableDataset, Json, List, Value
 
 import hf_tokembed as te
 
@@ -29,9 +28,7 @@ def with_spans(form):
         feature = {name: List(kind) for name, kind in records(ClassLabel(names=NAMES)).items()}
         rows = [{name: [span[name] for span in spans] for name in feature} for spans in rows]
     elif form == "json":
-        if not hasattr(datasets, "Json"):
-            pytest.skip("this release of datasets has no Json feature")
-        feature, rows = List(List(datasets.Json())), [list(map(list, spans)) for spans in SPANS]
+        feature, rows = List(List(Json())), [list(map(list, spans)) for spans in SPANS]
     else:
         feature = List(records(ClassLabel(names=NAMES) if form == "class labels" else Value("string")))
     return Dataset.from_dict({"text": TEXTS, "at": rows}, Features({"text": Value("string"), "at": feature}))

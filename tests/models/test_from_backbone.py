@@ -21,7 +21,7 @@ def assert_equals_checkpoint(ours, stock, tok, texts):
                 stock(**stock_inputs, output_hidden_states=True),
             )
         assert found.keys() == expected.keys()
-        for name in expected.keys() - {"cache"}:
+        for name in expected.keys() - {"cache", "past_key_values"}:
             value = found[name][..., : expected[name].shape[-1]] if name == "logits" else found[name]
             torch.testing.assert_close(value, expected[name], atol=1e-5, rtol=0)
 

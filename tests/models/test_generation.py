@@ -2,10 +2,11 @@
 
 import pytest
 import torch
-from tiny_models import DECODERS, encode
+from tiny_models import DECODERS, encode, needs_later_torch
 from transformers import DynamicCache, GenerationConfig
 
 import hf_tokembed as te
+from hf_tokembed._compat import CACHE
 
 PROMPTS = ["a <A> b [SEP] c d", "e f"]
 # What the model is made to write: it opens and closes tags, strays, and starts segments.
@@ -74,11 +75,15 @@ def test_given_spans_and_segments_hold_through_generation(build, tok):
     torch.testing.assert_close(torch.cat(out.logits), whole, atol=2e-5, rtol=0)
 
 
+def cache_of(output):
+    return {CACHE: output[CACHE]}
+
+
 def test_a_cache_can_be_continued_given_all_the_ids(build, tok):
     model, inputs = build("llama", "CausalLM"), prompts(tok, PROMPTS[:1])
     first = generate(model, inputs, max_new_tokens=4)
     so_far = {"input_ids": first.sequences, "attention_mask": torch.ones_like(first.sequences)}
-    rest = generate(model, so_far, cache=first.cache, max_new_tokens=6)
+    rest = generate(model, so_far, max_new_tokens=6, **cache_of(first))
     torch.testing.assert_close(first.logits + rest.logits, generate(model, inputs).logits, atol=1e-5, rtol=0)
 
 
@@ -94,10 +99,10 @@ def test_a_cache_without_its_ids_is_refused(build, tok):
     new = torch.tensor([[9]])
     mask = torch.ones(1, 7, dtype=torch.long)
     for call in (
-        lambda: model(new, cache=model(**inputs).cache),
-        lambda: model(new, past_key_values=model(**inputs).cache),
-        lambda: model.base_model(new, cache=model(**inputs).cache),
-        lambda: model.generate(new, attention_mask=mask, cache=model(**inputs).cache, max_new_tokens=2),
+        lambda: model(new, cache=model(**inputs)[CACHE]),
+        lambda: model(new, past_key_values=model(**inputs)[CACHE]),
+        lambda: model.base_model(new, **cache_of(model(**inputs))),
+        lambda: model.generate(new, attention_mask=mask, max_new_tokens=2, **cache_of(model(**inputs))),
         lambda: generate(model, inputs, prefill_chunk_size=2),
         lambda: generate(model, {"inputs_embeds": model.get_input_embeddings()(inputs.input_ids)}),
     ):
@@ -130,6 +135,7 @@ def test_guidance_sees_the_tags_of_the_negative_prompt(build, tok, family):
     torch.testing.assert_close(torch.cat(out.scores), 2 * wanted - unwanted, atol=1e-4, rtol=0)
 
 
+@needs_later_torch
 def test_a_compiled_step_serves_every_position_of_a_static_cache(build, tok):
     model, inputs, graphs = build("llama", "CausalLM"), prompts(tok), []
     options = {**scripted(tok, inputs), "cache_implementation": "static"}

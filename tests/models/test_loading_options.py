@@ -8,7 +8,7 @@ import pytest
 import torch
 import transformers
 from peft import LoraConfig, PrefixTuningConfig, PromptEncoderConfig, PromptTuningConfig, get_peft_model
-from tiny_models import ALL_HEADS, PLAIN, TAGGED, encode, stock_tokenizer, word_pieces
+from tiny_models import ALL_HEADS, PLAIN, TAGGED, encode, needs_later_torch, stock_tokenizer, word_pieces
 from transformers import BitsAndBytesConfig
 
 import hf_tokembed as te
@@ -110,6 +110,7 @@ def test_prompt_learning_is_refused_unless_the_layer_adds_nothing(checkpoint, bu
     assert torch.equal(*(model.generate(**inputs, max_new_tokens=3) for model in models))
 
 
+@needs_later_torch
 def test_a_pool_tags_classifier_gives_the_same_logits_in_onnxruntime(checkpoint, tok):
     model = Classifier.from_backbone(
         checkpoint("bert", num_hidden_layers=1), tok, tags=["A", "B"], pool_tags=["A", "B"]
@@ -117,6 +118,7 @@ def test_a_pool_tags_classifier_gives_the_same_logits_in_onnxruntime(checkpoint,
     assert_same_in_onnxruntime(model, encode(tok, TAGGED), encode(tok, [*TAGGED, "<A> a </A> b <A> c d e f g h </A>"]))
 
 
+@needs_later_torch
 def test_a_span_classifier_with_tag_spans_gives_the_same_logits_in_onnxruntime(checkpoint):
     tok = word_pieces("A", "B")
     tok.tag_tokens = False
@@ -129,7 +131,7 @@ def test_a_span_classifier_with_tag_spans_gives_the_same_logits_in_onnxruntime(c
 
 def assert_same_in_onnxruntime(model, example, other):
     free = {name: {0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim.DYNAMIC} for name in example}
-    program = torch.onnx.export(model, (), kwargs=dict(example), dynamic_shapes=free, verbose=False)
+    program = torch.onnx.export(model, (), kwargs=dict(example), dynamic_shapes=free, dynamo=True, verbose=False)
     session = onnxruntime.InferenceSession(program.model_proto.SerializeToString(), providers=["CPUExecutionProvider"])
     for inputs in (example, other):
         found = session.run(None, {name: value.numpy() for name, value in inputs.items()})[0]

@@ -7,7 +7,7 @@ import torch
 import transformers
 from datasets import Dataset
 from sentence_transformers import SentenceTransformer
-from tiny_models import FAMILY_HEADS, HEADS, TAGGED, encode, stock_config, trainer, word_pieces
+from tiny_models import FAMILY_HEADS, HEADS, TAGGED, encode, needs_later_torch, stock_config, trainer, word_pieces
 from transformers import pipeline
 
 import hf_tokembed as te
@@ -81,6 +81,7 @@ def test_sentence_transformers_takes_the_mean_of_a_saved_model(build, tok, tmp_p
 
 
 @pytest.mark.parametrize(("family", "pool_tags"), [("roberta", None), ("bert", ["A"])])
+@needs_later_torch
 def test_a_whole_model_compiles_as_one_graph_and_exports(build, tok, family, pool_tags):
     model, inputs = build(family, "SequenceClassification", pool_tags=pool_tags), dict(encode(tok, TAGGED))
     expected = model(**inputs).logits

@@ -9,7 +9,7 @@ import pytest
 import torch
 import two_processes
 from peft import LoraConfig, get_peft_model
-from tiny_models import ALL_HEADS, TAGGED, encode, stock_tokenizer
+from tiny_models import ALL_HEADS, TAGGED, encode, needs_later_torch, stock_tokenizer
 
 import hf_tokembed as te
 
@@ -49,7 +49,11 @@ def outcomes(checkpoint, tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("scenario", two_processes.SCENARIOS)
+def marked(scenario):
+    return pytest.param(scenario, marks=needs_later_torch) if scenario.startswith(("fsdp2", "tensor")) else scenario
+
+
+@pytest.mark.parametrize("scenario", [marked(name) for name in two_processes.SCENARIOS])
 def test_two_processes_agree_with_one(outcomes, scenario):
     for rank in "01":
         if failure := (outcomes / f"{scenario}.{rank}").read_text():

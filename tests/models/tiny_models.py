@@ -2,10 +2,14 @@
 
 from typing import NamedTuple
 
+import pytest
+import torch
 import transformers
 from transformers import AutoConfig, BertTokenizer
 
 import hf_tokembed as te
+
+needs_later_torch = pytest.mark.skipif(torch.__version__ < "2.7", reason="torch 2.6 lacks what this takes")
 
 
 class Head(NamedTuple):

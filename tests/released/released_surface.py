@@ -67,11 +67,12 @@ def commands():
             if parameter.param_type_name == "argument":
                 arguments.append([parameter.metavar, parameter.nargs])
                 continue
+            kind = getattr(parameter, "type_descriptor", None) or parameter.type  # which, depends on typer's release
             for flag in parameter.opts:
                 flags[flag] = {
                     "default": REQUIRED if parameter.required else repr(parameter.default),
                     "takes": "nothing" if parameter.is_flag else "several" if parameter.multiple else "one",
-                    "choices": list(parameter.type_descriptor.choices or ()),
+                    "choices": list(getattr(kind, "choices", None) or ()),
                 }
         found[name] = {"arguments": arguments, "flags": flags}
     return found
