@@ -117,6 +117,15 @@ class Compiled:
         return Memo(self.spec.id_of)
 
     @cached_property
+    def vocab_size(self) -> int:
+        return self.spec.pieces.size
+
+    @cached_property
+    def special_counts(self) -> tuple[int, int]:
+        """How many tokens the template adds to one text, and to a pair."""
+        return len(self.spec.template.single) - 1, len(self.spec.template.pair) - 2
+
+    @cached_property
     def vocab(self) -> ReadOnlyDict:
         return ReadOnlyDict([*self.spec.pieces.items(), *self.spec.added_ids.items()])
 

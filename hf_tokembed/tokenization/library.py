@@ -132,8 +132,14 @@ class Library:
         return self._usual.id_to_token(id) if 0 <= id < 2**32 else None
 
     def join(self, tokens: list[str]) -> str:
-        ids = self._spec.added_ids
-        return self._join_marked([self._marks.get(ids.get(token, -1), token) for token in tokens])
+        marks = self._marks_by_content
+        if marks.keys().isdisjoint(tokens):
+            return self._join(tokens)
+        return self._join_marked([marks.get(token, token) for token in tokens])
+
+    @cached_property
+    def _marks_by_content(self) -> dict[str, str]:
+        return {self._spec.added_contents[id]: mark for id, mark in self._marks.items()}
 
     def _join(self, tokens: list[str]) -> str:
         decoder = self._usual.decoder
@@ -147,20 +153,20 @@ class Library:
             row = flat[start:end]
             if stop_id is not None and stop_id in row:
                 row = row[: row.index(stop_id)]
-            if row and not 0 <= min(row) <= max(row) < 2**32:
+            kept = [id for id in row if id not in tags] if skip_tags else row
+            try:
+                if not self._marks or self._marks.keys().isdisjoint(kept):
+                    texts.append(self._usual.decode(kept, skip_special))
+                else:
+                    texts.append(self._decode_tagged(kept, self._spec.special_contents if skip_special else ()))
+            except OverflowError:  # the library's ids are unsigned, of 32 bits
                 wrong = min(row) if min(row) < 0 else max(row)
                 remedy = ", and replace the -100 of ignored labels with the pad id" if wrong == -100 else ""
                 raise RowValueError(
                     number,
                     f"the id {wrong} at position {row.index(wrong)} is outside the vocabulary. "
                     f"Give ids from 0 to {self._spec.size - 1}{remedy}.",
-                )
-            if skip_tags:
-                row = [id for id in row if id not in tags]
-            if self._marks.keys().isdisjoint(row):
-                texts.append(self._usual.decode(row, skip_special_tokens=skip_special))
-            else:
-                texts.append(self._decode_tagged(row, self._spec.special_contents if skip_special else ()))
+                ) from None
         return texts
 
     def _decode_tagged(self, ids: list[int], skipped: Iterable[str]) -> str:

@@ -145,7 +145,8 @@ class Tokenizer(PreTrainedTokenizer):
 
     @property
     def vocab_size(self) -> int:
-        return self._spec.pieces.size
+        compiled = self._compiled
+        return (compiled if compiled.backend is None else self._current).vocab_size
 
     @property
     def vocab(self) -> Mapping[str, int]:
@@ -284,8 +285,8 @@ class Tokenizer(PreTrainedTokenizer):
         self._spec = replace(self._spec, template=self._frame(self.add_bos_token, value))
 
     def num_special_tokens_to_add(self, pair: bool = False) -> int:
-        template = self._spec.template
-        return len(template.pair) - 2 if pair else len(template.single) - 1
+        compiled = self._compiled
+        return (compiled if compiled.backend is None else self._current).special_counts[1 if pair else 0]
 
     def _laid_out(self, first: Sequence[int], second: Sequence[int] | None) -> list[tuple[Slot, int]]:
         texts = {False: first, True: second or ()}
