@@ -73,6 +73,13 @@ def test_an_unknown_character_names_itself_and_its_row(cab):
         cab("\x1b")
 
 
+def test_an_unknown_character_is_found_at_any_place_in_a_long_text():
+    tok = CharacterTokenizer.train("ab", on_unknown="unk", unk_token="<UNK>")
+    for place in range(27):
+        text = ("aab" * 9)[:place] + "é" + ("aab" * 9)[place:]
+        assert tok.encode(text, add_special_tokens=False) == tok.convert_tokens_to_ids(list(text))
+
+
 def test_unknown_characters_can_become_the_unknown_token():
     with pytest.raises(ValueError, match="unk_token"):
         CharacterTokenizer.train("ab", on_unknown="unk")

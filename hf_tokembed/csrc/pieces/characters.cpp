@@ -91,6 +91,12 @@ private:
         const int32_t* const table = model_.ids.data();
         const size_t known = model_.ids.size();
         int32_t* ids = out_.ids.spare(end - position);
+        // Eight to a branch, until one is unknown. A loop of one loses a third of its speed if it spans two cache lines.
+        for (; E == Encoding::latin1 && end - position >= 8; position += 8, ids += 8) {
+            int32_t all = 0;
+            for (uint32_t i = 0; i < 8; ++i) all |= ids[i] = table[text.raw_at<E>(position + i).code];
+            if (all == kAbsent) break;
+        }
         while (position < end) {
             const Char c = text.raw_at<E>(position);
             const int32_t id = E == Encoding::latin1 || c.code < known ? table[c.code] : kAbsent;

@@ -51,6 +51,13 @@ public:
         }
     }
 
+    // In a small batch, growing these a row at a time takes a tenth of the call.
+    void expect(size_t samples) {
+        part_.rows.spare(samples);
+        part_.members.spare(samples);
+        side(0).windows.spare(samples);
+    }
+
     // With a `host`, the sample is one long text that all its threads may read.
     void add(size_t sample, const Host* host) {
         const size_t count = inputs_.sequences(sample);
@@ -296,6 +303,7 @@ Batch encode(const Engine& engine, const Inputs& inputs, const Options& options,
             Block& block = blocks[job];
             block.part = &part;
             block.first_row = part.rows.size();
+            assembler.expect(block.end_sample - block.first_sample);
             for (size_t sample = block.first_sample; sample < block.end_sample; ++sample) {
                 if (!inputs.split_into_words && sample + 1 < inputs.count(0))
                     inputs.columns[0].texts[sample + 1].prefetch_start();
