@@ -170,8 +170,8 @@ class _WithoutPandas:
     """An import hook. pyarrow would load pandas just to ask whether a list is a Series."""
 
     def find_spec(self, name: str, *_: object) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError(name=name)
+        if name == "pandas" and "datasets" not in sys.modules:  # which needs it, and reads label names and mixed cells
+            raise ModuleNotFoundError("This command does not load pandas.", name=name)
 
 
 @contextmanager

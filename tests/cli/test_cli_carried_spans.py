@@ -39,9 +39,30 @@ def test_a_null_or_missing_cell_is_written_as_no_spans(encoded, output):
 
 
 @pytest.mark.parametrize("cells", [[[], None], pa.array([[], []]), pa.nulls(2), pa.nulls(2, SPANS)], ids=range(4))
-def test_a_column_without_any_span_has_the_type_of_one_with_spans(encoded, cells):
+def test_a_column_without_any_span_is_written_as_empty_lists(encoded, cells):
     assert encoded(cells) == [[], []]
-    assert written_type() == SPANS
+
+
+def test_a_null_cell_leaves_the_type_as_it_was(encoded):
+    narrow = pa.list_(pa.struct({"start": pa.int32(), "end": pa.int32(), "label": pa.string()}))
+    assert encoded(pa.array([[ADA], None], narrow)) == [[ADA], []]
+    assert written_type() == narrow
+    assert encoded(pa.array([[ADA], None], pa.list_(narrow.value_type, 1))) == [[ADA], []]
+
+
+@pytest.mark.parametrize("span", [ADA | {"label": ["PER"]}, {"start_offset": 0, "end_offset": 3, "label": "PER"}])
+def test_a_block_without_spans_does_not_change_later_ones(encoded, monkeypatch, span):
+    monkeypatch.setattr(source, "BLOCK_ROWS", 1)
+    assert encoded([[], [span]]) == [[], [span]]
+    assert written_type() == pa.array([[span]]).type
+
+
+@pytest.mark.parametrize("cell", ["0", "0.0", "false"])
+def test_a_zero_is_not_taken_for_no_spans(cli, cell):
+    Path("in.jsonl").write_text(f'{{"text": "ada", "s": {cell}}}\n')
+    assert (
+        "char_spans holds" in cli("encode MODEL in.jsonl -o out.parquet --tags PER --spans-column s", status=2).stderr
+    )
 
 
 @pytest.mark.parametrize("block_rows", [1, 1000])

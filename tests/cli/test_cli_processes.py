@@ -50,6 +50,19 @@ def test_a_command_without_a_model_loads_neither_torch_nor_datasets(tiny_bert, m
     assert pq.read_table("out")["text"].to_pylist() == TEXTS
 
 
+def test_encode_reads_label_names_and_mixed_cells(tiny_bert):
+    span = {"start": datasets.Value("int32"), "end": datasets.Value("int32"), "label": datasets.ClassLabel(names=["X"])}
+    features = datasets.Features(text=datasets.Value("string"), at=datasets.List(span))
+    rows = {"text": TEXTS, "at": [[{"start": 0, "end": 3, "label": 0}], None]}
+    datasets.Dataset.from_dict(rows, features).to_parquet("in.parquet")
+    run("encode", tiny_bert, "in.parquet", "-o", "out.parquet", "--tags", "X", "--spans-column", "at")
+    assert [len(ids) for ids in pq.read_table("out.parquet")["input_ids"].to_pylist()] == [7, 5]
+
+    mixed = '{"parts": "ada"}\n{"parts": ["ada", "bo"]}\n'
+    run("encode", tiny_bert, "-", "-o", "mixed.parquet", "--segment-column", "parts", stdin=mixed)
+    assert [max(row) for row in pq.read_table("mixed.parquet")["segment_ids"].to_pylist()] == [0, 1]
+
+
 def test_embed(tiny_bert):
     run("embed", tiny_bert, "-", "-o", "out.npy", "--by", "word", "--normalize")
     np.testing.assert_allclose(np.linalg.norm(np.load("out.npy"), axis=1), np.ones(6), atol=1e-5)

@@ -272,6 +272,13 @@ def test_utf16_of_a_wrong_or_unknown_byte_order_is_refused_with_a_flag_that_read
     assert texts_of(path, encoding="utf-16-le") == text.split()
 
 
+@pytest.mark.parametrize(
+    "text", ["一二三", "一还", "一" + "你好" * 20_000 + "\n二"], ids=["short", "no other reading", "long"]
+)
+def test_the_named_byte_order_holds_where_no_line_end_shows_it(saved, text):
+    assert texts_of(saved("a.txt", text.encode("utf-16-le")), encoding="utf-16-le") == text.split()
+
+
 def test_zero_bytes_in_skipped_lines_are_not_counted(saved, capsys):
     assert texts_of(saved("a.txt", "title\0\nada\nb\0\n"), skip_lines=1) == ["ada", "b\0"]
     assert re.search(r"1 line with a zero byte.*first at line 3", capsys.readouterr().err)

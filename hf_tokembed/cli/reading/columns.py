@@ -19,7 +19,6 @@ _NUMBER_OR_DATE = re.compile(r"[\W\d]*(\d[TZeE][\W\d]*)*")
 _STRINGS = (pa.string(), pa.large_string(), pa.string_view())
 _ITEM = "[]"
 _SPAN_KEYS = ("start", "end", "label", "segment")
-_SPANS = pa.list_(pa.struct({"start": pa.int64(), "end": pa.int64(), "label": pa.string()}))
 
 
 def is_text(cell: str) -> bool:
@@ -52,7 +51,7 @@ def _as_records(cell: Any) -> Any:
     with suppress(json.JSONDecodeError):
         cell = json.loads(cell.strip() or "[]") if isinstance(cell, str) else cell
     if not isinstance(cell, list):
-        return cell or []
+        return [] if cell in (None, "", {}) else cell
     return [dict(zip(_SPAN_KEYS, s, strict=False)) if isinstance(s, list) and 2 <= len(s) <= 4 else s for s in cell]
 
 
@@ -134,8 +133,9 @@ class Columns:
     def spans(self, name: str) -> pa.ChunkedArray:
         """For the library to judge. A table's cell holds them as JSON text. A span in a list is carried as a record."""
         values: Any = self.values(name)
-        is_typed = not isinstance(values, list) and values.type.num_fields and values.type != pa.list_(pa.null())
-        if is_typed and (pa.types.is_struct(values.type) or not values.null_count):
-            return values
-        rows = list(map(_as_records, values_of(values)))
-        return array_of(rows, self.typed) if any(rows) else pa.array(rows, _SPANS)
+        if not isinstance(values, list) and values.type.num_fields:
+            if pa.types.is_struct(values.type) or not values.null_count:
+                return values
+            with suppress(pa.ArrowException):  # as for lists of a fixed size, which cannot be empty
+                return pc.fill_null(values, pa.scalar([], values.type))
+        return array_of(list(map(_as_records, values_of(values))), self.typed)

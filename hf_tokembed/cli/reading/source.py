@@ -93,9 +93,12 @@ class Source(ExitStack):
         marked, named = json.detect_encoding(head := self.stream.peek()), self.options.encoding or "utf-8"
         if marked == "utf-8" and named in ("utf-16", "utf-32") and head[1:]:
             raise self.error(f"it has no byte-order mark. Name the order: --encoding {named}-le or {named}-be.")
-        # "一" in one byte order is "N" in the other, but a line feed turned round is U+0A00, which is no character.
-        is_borne_out = marked[:7] == named[:7] == "utf-16-" and "\n" in head.decode(named, "ignore")
-        return named if marked == "utf-8" or is_borne_out else marked
+        if marked[:7] == named[:7] == "utf-16-":
+            # "一" in one byte order is "N" in the other, but a line feed turned round is U+0A00, which is no character.
+            text = head.decode(marked, "replace")
+            is_plain = "\n" in text or 2 * sum(map(str.isascii, text)) > len(text)
+            return marked if is_plain and "\u0a00" not in text else named
+        return named if marked == "utf-8" else marked
 
     def lines(self) -> Iterator[tuple[int, str]]:
         """The number and the text of each line below --skip-lines, its end included. Only CR and LF end a line."""
