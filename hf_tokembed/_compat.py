@@ -152,6 +152,13 @@ def set_implementations(config: PreTrainedConfig, arguments: dict[str, Any]) -> 
 CACHE = "cache" if [int(part) for part in __version__.split(".")[:2]] >= [5, 24] else "past_key_values"
 
 
+def with_cache_as(name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    """The arguments, with a cache that came by either name under `name`."""
+    names = ("cache", "past_key_values")
+    given = {each: value for each, value in arguments.items() if each not in names or value is not None}
+    return {name if each in names else each: value for each, value in given.items()}
+
+
 def names_cache_as_stock(forward: Any) -> Any:
     """Have a `forward` with the argument `cache` take the older name too, and show `generate` the one it looks for."""
     if CACHE == "cache":
@@ -161,7 +168,7 @@ def names_cache_as_stock(forward: Any) -> Any:
 
     @wraps(forward)
     def renamed(*args: Any, **kwargs: Any) -> Any:
-        return forward(*args, **{"cache" if name == CACHE else name: value for name, value in kwargs.items()})
+        return forward(*args, **with_cache_as("cache", kwargs))
 
     signature = inspect.signature(forward)
     shown = [each.replace(name=CACHE) if name == "cache" else each for name, each in signature.parameters.items()]

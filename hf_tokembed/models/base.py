@@ -281,6 +281,7 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
     ) -> Any:
         """The stock model's output, with the layer's in place of its token vectors."""
         self._follow_config()
+        others = _compat.with_cache_as(_compat.CACHE, others)
         inputs = {"attention_mask": attention_mask, "position_ids": position_ids, **others, "return_dict": True}
         if self.backbone is not None and self._reads_token_types:
             inputs["token_type_ids"] = token_type_ids
@@ -296,7 +297,7 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
             return self._call_stock(inputs_embeds=inputs_embeds, **inputs)
 
         marks.check_integers("input_ids", input_ids, ("batch", "length"))
-        cache = None if self.config.is_encoder_decoder else others.get("cache", others.get("past_key_values"))
+        cache = None if self.config.is_encoder_decoder else others.get(_compat.CACHE)
         cached = 0 if cache is None else cache.get_seq_length()
         if _counted is None:
             layer = self._layer_on(input_ids, attention_mask, position_ids, segment_ids, tag_spans, cached)

@@ -87,6 +87,15 @@ def test_a_cache_can_be_continued_given_all_the_ids(build, tok):
     torch.testing.assert_close(first.logits + rest.logits, generate(model, inputs).logits, atol=1e-5, rtol=0)
 
 
+@pytest.mark.parametrize("name", ["cache", "past_key_values"])
+def test_without_tags_a_cache_is_taken_by_either_name(checkpoint, tok, name):
+    plain = te.TokEmbedForCausalLM.from_backbone(checkpoint("llama", "CausalLM"), tok, max_segments=0).eval()
+    ids, given = torch.tensor([[5, 6, 7, 8]]), {"past_key_values": None}
+    for part in (plain, plain.base_model):
+        found = part(ids[:, 3:], **given | {name: plain(ids[:, :3], use_cache=True)[CACHE]})[0]
+        torch.testing.assert_close(found, part(ids)[0][:, 3:], atol=1e-5, rtol=0)
+
+
 def test_assisted_generation_gives_the_greedy_tokens(build, tok):
     model, inputs = build("llama", "CausalLM"), prompts(tok, ["a b <A> c a b"])
     expected = generate(model, inputs).sequences
@@ -101,6 +110,7 @@ def test_a_cache_without_its_ids_is_refused(build, tok):
     for call in (
         lambda: model(new, cache=model(**inputs)[CACHE]),
         lambda: model(new, past_key_values=model(**inputs)[CACHE]),
+        lambda: model(new, cache=model(**inputs)[CACHE], past_key_values=None),
         lambda: model.base_model(new, **cache_of(model(**inputs))),
         lambda: model.generate(new, attention_mask=mask, max_new_tokens=2, **cache_of(model(**inputs))),
         lambda: generate(model, inputs, prefill_chunk_size=2),

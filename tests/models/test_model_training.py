@@ -147,7 +147,7 @@ def test_checkpointing_recomputes_the_same_gradients(build, tok, family, head, r
         return [weight.grad for weight in model.parameters()]
 
     expected = gradients()
-    enable = getattr(model, "activation_checkpointing_enable", model.gradient_checkpointing_enable)  # renamed in 5.23
+    enable = getattr(model, "activation_checkpointing_enable", None) or model.gradient_checkpointing_enable  # pre-5.23
     enable({"use_reentrant": reentrant})
     torch.testing.assert_close(gradients(), expected)
     assert len(calls) == 3
