@@ -5,6 +5,7 @@
 Each call runs on one thread in a fresh child. The figures are the least CPU time of three, and the rise in peak memory.
 """
 
+import ctypes
 import gc
 import os
 import sys
@@ -133,6 +134,7 @@ def memory(field):
 def measure_here(tok, make, call, size, results):
     call(tok, make(1000))
     text = make(size)
+    ctypes.CDLL(None).malloc_trim(0)  # or the smaller call fits in freed pages, and seems to take nothing
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before, start = memory("VmRSS"), time.process_time()
     call(tok, text)
