@@ -248,7 +248,7 @@ def test_zero_bytes_are_kept_and_point_to_utf16(saved, capsys):
 
 @pytest.mark.parametrize(("order", "other"), [("le", "be"), ("be", "le")])
 def test_utf16_that_starts_with_ascii_is_read_even_if_the_wrong_order_is_named(saved, capsys, order, other):
-    for texts in (["ada", "bo", ""], ["ada é"]):
+    for texts in (["ada", "bo", ""], ["ada é", "bo"]):
         path = saved("a.txt", "\n".join(texts).encode(f"utf-16-{order}"))
         for named in (f"utf-16-{other}", "utf-16"):
             assert texts_of(path, encoding=named) == texts[:2]
@@ -272,11 +272,10 @@ def test_utf16_of_a_wrong_or_unknown_byte_order_is_refused_with_a_flag_that_read
     assert texts_of(path, encoding="utf-16-le") == text.split()
 
 
-@pytest.mark.parametrize(
-    "text", ["一二三", "一还", "一" + "你好" * 20_000 + "\n二"], ids=["short", "no other reading", "long"]
-)
-def test_the_named_byte_order_holds_where_no_line_end_shows_it(saved, text):
+@pytest.mark.parametrize("text", ["一", "一开始", "一还", "一" + "你好" * 20_000 + "\n二"], ids=range(4))
+def test_the_named_byte_order_holds_with_a_note_where_no_line_end_shows_it(saved, capsys, text):
     assert texts_of(saved("a.txt", text.encode("utf-16-le")), encoding="utf-16-le") == text.split()
+    assert capsys.readouterr().err.count("If utf-16-le garbles it, pass --encoding utf-16-be") == 1
 
 
 def test_zero_bytes_in_skipped_lines_are_not_counted(saved, capsys):

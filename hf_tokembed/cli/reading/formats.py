@@ -110,7 +110,7 @@ def _format(source: Source) -> str:
     if name != "text" or options.format:
         return name
     # The name settles nothing: Excel saves its "Unicode text" tables as .txt, and a pipe has no name.
-    start = head.decode(source.encoding(), "ignore").lstrip()
+    start = head.decode(source.encoding, "ignore").lstrip()
     header = re.split("[,;\t]", re.split("[\r\n]", start)[0].casefold().replace('"', ""))
     is_json = re.match(r'(\[\s*)?\{\s*"[^"\r\n]*"\s*:', start)
     is_table = (len(header) > 1 and "text" in header) or options.delimiter or options.column not in (None, "text")

@@ -12,6 +12,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -88,21 +89,25 @@ class Source(ExitStack):
         copy.seek(0)
         return copy
 
+    @cached_property
     def encoding(self) -> str:
         # Despite its home this knows nothing of JSON: it reads a byte-order mark, or the zero bytes of UTF-16.
         marked, named = json.detect_encoding(head := self.stream.peek()), self.options.encoding or "utf-8"
         if marked == "utf-8" and named in ("utf-16", "utf-32") and head[1:]:
             raise self.error(f"it has no byte-order mark. Name the order: --encoding {named}-le or {named}-be.")
-        if marked[:7] == named[:7] == "utf-16-":
-            # "一" in one byte order is "N" in the other, but a line feed turned round is U+0A00, which is no character.
-            text = head.decode(marked, "replace")
-            is_plain = "\n" in text or 2 * sum(map(str.isascii, text)) > len(text)
-            return marked if is_plain and "\u0a00" not in text else named
+        # "一" in one byte order is "N" in the other, but a line feed turned round is U+0A00, which is no character.
+        if marked == _OTHER_ORDER.get(named):
+            text = head.decode(named, "ignore")
+            if "\n" in text:
+                return named
+            if "\u0a00" not in text:
+                self.note(f"no line end shows its byte order. If {named} garbles it, pass --encoding {marked}.")
+                return named
         return named if marked == "utf-8" else marked
 
     def lines(self) -> Iterator[tuple[int, str]]:
         """The number and the text of each line below --skip-lines, its end included. Only CR and LF end a line."""
-        encoding, number, skipped = self.encoding(), 0, self.options.skip_lines or 0
+        encoding, number, skipped = self.encoding, 0, self.options.skip_lines or 0
         if (other := _OTHER_ORDER.get(encoding)) and self.options.encoding not in (None, encoding):
             self.note(f"it has no byte-order mark, and starts like {encoding}. If that garbles it, save it as UTF-8.")
         advice = ". For UTF-16, pass --encoding utf-16-le or utf-16-be" * (encoding[:6] not in ("utf-16", "utf-32"))
