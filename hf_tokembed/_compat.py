@@ -156,15 +156,13 @@ def with_cache_as(name: str, arguments: dict[str, Any]) -> dict[str, Any]:
     """The arguments, with a cache that came by either name under `name`."""
     names = ("cache", "past_key_values")
     given = {each: value for each, value in arguments.items() if each not in names or value is not None}
+    if all(each in given for each in names):
+        raise ValueError("cache and past_key_values are two names for one argument. Give one of them.")
     return {name if each in names else each: value for each, value in given.items()}
 
 
 def names_cache_as_stock(forward: Any) -> Any:
     """Have a `forward` with the argument `cache` take the older name too, and show `generate` the one it looks for."""
-    if CACHE == "cache":
-        from transformers.utils.deprecation import deprecate_kwarg
-
-        return deprecate_kwarg("past_key_values", "5.40.0", new_name="cache")(forward)
 
     @wraps(forward)
     def renamed(*args: Any, **kwargs: Any) -> Any:

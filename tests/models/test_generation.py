@@ -90,10 +90,12 @@ def test_a_cache_can_be_continued_given_all_the_ids(build, tok):
 @pytest.mark.parametrize("name", ["cache", "past_key_values"])
 def test_without_tags_a_cache_is_taken_by_either_name(checkpoint, tok, name):
     plain = te.TokEmbedForCausalLM.from_backbone(checkpoint("llama", "CausalLM"), tok, max_segments=0).eval()
-    ids, given = torch.tensor([[5, 6, 7, 8]]), {"past_key_values": None}
+    ids, given = torch.tensor([[5, 6, 7, 8]]), {"cache": None, "past_key_values": None}
     for part in (plain, plain.base_model):
         found = part(ids[:, 3:], **given | {name: plain(ids[:, :3], use_cache=True)[CACHE]})[0]
         torch.testing.assert_close(found, part(ids)[0][:, 3:], atol=1e-5, rtol=0)
+        with pytest.raises(ValueError, match="two names for one argument"):
+            part(ids, cache=DynamicCache(), past_key_values=DynamicCache())
 
 
 def test_assisted_generation_gives_the_greedy_tokens(build, tok):
