@@ -22,6 +22,7 @@ import hf_tokembed as te
 MB = 10**6
 # Caches make ten times the size cost somewhat more than ten times the time. Quadratic growth would be a hundred.
 WORST_RATIO = 20
+UNSEEN = 5 * MB  # what a call may take from Python's free pools, with no rise in resident memory
 SENTENCE = "The naïve reader of 2,048 pages — in Zürich, Москва or 北京 — tokenizes unremarkably. "
 WINDOWS = {"truncation": True, "max_length": 128, "stride": 32, "return_overflowing_tokens": True}
 LABELS = {"O": 0, "B-b": 1, "I-b": 2}
@@ -159,7 +160,7 @@ def table(tok, cases, size):
     worst = 0
     for name, make, call in cases:
         (seconds, peak), (more_seconds, more_peak) = (measure(tok, make, call, n) for n in (size, 10 * size))
-        ratios = more_seconds / seconds, max(more_peak, MB) / max(peak, MB)
+        ratios = more_seconds / seconds, max(more_peak, UNSEEN) / max(peak, UNSEEN)
         worst = max(worst, *ratios)
         times = f"{1000 * seconds:.0f} | {1000 * more_seconds:.0f} | {ratios[0]:.1f}"
         print(f"| {name} | {times} | {peak / MB:.0f} | {more_peak / MB:.0f} | {ratios[1]:.1f} |", flush=True)
