@@ -169,8 +169,9 @@ def names_cache_as_stock(forward: Any) -> Any:
         return forward(*args, **with_cache_as("cache", kwargs))
 
     signature = inspect.signature(forward)
-    shown = [each.replace(name=CACHE) if name == "cache" else each for name, each in signature.parameters.items()]
-    vars(renamed)["__signature__"] = signature.replace(parameters=shown)
+    shown = dict(signature.parameters)
+    shown.setdefault(CACHE, inspect.Parameter(CACHE, inspect.Parameter.KEYWORD_ONLY, default=None))
+    vars(renamed)["__signature__"] = signature.replace(parameters=sorted(shown.values(), key=lambda each: each.kind))
     return renamed
 
 

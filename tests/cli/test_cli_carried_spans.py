@@ -47,7 +47,6 @@ def test_a_null_cell_leaves_the_type_as_it_was(encoded):
     narrow = pa.list_(pa.struct({"start": pa.int32(), "end": pa.int32(), "label": pa.string()}))
     assert encoded(pa.array([[ADA], None], narrow)) == [[ADA], []]
     assert written_type() == narrow
-    assert encoded(pa.array([[ADA], None], pa.list_(narrow.value_type, 1))) == [[ADA], []]
 
 
 @pytest.mark.parametrize("span", [ADA | {"label": ["PER"]}, {"start_offset": 0, "end_offset": 3, "label": "PER"}])

@@ -69,7 +69,7 @@ def test_a_folder_opens_in_datasets_with_the_rows_of_one_file(cli, job):
     assert len(expected) > 5
     assert_same(pq.read_table("out"), expected)
     assert len(list(datasets.load_dataset("out", split="train", streaming=True))) == len(expected)
-    if job == "predict" and datasets.__version__ < "5.1":
+    if datasets.__version__ < "5.1" and not all(len(pq.read_table(path)) for path in Path("out").glob("*.parquet")):
         pytest.skip("this release of datasets only streams a folder that has an empty shard")
     found = datasets.load_dataset("out", split="train", cache_dir="cache")
     assert_same(found.data.table.cast(expected.schema), expected)
