@@ -6,6 +6,7 @@ Tokenizers import this module, so nothing at its top may load torch.
 from __future__ import annotations
 
 import inspect
+import warnings
 from collections import ChainMap
 from functools import wraps
 from pathlib import Path
@@ -166,6 +167,8 @@ def names_cache_as_stock(forward: Any) -> Any:
 
     @wraps(forward)
     def renamed(*args: Any, **kwargs: Any) -> Any:
+        if CACHE == "cache" and "past_key_values" in kwargs:
+            warnings.warn("`past_key_values` is deprecated. Use `cache`.", FutureWarning, stacklevel=2)
         return forward(*args, **with_cache_as("cache", kwargs))
 
     signature = inspect.signature(forward)

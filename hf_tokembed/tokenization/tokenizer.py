@@ -70,7 +70,8 @@ class Tokenizer(PreTrainedTokenizer):
         listed = kwargs.pop("added_tokens_decoder", None) or {}
         tags = kwargs.pop("tokembed_tags", ())
         # PreTrainedTokenizer's own constructor only sets up matching in Python, which the core replaces.
-        PreTrainedTokenizerBase.__init__(self, on_bad_tags=on_bad_tags, **kwargs | {"backend": "tokenizers"})
+        kwargs |= {"on_bad_tags": on_bad_tags, "tag_tokens": self.tag_tokens, "backend": "tokenizers"}
+        PreTrainedTokenizerBase.__init__(self, **kwargs)
 
         named = [token for token in vars(self)[NAMED_TOKENS].values() if token is not None]
         contents = {str(token) for token in named}
