@@ -39,11 +39,11 @@ def run_job(
     `across` is a step that carries something from one batch to the next, and so must see those of finished shards too.
     """
     with ExitStack() as stack:
-        started = time.perf_counter()
+        started, spans = time.perf_counter(), set(filter(None, corpus.spans_columns))
         if output.shard_rows:
-            shards = stack.enter_context(shard_folder(output, output.shard_rows, corpus.paths))
+            shards = stack.enter_context(shard_folder(output, output.shard_rows, corpus.paths, spans))
         else:
-            write = stack.enter_context(table_writer(stack.enter_context(new_file(output.path, corpus.paths))))
+            write = stack.enter_context(table_writer(stack.enter_context(new_file(output.path, corpus.paths)), spans))
         reader = stack.enter_context(closing(corpus.batches()))
         first = next(reader)
         job = make_job(first)

@@ -1,7 +1,7 @@
 """Parquet from rows that need not agree on their columns or types, as JSON rows and separate files do not."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from hf_tokembed.data.columns import WITHOUT_VIEWS, columns_of
 
 _MOST_LATE_FIELDS = 256
 _FEATURES = b"huggingface"
+_SPANS = pa.list_(pa.struct({"start": pa.int64(), "end": pa.int64(), "label": pa.string()}))
 
 
 class ParquetFile:
@@ -40,14 +41,22 @@ class ParquetFile:
         if self.writer is not None:
             self.writer.close()
 
-    def finish(self) -> pa.Schema:
-        (first, schema), *others = self.parts.items()
-        if others:
-            schema = common_schema(self.parts)
+    def finish(self, spans_columns: Container[str] = ()) -> pa.Schema:
+        (first, own), *others = self.parts.items()
+        schema = with_span_types(common_schema(self.parts) if others else own, spans_columns)
+        if others or schema != own:
             join(self.parts, schema, self.path)
         else:
             first.rename(self.path)
         return schema
+
+
+def with_span_types(schema: pa.Schema, spans_columns: Container[str]) -> pa.Schema:
+    """A column that has ended without any span gets the usual type, so that it can be loaded with other outputs."""
+    for index, field in enumerate(schema):
+        if field.name in spans_columns and field.type == pa.list_(pa.null()):
+            schema = schema.set(index, field.with_type(_SPANS))
+    return schema
 
 
 def note_json_columns(schema: pa.Schema) -> None:

@@ -7,7 +7,7 @@ say what is done, and no record of progress can disagree with them.
 import hashlib
 import json
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -19,7 +19,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from huggingface_hub import constants
 
-from hf_tokembed.cli.parquet import ParquetFile, common_schema, join, note_json_columns
+from hf_tokembed.cli.parquet import ParquetFile, common_schema, join, note_json_columns, with_span_types
 from hf_tokembed.cli.terminal import counted, note
 from hf_tokembed.cli.writing import SCRATCH, new_file
 
@@ -78,7 +78,9 @@ class Shards(ExitStack):
 
 
 @contextmanager
-def shard_folder(output: Output, shard_rows: int, inputs: Sequence[str]) -> Iterator[Shards]:
+def shard_folder(
+    output: Output, shard_rows: int, inputs: Sequence[str], spans_columns: Container[str]
+) -> Iterator[Shards]:
     folder, resume = output.path, output.arguments["resume"]
     record = _record(output, inputs)
     if resume and None in record["inputs"]:
@@ -98,7 +100,7 @@ def shard_folder(output: Output, shard_rows: int, inputs: Sequence[str]) -> Iter
             shutil.rmtree(scratch)
         yield shards
         shards.close()
-        _give_one_schema(folder)
+        _give_one_schema(folder, spans_columns)
         (folder / _FINISHED).touch()
 
 
@@ -116,17 +118,18 @@ def _shards_in(folder: Path) -> list[Path]:
     return sorted(folder.glob(f"part-{'[0-9]' * 6}*.parquet"))
 
 
-def _give_one_schema(folder: Path) -> None:
+def _give_one_schema(folder: Path, spans_columns: Container[str]) -> None:
     """`datasets` takes the first shard's columns for all. If this is stopped halfway, the next run finds the same."""
     schemas = {path: pq.read_schema(path) for path in _shards_in(folder)}
     first, *others = schemas.values()
     if not all(schema.equals(first, check_metadata=True) for schema in others):
         first = common_schema(schemas)
-        for path, schema in schemas.items():
-            if schema != first or (schema.metadata or {}) != (first.metadata or {}):
-                with new_file(path, ()) as scratch:
-                    join([path], first, scratch)
-    note_json_columns(first)
+    common = with_span_types(first, spans_columns)
+    for path, schema in schemas.items():
+        if schema != common or (schema.metadata or {}) != (common.metadata or {}):
+            with new_file(path, ()) as scratch:
+                join([path], common, scratch)
+    note_json_columns(common)
 
 
 def _record(output: Output, inputs: Sequence[str]) -> dict[str, Any]:

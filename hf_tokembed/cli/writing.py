@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -77,17 +77,17 @@ def new_folder(output: Path, inputs: list[str]) -> Iterator[Path]:
 Write = Callable[[pa.Table], None]
 
 
-def table_writer(path: Path) -> AbstractContextManager[Write]:
+def table_writer(path: Path, spans_columns: Container[str]) -> AbstractContextManager[Write]:
     """For the format that the name gives. The file is whole when the `with` block ends."""
     suffix = path.suffix.lower()
-    return (_parquet if suffix == ".parquet" else _npy if suffix == ".npy" else _jsonl)(path)
+    return _parquet(path, spans_columns) if suffix == ".parquet" else _npy(path) if suffix == ".npy" else _jsonl(path)
 
 
 @contextmanager
-def _parquet(path: Path) -> Iterator[Write]:
+def _parquet(path: Path, spans_columns: Container[str]) -> Iterator[Write]:
     with closing(ParquetFile(path)) as file:
         yield file.write
-    note_json_columns(file.finish())
+    note_json_columns(file.finish(spans_columns))
 
 
 @contextmanager

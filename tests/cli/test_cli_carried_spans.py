@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import datasets
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -41,6 +42,24 @@ def test_a_null_or_missing_cell_is_written_as_no_spans(encoded, output):
 @pytest.mark.parametrize("cells", [[[], None], pa.array([[], []]), pa.nulls(2), pa.nulls(2, SPANS)], ids=range(4))
 def test_a_column_without_any_span_is_written_as_empty_lists(encoded, cells):
     assert encoded(cells) == [[], []]
+    assert written_type() == SPANS
+
+
+@pytest.mark.parametrize("output", ["{}.parquet", "{}/ --shard-rows 1"])
+def test_an_output_without_any_span_loads_together_with_another(cli, output):
+    for name, cell in {"none": [], "some": [ADA]}.items():
+        Path(f"{name}.jsonl").write_text(f"{json.dumps({'text': 'ada', 's': cell})}\n" * 2)
+        cli(f"encode MODEL {name}.jsonl -o {output.format(name)} --tags PER --spans-column s")
+    files = sorted(map(str, Path().rglob("*.parquet")))
+    assert datasets.Dataset.from_parquet(files, cache_dir="cache")["s"][:] == [[], [], [ADA], [ADA]]
+
+
+def test_a_null_among_lists_of_a_fixed_size_is_written_as_no_spans(cli, carried):
+    table = pa.table({"text": ["ada"] * 2, "s": pa.array([[ADA], None], pa.list_(SPANS.value_type, 1))})
+    with pa.ipc.new_file("in.arrow", table.schema) as file:  # older pyarrow cannot read these from Parquet
+        file.write_table(table)
+    cli("encode MODEL in.arrow -o out.parquet --tags PER --spans-column s")
+    assert [row["s"] for row in carried("out.parquet")] == [[ADA], []]
 
 
 def test_a_null_cell_leaves_the_type_as_it_was(encoded):
