@@ -159,6 +159,13 @@ def test_a_compiled_step_serves_every_position_of_a_static_cache(build, tok):
     assert len(graphs) == 2  # The prompt's and the steps'.
 
 
+@needs_later_torch
+def test_the_older_name_of_the_cache_does_not_break_a_graph(build):
+    model, ids = build("llama", "CausalLM"), torch.tensor([[5, 6, 7]])
+    compiled = torch.compile(model.forward, fullgraph=True, backend="eager")
+    torch.testing.assert_close(compiled(ids, past_key_values=None).logits, model(ids).logits)
+
+
 def test_continuous_batching_is_refused_by_name(build, tok):
     model, ids = build("llama", "CausalLM"), prompts(tok, PROMPTS[:1]).input_ids
     for call in (lambda: model.generate(ids, cache_implementation="paged"), lambda: model.generate_batch(ids.tolist())):
