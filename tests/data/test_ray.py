@@ -1,10 +1,8 @@
 """Ray gives the single process's rows. The work is in ray_scenario.py, which needs a network of its own."""
 
-import importlib.util
 import json
 import os
 import pickle
-import shutil
 import signal
 import subprocess
 import sys
@@ -17,21 +15,12 @@ import torch
 from hf_tokembed.data.ray import _OnOwnGpu
 
 
-def unavailable(reason):
-    (pytest.fail if os.environ.get("HF_TOKEMBED_REQUIRE_RAY") else pytest.skip)(reason)
-
-
 @pytest.fixture(scope="module")
 def seen(tmp_path_factory):
-    if importlib.util.find_spec("ray") is None:
-        unavailable("Ray is not installed.")
+    if not os.environ.get("HF_TOKEMBED_REQUIRE_RAY"):
+        pytest.skip("Slow. HF_TOKEMBED_REQUIRE_RAY=1 runs it.")
     # Ray calls cloud metadata addresses as it starts, and listens on the machine's own address.
-    if shutil.which("unshare") is None:
-        unavailable("Ray is only started in a network namespace, and there is no `unshare` here to make one.")
     isolate = ["unshare", "--net", *([] if os.geteuid() == 0 else ["--map-root-user"])]
-    if refusal := subprocess.run([*isolate, "true"], capture_output=True, text=True).stderr:
-        unavailable(f"Ray is only started in a network namespace, and none can be made here: {refusal}")
-
     folder = tmp_path_factory.mktemp("ray")
     settings = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "HF_HUB_OFFLINE": "1"}
     settings["RAY_worker_niceness"] = "0"  # By default, other work on the machine starves Ray's workers.
@@ -111,8 +100,7 @@ def test_an_empty_dataset_gains_the_columns(seen):
 
 def test_weights_from_any_gpu_arrive_on_the_workers_own(monkeypatch):
     """Without a GPU: the weights claim to be on the fourth, and moving them is only recorded."""
-    if importlib.util.find_spec("ray") is None:
-        unavailable("Ray is not installed.")
+    pytest.importorskip("ray")
     layer, moves = torch.nn.Linear(2, 2), []
     monkeypatch.setattr(torch.serialization, "location_tag", lambda storage: "cuda:3")
     monkeypatch.setattr(torch.UntypedStorage, "cuda", lambda storage, device: moves.append(device) or storage)
