@@ -54,7 +54,7 @@ class ParquetFile:
 def with_span_types(schema: pa.Schema, spans_columns: Container[str]) -> pa.Schema:
     """A column that has ended without any span gets the usual type, so that it can be loaded with other outputs."""
     for index, field in enumerate(schema):
-        if field.name in spans_columns and field.type == pa.list_(pa.null()):
+        if field.name in spans_columns and field.type in (pa.list_(pa.null()), pa.large_list(pa.null())):
             schema = schema.set(index, field.with_type(_SPANS))
     return schema
 

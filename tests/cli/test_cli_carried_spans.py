@@ -39,7 +39,11 @@ def test_a_null_or_missing_cell_is_written_as_no_spans(encoded, output):
     assert encoded(pa.array([[ADA], None]), output) == [[ADA], []]
 
 
-@pytest.mark.parametrize("cells", [[[], None], pa.array([[], []]), pa.nulls(2), pa.nulls(2, SPANS)], ids=range(4))
+@pytest.mark.parametrize(
+    "cells",
+    [[[], None], pa.array([[], []]), pa.array([[], []], pa.large_list(pa.null())), pa.nulls(2), pa.nulls(2, SPANS)],
+    ids=range(5),
+)
 def test_a_column_without_any_span_is_written_as_empty_lists(encoded, cells):
     assert encoded(cells) == [[], []]
     assert written_type() == SPANS
@@ -52,6 +56,16 @@ def test_an_output_without_any_span_loads_together_with_another(cli, output):
         cli(f"encode MODEL {name}.jsonl -o {output.format(name)} --tags PER --spans-column s")
     files = sorted(map(str, Path().rglob("*.parquet")))
     assert datasets.Dataset.from_parquet(files, cache_dir="cache")["s"][:] == [[], [], [ADA], [ADA]]
+
+
+@pytest.mark.parametrize("job", ["embed MODEL --by tag", "encode MODEL"])
+@pytest.mark.parametrize("spelled", [str.lower, str.title])
+def test_a_column_that_is_read_can_be_kept_in_any_letter_case(cli, carried, job, spelled):
+    Path("in.jsonl").write_text(json.dumps({"Body": "ada", "Spans": [ADA]}))
+    kept = f"--keep {spelled('body')} --keep {spelled('spans')}"
+    cli(f"{job} in.jsonl -o out.parquet --tags PER --segment-column body --spans-column spans {kept}")
+    [row] = carried("out.parquet")
+    assert (row["body"], row["spans"]) == ("ada", [ADA])
 
 
 def test_a_null_among_lists_of_a_fixed_size_is_written_as_no_spans(cli, carried):

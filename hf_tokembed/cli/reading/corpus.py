@@ -114,11 +114,13 @@ class Corpus:
     def _inputs(self, block: Columns) -> Inputs:
         others: Inputs = {block.named(name): (name, Columns.texts) for name in self.other_texts}
         others |= {block.named(name): (name, Columns.spans) for name in self.spans_columns if name}
-        if not self.column:  # the first file; later ones may lack a column, and have nulls for it
-            self.keep = self.keep and list(dict.fromkeys(map(block.named, self.keep)))
+        others = {block.named(name): (name, self._segments) for name in self.segment_columns} | others
+        if self.keep and not self.column:  # the first file; later ones may lack a column, and have nulls for it
+            kept = (others[own][0] if own in others else own for own in map(block.named, self.keep))
+            self.keep = list(dict.fromkeys(kept))
         if self.segment_columns:
             self.column = self.segment_columns[0]
-            return {block.named(name): (name, self._segments) for name in self.segment_columns} | others
+            return others
         own = block.text_column(others) if self.options.column is None else block.named(self.options.column)
         if own in others:
             raise block.source.error(f"{own!r} is named twice. --column needs a column of its own.")
