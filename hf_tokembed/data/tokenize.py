@@ -33,6 +33,8 @@ _MAP_OPTIONS = (
     "writer_batch_size",
 )
 _BATCH_ROWS = 1000
+_BATCH_BYTES = 4 << 20
+_MOST_BATCH_ROWS = 10_000
 _MEASURED_ROWS = 1000
 
 
@@ -194,10 +196,20 @@ def _in_one_piece(table: pa.Table, indices: list[int], job: TokenizeJob) -> pa.T
     return first
 
 
+def _batch_rows(dataset: Dataset, job: TokenizeJob) -> int:
+    """Each batch costs a fixed time, so short rows go more at once than in `map`, where no result depends on that."""
+    may_depend = job.options.get("padding") or job.reader.transform is not None
+    may_be_large = job.has_windows or dataset._indices is not None  # sorting can bring all long rows together
+    if may_depend or may_be_large:
+        return _BATCH_ROWS
+    row_bytes = max(batch.nbytes // len(batch) for batch in dataset.data.to_batches(_BATCH_ROWS) if len(batch))
+    return max(_BATCH_ROWS, min(_BATCH_BYTES // (row_bytes + 1), _MOST_BATCH_ROWS))
+
+
 def _map_stored(dataset: Dataset, job: TokenizeJob, features: Any, map_options: dict[str, Any]) -> Dataset:
     if len(dataset) == 0:  # `map` would skip the function, and add no columns
         return Dataset.from_dict({name: [] for name in features}, features, split=dataset.split)
-    options = {"batched": True, "with_indices": True} | map_options
+    options = {"batched": True, "with_indices": True, "batch_size": _batch_rows(dataset, job)} | map_options
     if job.pack:
         return _pack_stored(dataset, job, job.pack, options | {"features": features})
     try:

@@ -11,6 +11,7 @@ from datasets.fingerprint import Hasher
 from transformers import AutoTokenizer
 
 import hf_tokembed as te
+from hf_tokembed.data.tokenize_job import TokenizeJob
 
 TEXTS = ["The first text.", "", "Ünd a much longer one, 中文, that has to be cut into windows somewhere."] * 4
 OPTIONS = [
@@ -213,3 +214,17 @@ def test_a_stock_tokenizer_gives_the_table_of_its_map_and_the_same_cache_each_ti
     first, second = (te.tokenize_dataset(dataset, stock, **OPTIONS[1]) for _ in range(2))
     assert_same_table(first, dataset.map(lambda b: stock(b["text"], **OPTIONS[1]), batched=True))
     assert first._fingerprint == second._fingerprint
+
+
+def test_padding_goes_by_the_batches_of_map(bert, stock_bert):
+    dataset = Dataset.from_dict({"text": ["a"] * 1000 + ["a b c"]})
+    expected = dataset.map(lambda batch: stock_bert(batch["text"], padding=True), batched=True)
+    assert_same_table(te.tokenize_dataset(dataset, bert, padding=True), expected)
+
+
+@pytest.mark.parametrize(("last", "sizes"), [("a", [10_000, 2000]), ("a " * 2500, [1000] * 12)], ids=["short", "long"])
+def test_a_batch_is_larger_only_if_all_rows_are_short(bert, monkeypatch, last, sizes):
+    seen, tokens = [], TokenizeJob.tokens
+    monkeypatch.setattr(TokenizeJob, "tokens", lambda job, *batch: seen.append(batch[1]) or tokens(job, *batch))
+    te.tokenize_dataset(Dataset.from_dict({"text": ["a"] * 11_000 + [last] * 1000}), bert, truncation=True)
+    assert seen == sizes
