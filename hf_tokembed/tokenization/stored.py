@@ -34,7 +34,8 @@ class Stored:
     @classmethod
     def of(cls, encoded: _core.Encoded, contents: Mapping[int, str]) -> "Stored":
         columns = {name: flat(encoded, name, kind)[0] for name, kind in COLUMNS.items()}
-        ids = list(set(columns["input_ids"].tolist()))
+        ordered = np.sort(columns["input_ids"])  # a set takes six times as long, and `np.unique` four
+        ids = ordered[np.diff(ordered, prepend=-1) != 0].tolist()
         return cls(
             _starts(encoded),
             np.frombuffer(encoded.text_counts(), np.int32),
