@@ -5,11 +5,11 @@ import typing as _typing
 
 import transformers as _transformers
 
+from hf_tokembed.spans.markup import read_tags
+from hf_tokembed.spans.names import find_tags
 from hf_tokembed.tokenization import CharacterTokenizer, TaggedTokenizer, WordPieceTokenizer
-from hf_tokembed.tokenization.loading import load_tokenizer
-from hf_tokembed.tokenization.markup import read_tags
-from hf_tokembed.tokenization.merge import MergeReport, merge_vocab
-from hf_tokembed.tokenization.tags import find_tags
+from hf_tokembed.tokenization.door import load_tokenizer
+from hf_tokembed.tokenization.vocabularies.merge import MergeReport, merge_vocab
 from hf_tokembed.vocab import Vocab
 
 if _typing.TYPE_CHECKING:

@@ -6,6 +6,8 @@ Tokenizers import this module, so nothing at its top may load torch.
 from __future__ import annotations
 
 import inspect
+import sys
+import traceback
 import warnings
 from collections import ChainMap
 from functools import wraps
@@ -55,6 +57,7 @@ NAMED_TOKENS = "_special_tokens_map"
 EXTRA_TOKENS = "_extra_special_tokens"
 PAD_TYPE = "_pad_token_type_id"
 ENCODINGS = "_encodings"  # The attribute behind a result's `encodings`.
+_ENCODING_HOOKS = ("__call__", "_encode_plus")
 
 
 def register_tokenizer(kind: type) -> None:
@@ -86,10 +89,21 @@ def own_rules(tokenizer: PreTrainedTokenizerBase) -> list[str]:
     """The hooks by which a stock class encodes or decodes otherwise than its `backend_tokenizer`."""
     from transformers import TokenizersBackend
 
-    hooks = ("__call__", "_encode_plus", "_switch_to_input_mode", "_switch_to_target_mode", "_decode")
+    hooks = (*_ENCODING_HOOKS, "_switch_to_input_mode", "_switch_to_target_mode", "_decode")
     return [
         hook for hook in hooks if getattr(type(tokenizer), hook, None) is not getattr(TokenizersBackend, hook, None)
     ]
+
+
+def own_encoding_rules(tokenizer: PreTrainedTokenizerBase) -> list[str]:
+    """Those of `own_rules` that may change the ids of a text that is not a target."""
+    return [hook for hook in own_rules(tokenizer) if hook in _ENCODING_HOOKS]
+
+
+def to_input_mode(tokenizer: PreTrainedTokenizerBase) -> None:
+    """Give a tokenizer for translation the template of its source language, as each of its own calls does first."""
+    if hasattr(tokenizer, "_switch_to_input_mode"):
+        tokenizer._switch_to_input_mode()
 
 
 def tokenizer_config(name: str, **hub_options: Any) -> dict[str, Any]:
@@ -193,6 +207,21 @@ def name_causal_class(model_type: str, name: str) -> None:
     MODEL_FOR_CAUSAL_LM_MAPPING_NAMES[model_type] = name
 
 
+def trainer_settings_without_labels(column: str) -> list[str]:
+    """The settings that a Trainer ignores in its current step, whose batch has `column` but none named `labels`.
+
+    Trainer tells a model nothing of such a step, so its frame is read. Under DataParallel that is in another thread.
+    """
+    for top in sys._current_frames().values():
+        for frame, _ in traceback.walk_stack(top):
+            if frame.f_code.co_name == "compute_loss" and frame.f_globals["__name__"] == "transformers.trainer":
+                step = frame.f_locals  # For smoothing, it has taken the labels out of the inputs.
+                if column in step["inputs"] and step["inputs"].get("labels", step.get("labels")) is None:
+                    idle = {"gradient_accumulation_steps": 1, "label_smoothing_factor": 0}
+                    return [name for name, value in idle.items() if getattr(step["self"].args, name) != value]
+    return []
+
+
 def uses_standard_cache(model_class: Any) -> bool:
     return model_class._supports_default_dynamic_cache()
 
@@ -229,6 +258,19 @@ def pass_on_loading(outer: PreTrainedModel, inner: PreTrainedModel, prefix: str)
             vars(outer)[name] = {f"{prefix}{key}".rstrip("."): device for key, device in value.items()}
         elif name.startswith(("hf_", "is_loaded_in_", "is_quantized", "quantization_")) or "_serializable" in name:
             vars(outer)[name] = value
+
+
+_HOOK_KEY = -1  # torch's own keys count up from 0, anew in each process.
+
+
+def has_last_forward_hook(module: nn.Module) -> bool:
+    return list(module._forward_hooks)[-1:] == [_HOOK_KEY]
+
+
+def set_last_forward_hook(module: Any, hook: Any) -> None:
+    """Have `module` run `hook` after all its other forward hooks. torch has no public way to see or order them."""
+    module._forward_hooks[_HOOK_KEY] = hook
+    module._forward_hooks.move_to_end(_HOOK_KEY)
 
 
 def offloaded_weights(module: nn.Module) -> Any:

@@ -23,6 +23,56 @@ _SAMPLE_ROWS = 4096  # Enough to estimate a covariance, at a cost that does not 
 _SIZES = ("vocab_size", "decoder_vocab_size")  # Marian's loss and decoder read the second.
 
 
+class ReadsTags:
+    """A model that gives tags a meaning of its own, and so must hear of new ones. Our models are."""
+
+    def adopt_tags(self, tokenizer: Any) -> None:
+        raise NotImplementedError
+
+
+def adopt_tags(model: Any, tokenizer: Any) -> None:
+    """Give `model` rows for the tags of one of our tokenizers, and have it record them."""
+    model = unwrapped(model)
+    if isinstance(model, ReadsTags):
+        model.adopt_tags(tokenizer)
+    else:
+        grow_for_tags(model, len(tokenizer), tokenizer.tag_ids)
+        # Its size cannot tell `embed` that a stock model knows the tags, since tables are often padded.
+        model.config.tag_ids = listed(tokenizer.tag_ids)
+
+
+def check_fits(model: Any, tokenizer: Any, rows: int) -> None:
+    """Refuse to merge pieces into one of our tokenizers, whose pieces need `rows`, along with another's model."""
+    if table_size(model) < rows:
+        raise ValueError(
+            f"The model has {table_size(model)} token rows, but the tokenizer's pieces already need {rows}. "
+            "Give the model that goes with this tokenizer, and pass model= to every merge."
+        )
+    # Growing would give rows to tags that the model does not know, and it would then read them as plain tokens.
+    check_same_tags(model, tokenizer)
+
+
+def check_same_tags(model: Any, tokenizer: Any) -> None:
+    """Refuse one of our tokenizers whose tags are not those of a model that reads tags."""
+    model = unwrapped(model)
+    recorded = getattr(model.config, "tag_ids", {})
+    if isinstance(model, ReadsTags) and listed(recorded) != listed(tokenizer.tag_ids):
+        raise ValueError(tags_disagree(recorded, tokenizer.tag_ids))
+
+
+def listed(tags: Mapping[str, Sequence[int]]) -> dict[str, list[int]]:
+    """Tags as a config holds them."""
+    return {name: list(pair) for name, pair in tags.items()}
+
+
+def tags_disagree(model_tags: Mapping[str, Sequence[int]], tokenizer_tags: Mapping[str, Sequence[int]]) -> str:
+    return (
+        f"The model's tags are {listed(model_tags)}, but the tokenizer's are {listed(tokenizer_tags)}. Use the "
+        "tokenizer that the model was built with, or give the model new tags with "
+        "tokenizer.add_tags(names, model=model)."
+    )
+
+
 def grow_for_tags(model: Any, size: int, tags: Mapping[str, Sequence[int]] | None = None, **hub_options: Any) -> None:
     """Grow `model` to at least `size` rows, so that each of `tags` (name: opener, closer) has rows of its own.
 
@@ -56,7 +106,9 @@ def _has_spare_rows(model: PreTrainedModel, name: str, pair: Sequence[int], hub_
 
 
 def _checkpoint_lacks(model: PreTrainedModel, token: str, hub_options: dict[str, Any]) -> bool:
-    file = _compat.checkpoint_file(model, "tokenizer.json", **hub_options)
+    # A tokenizer without a tokenizer.json lists its added tokens in one of the other two.
+    names = ("tokenizer.json", "added_tokens.json", "tokenizer_config.json")
+    file = next(filter(None, (_compat.checkpoint_file(model, name, **hub_options) for name in names)), None)
     if file is None:
         checkpoint = model.name_or_path or model.config.get_text_config().name_or_path
         warnings.warn(
@@ -66,7 +118,8 @@ def _checkpoint_lacks(model: PreTrainedModel, token: str, hub_options: dict[str,
             stacklevel=2,
         )
         return False
-    return json.dumps(token, ensure_ascii=False) not in file.read_text(encoding="utf-8")
+    text = file.read_text(encoding="utf-8")
+    return json.dumps(token, ensure_ascii=False) not in text and json.dumps(token) not in text
 
 
 def grow(model: Any, size: int, sources: Mapping[int, Sequence[int]]) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 FORMAT_KEY = "tokembed_format"
-FORMAT_VERSION = 2  # The highest that can be read.
+FORMAT_VERSION = 3  # The one that is written, and the highest that can be read.
 FIRST_FORMAT = 1
 
 SHIM_MODULE = "tokembed_shim"
@@ -18,11 +18,6 @@ HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "proxies", "re
 def hub_options_in(options: Mapping[str, Any]) -> dict[str, Any]:
     """The arguments of a `from_pretrained` that say where its files come from."""
     return {key: options[key] for key in HUB_OPTIONS if key in options}
-
-
-def format_entry(version: int = FIRST_FORMAT) -> dict[str, int]:
-    """The entry for a folder's config. Give a later format only where a release that reads the first would go wrong."""
-    return {FORMAT_KEY: version}
 
 
 def check_format_version(version: object, source: object) -> None:

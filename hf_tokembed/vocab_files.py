@@ -1,6 +1,5 @@
 """Readers for the vocabulary file forms. Each gives tokens in id order, or a token -> id dict."""
 
-import codecs
 import json
 import math
 import os
@@ -9,10 +8,14 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from hf_tokembed.errors import Message, Option, about
+from hf_tokembed.text_files import NotText, decoded
+
 ID_LIMIT = 2**24
 FORMATS = ("lines", "ids", "scores", "json")
 
 _EMPTY = "the file is empty. Give a file that lists the tokens."
+_OR_LINES = about(", or pass {format} if each whole line is a token.", format="lines")
 _JSON_START = re.compile(r'\s*\{\s*"[^\n]*"\s*:')
 _SECOND_COLUMN = re.compile(r"\t\S")
 _ENDS_IN_NUMBER = re.compile(r".[,; ]-?\d[\d.,e+-]{0,30}$")  # Bounded, so that a search is linear in the line.
@@ -31,7 +34,7 @@ def read_vocab_file(path: str | os.PathLike[str], format: str | None) -> list[st
     if file.is_dir():
         raise IsADirectoryError(f"{file} is a folder. Give the vocabulary file in it, such as vocab.txt.")
     try:
-        text = _decode(file.read_bytes())
+        text = _text_of(file.read_bytes())
         if not text.strip("\r\n"):
             raise ValueError(_EMPTY)
         if format == "json" or (format is None and (file.suffix.lower() == ".json" or _JSON_START.match(text))):
@@ -43,17 +46,14 @@ def read_vocab_file(path: str | os.PathLike[str], format: str | None) -> list[st
             _refuse_other_separators(tokens)
         return tokens
     except ValueError as error:
-        raise ValueError(f"{file}: {error}") from None
+        raise ValueError(about("{0}: {1}", file, error.args[0])) from None
 
 
-def _decode(data: bytes) -> str:
-    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+def _text_of(data: bytes) -> str:
     try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        bad = error.object[error.start : error.end]
-        raise ValueError(f"line {line} holds {bad!r}, which is not text. Save the file as UTF-8.") from None
+        text = decoded(data)
+    except NotText as error:
+        raise ValueError(f"line {error.line} is not text, since {error}. Save the file as UTF-8.") from None
     # One NUL can be a token. More are UTF-16 without its byte-order mark, which also decodes as UTF-8.
     if text.count("\0") > 1:
         line = text.count("\n", 0, text.index("\0")) + 1
@@ -88,10 +88,8 @@ def _refuse_other_separators(lines: list[str]) -> None:
     rows = filter(str.strip, islice(lines, 1, None))  # The first line may be a header.
     first = next(rows, "")
     if _ENDS_IN_NUMBER.search(first) and all(map(_ENDS_IN_NUMBER.search, rows)):
-        raise ValueError(
-            f"line {lines.index(first) + 1} is {first!r:.80}, and the later lines end in a number too. "
-            'Put a tab between token and number, or pass format="lines" if each whole line is a token.'
-        )
+        problem = f"line {lines.index(first) + 1} is {first!r:.80}, and the later lines end in a number too."
+        raise ValueError(Message(f"{problem} Put a tab between token and number", _OR_LINES))
 
 
 def _read_table(text: str, format: str | None) -> list[str] | dict[str, int]:
@@ -114,10 +112,8 @@ def _parse_row(number: int, line: str) -> _Row:
     except ValueError:
         value = math.nan
     if not token or math.isnan(value):
-        raise ValueError(
-            f"line {number} is {line!r:.80}, not a token, a tab and a number. "
-            'Mend or remove it, or pass format="lines" if each whole line is a token.'
-        )
+        problem = f"line {number} is {line!r:.80}, not a token, a tab and a number."
+        raise ValueError(Message(f"{problem} Mend or remove it", _OR_LINES))
     if "\t" in token and token.strip():
         raise ValueError(f"line {number} is {line!r:.80}, which has more than two columns. Keep token and number.")
     return _Row(number, token, value)
@@ -134,10 +130,9 @@ def _second_column(rows: list[_Row]) -> str:
     if not descending and sorted(values) == list(range(len(values))):
         return "ids"
     row = next(row for index, row in enumerate(rows) if row.value != index)
-    raise ValueError(
-        f"line {row.line} gives {row.token!r} the number {row.value:.0f}, which could be an id or a score. "
-        'Pass format="ids" to use the numbers as ids, or format="scores" to number the tokens by line.'
-    )
+    problem = f"line {row.line} gives {row.token!r} the number {row.value:.0f}, which could be an id or a score."
+    remedy = "Pass ", Option("format", "ids"), " to use the numbers as ids, or ", Option("format", "scores")
+    raise ValueError(Message(f"{problem} ", *remedy, " to number the tokens by line."))
 
 
 def _ids_by_column(rows: list[_Row]) -> dict[str, int]:
@@ -145,10 +140,9 @@ def _ids_by_column(rows: list[_Row]) -> dict[str, int]:
     by_id: dict[float, _Row] = {}
     for row in rows:
         if not (0 <= row.value < ID_LIMIT and row.value.is_integer()):
-            raise ValueError(
-                f"line {row.line} gives {row.token!r} the id {row.value:.12g}. "
-                f'Use whole numbers from 0 to {ID_LIMIT - 1}, or pass format="scores".'
-            )
+            problem = f"line {row.line} gives {row.token!r} the id {row.value:.12g}."
+            remedy = about("Use whole numbers from 0 to {0}, or pass {format}.", ID_LIMIT - 1, format="scores")
+            raise ValueError(Message(f"{problem} ", remedy))
         for earlier in (by_token.setdefault(row.token, row), by_id.setdefault(row.value, row)):
             if (earlier.token, earlier.value) != (row.token, row.value):
                 raise ValueError(

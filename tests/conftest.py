@@ -6,7 +6,7 @@ import pytest
 from transformers import AutoTokenizer
 
 import hf_tokembed as te
-from hf_tokembed.tokenization.compiled import Compiled
+from hf_tokembed.tokenization.engine.compiled import Compiled
 
 BERT = "google-bert/bert-base-uncased"
 

@@ -3,6 +3,7 @@
 `python tests/differential.py 100000` runs that many cases. The test suite runs a few thousand.
 """
 
+import copy
 import os
 import random
 import sys
@@ -10,11 +11,11 @@ from collections import Counter
 
 import numpy as np
 import pyarrow as pa
-from tokenizers import AddedToken, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
+from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 from transformers import TokenizersBackend
 
 import hf_tokembed as te
-from hf_tokembed.tokenization.compiled import Compiled
+from hf_tokembed.tokenization.engine.compiled import Compiled
 
 LETTERS = "aaabbbcdeABC1_"
 ODD = (
@@ -212,9 +213,19 @@ def run_case(rng, ours, stock, inputs, options):
     return "equal"
 
 
+def with_true_offsets(stock):
+    """SentencePiece's normaliser loses count of the control characters that it drops at the start of a text."""
+    if "Precompiled" in repr(stock.backend_tokenizer.normalizer):
+        stock, controls = copy.deepcopy(stock), Regex(r"\A[\x01-\x08\x0b\x0e-\x1f\x7f\u008f\u009f]+")
+        stock.backend_tokenizer.normalizer = normalizers.Sequence(
+            [normalizers.Replace(controls, ""), stock.backend_tokenizer.normalizer]
+        )
+    return stock
+
+
 def run_on(ours, stock, cases, seed=0):
     """The same cases on two loaded tokenizers."""
-    rng, outcomes = random.Random(seed), Counter()
+    rng, outcomes, stock = random.Random(seed), Counter(), with_true_offsets(stock)
     phrases = ["the", "Lovelace", "unbelievable", "1843", "don't", *stock.all_special_tokens[:8]]
     for _ in range(cases):
         options = random_options(rng)

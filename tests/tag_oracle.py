@@ -1,6 +1,7 @@
 """What must hold for windows of tagged text, checked token by token. scripts/checks shares it."""
 
 import re
+import unicodedata
 
 LIBRARY_MODELS = [
     "FacebookAI/roberta-base",
@@ -108,3 +109,35 @@ def random_markup(rng, names, in_words=True, faults=0.0):
         else:
             parts.append(rng.choice(WORDS) + rng.choice(["", " ", " ", " ", "  ", "\n"] if in_words else " "))
     return "".join(parts) + "".join(f"</{name}>" for name in reversed(waiting))
+
+
+def plain_word_starts(text, offsets, word_ids):
+    """For each token, whether it starts a word by the rule of docs/spans.md. The text has no combining marks."""
+
+    def joins(at):
+        return at > 0 and re.match(r"[^\W_][-.'’&@_][^\W_]", text[at - 1 : at + 2])
+
+    def breaks(at):
+        kinds = [unicodedata.category(c)[0] for c in text[at - 1 : at + 1]]
+        if text[at - 1].isspace() or any("CJK" in unicodedata.name(c, "") for c in text[at - 1 : at + 1]):
+            return True
+        if kinds[1] in "PS":
+            return not joins(at) or bool(re.match(r"['’]s(?![^\W_])", text[at:]))
+        return kinds[0] in "PS" and not joins(at - 1)
+
+    starts, reach, follows_space = [], 0, False
+    for number, (start, end) in enumerate(offsets):
+        is_own = number == 0 or word_ids[number] != word_ids[number - 1]
+        start = end - len(text[start:end].lstrip())
+        if start == end:
+            starts.append(follows_space := is_own)
+        else:
+            starts.append(start >= reach and (is_own or (not follows_space and breaks(start))))
+            reach, follows_space = end, False
+    return starts
+
+
+def has_joint(markup):
+    """Whether nested markup parts its text: by an empty tag, or by a closer and an opener between two words."""
+    letter, tags = r"[^\W_\u4e00-\u9fff]", r"(?:</?\w+>)*"
+    return bool(re.search(rf"<\w+></\w+>|{letter}{tags}</\w+><\w+>{tags}{letter}", markup))

@@ -105,8 +105,8 @@ def test_the_commands_of_a_page_run_in_order(page, files):
 def test_the_ray_page_runs_on_a_cluster(files):
     # Ray calls cloud metadata addresses as it starts, so it gets a network of its own, as in data/test_ray.py.
     isolate = ["unshare", "--net", *([] if os.geteuid() == 0 else ["--map-root-user"])]
-    for auto_class in (transformers.AutoModel, transformers.AutoTokenizer):
-        auto_class.from_pretrained(MINILM)  # into the cache, since that network has no hub
+    # This fills the cache, since that network has no hub.
+    te.embed(transformers.AutoModel.from_pretrained(MINILM), te.load_tokenizer(MINILM), ["a"])
     settings = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "HF_HUB_OFFLINE": "1"}
     settings["RAY_worker_niceness"] = "0"
     with Path("log").open("w") as log:

@@ -124,7 +124,12 @@ def _reading_options(
         Option(help="The files' format, when their names do not give it."),
     ] = None,
     encoding: Annotated[
-        str | None, Option(metavar="NAME", callback=_encoding, help="For files that are not Unicode: windows-1252, ...")
+        str | None,
+        Option(
+            metavar="NAME",
+            callback=_encoding,
+            help="For files that are not UTF-8 and have no byte-order mark: windows-1252, utf-16-le, ...",
+        ),
     ] = None,
     delimiter: Annotated[
         str | None, Option(metavar="CHAR", callback=_delimiter, help="What separates a table's cells.")
@@ -136,7 +141,9 @@ def _reading_options(
     no_header: Annotated[bool, Option("--no-header", help="A table starts with data: name it column_1, ...")] = False,
     no_quotes: Annotated[bool, Option("--no-quotes", help="Quotation marks in a table are ordinary text.")] = False,
     quotes: Annotated[bool, Option("--quotes", help="A quoted cell may hold lines that look like rows.")] = False,
-    keep_blank: Annotated[bool, Option("--keep-blank", help="Make each blank line a row with empty text.")] = False,
+    keep_blank: Annotated[
+        bool, Option("--keep-blank", help="Take every line for a row, even a blank or short one.")
+    ] = False,
 ) -> None:
     """The options of every command that takes FILE. They are the fields of `reading.ReadOptions`."""
 
@@ -214,6 +221,7 @@ def encode(
     offsets: Annotated[bool, Option("--offsets", help="Add each token's range of characters.")] = False,
     byte_offsets: Annotated[bool, Option("--byte-offsets", help="Add each token's range of UTF-8 bytes.")] = False,
     no_special_tokens: Annotated[bool, Option("--no-special-tokens", help="Leave out [CLS] and [SEP].")] = False,
+    no_segment_ids: Annotated[bool, Option("--no-segment-ids", help="Leave out the segment_ids column.")] = False,
     tags: Tags = None,
     bad_tags: BadTags = None,
     spans_column: SpansColumn = None,
@@ -248,18 +256,21 @@ def embed(
     *,
     output: Annotated[str, _output(".parquet", ".npy")],
     by: Annotated[Literal["text", "segment", "word", "tag"], Option(help="What gets a vector.")] = "text",
-    pooling: Annotated[Literal["mean", "max", "first"], Option(help="How token vectors are combined.")] = "mean",
+    pooling: Annotated[
+        Literal["mean", "max", "first"] | None,
+        Option(help="Combine token vectors so, and apply nothing of the checkpoint's own. Default: its way, or mean."),
+    ] = None,
     normalize: Annotated[bool, Option("--normalize", help="Scale each vector to length 1.")] = False,
     sentence_transformer: Annotated[
-        bool, Option("--sentence-transformer", help="Use the checkpoint's own pooling, prompt and length limit.")
+        bool, Option("--sentence-transformer", help="Load MODEL with sentence-transformers.")
     ] = False,
     prompt: Annotated[str | None, Option(metavar="TEXT", help="Put this before each text.")] = None,
-    prompt_name: Annotated[
-        str | None, Option(metavar="NAME", help="With --sentence-transformer, one of the checkpoint's prompts.")
-    ] = None,
+    prompt_name: Annotated[str | None, Option(metavar="NAME", help="One of the checkpoint's own prompts.")] = None,
     long_text: Annotated[
         Literal["windows", "truncate"] | None,
-        Option(help="Read long texts whole or cut them. Default: windows, or what the model's own library does."),
+        Option(
+            help="Read long texts whole or cut them. Default: windows, but another library's model cuts whole texts."
+        ),
     ] = None,
     truncate_dim: Annotated[int | None, Option(metavar="N", min=1, help="Keep each vector's first N values.")] = None,
     dtype: Annotated[Literal["float32", "float16"], Option(help="How the vectors are stored.")] = "float32",
@@ -278,8 +289,6 @@ def embed(
     """Write a vector for each text, segment, word or tag."""
     if keep and output.lower().endswith(".npy"):
         raise typer.BadParameter("a .npy file holds only vectors. Write to .parquet.", param_hint="'--keep'")
-    if prompt_name is not None and not sentence_transformer:
-        raise typer.BadParameter("add --sentence-transformer, or give --prompt.", param_hint="'--prompt-name'")
     _run("embed", locals())
 
 

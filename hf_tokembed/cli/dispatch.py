@@ -2,13 +2,13 @@
 
 import importlib
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import transformers
 
-from hf_tokembed.cli.reading import InputError, ReadOptions
+from hf_tokembed.cli.reading import ReadOptions
 from hf_tokembed.cli.shards import Output
 from hf_tokembed.cli.terminal import in_flags, note
 from hf_tokembed.loaded import is_instance
@@ -21,7 +21,6 @@ FAILED = 2
 
 
 def dispatch(command: str, arguments: dict[str, Any]) -> int:
-    typed = [str(value) for value in arguments.values() if isinstance(value, str | Path)] + arguments.get("files", [])
     if "resume" in arguments:
         output = Output(Path(arguments["output"]), arguments["shard_rows"], arguments)
         arguments = {name: value for name, value in arguments.items() if name not in ("shard_rows", "resume")}
@@ -29,24 +28,21 @@ def dispatch(command: str, arguments: dict[str, Any]) -> int:
     if "reading" in arguments:
         arguments = arguments | {"reading": ReadOptions(**arguments["reading"])}
     module = f"hf_tokembed.cli.{_MODULES.get(command, command)}"
-    return reporting_faults(lambda: getattr(importlib.import_module(module), command)(**arguments), typed)
+    return reporting_faults(lambda: getattr(importlib.import_module(module), command)(**arguments))
 
 
-def reporting_faults(work: Callable[[], int | None], typed: Sequence[str] = ()) -> int:
-    """`typed` is what the user wrote, which a message must repeat unchanged."""
+def reporting_faults(work: Callable[[], int | None]) -> int:
     # The libraries' own bars and advice would run through ours, and they print them to log files too.
     transformers.logging.disable_progress_bar()
     transformers.logging.set_verbosity_error()
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: note(f"warning: {in_flags(str(message), typed)}")
+            warnings.showwarning = lambda message, *_, **__: note(f"warning: {in_flags(message)}")
             return work() or 0
     except BrokenPipeError:
         raise  # `| head`: typer ends quietly
-    except InputError as error:
-        message = str(error)
     except (ValueError, TypeError, OSError, ImportError) as error:
-        message = in_flags(str(error), typed)
+        message = in_flags(error)
     except Exception as error:  # safetensors, torch and Arrow each have their own way to say that the disk is full
         message = f"{type(error).__name__}: {error}"
         if isinstance(error, MemoryError) or is_instance(error, "torch", "OutOfMemoryError"):

@@ -1,22 +1,20 @@
 """`hf-tokembed embed` and `predict`, which run a model over the files."""
 
-from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import torch
+from transformers import PreTrainedModel
 
 from hf_tokembed.cli.jobs import run_job
 from hf_tokembed.cli.loading import load_any_tokenizer, load_embedder, load_whole_model
-from hf_tokembed.cli.reading import Batch, Corpus, ReadOptions
+from hf_tokembed.cli.reading import Corpus, ReadOptions
 from hf_tokembed.cli.shards import Output
 from hf_tokembed.cli.terminal import note
-from hf_tokembed.data.embed import EmbedTask
-from hf_tokembed.data.predict import PredictTask
-from hf_tokembed.data.ray import Job
-from hf_tokembed.data.tasks import Task
+from hf_tokembed.data.embed import EmbedJob
+from hf_tokembed.data.model_job import ModelJob
+from hf_tokembed.data.predict import PredictJob
 from hf_tokembed.errors import RowValueError
 
 
@@ -26,7 +24,7 @@ def embed(
     files: list[str],
     output: Output,
     by: str,
-    pooling: str,
+    pooling: str | None,
     normalize: bool,
     sentence_transformer: bool,
     prompt: str | None,
@@ -47,15 +45,14 @@ def embed(
     _check_device(device, here=ray is None)
     weights, tokenizer = load_embedder(model, sentence_transformer, tags, bad_tags)
     has_tags = getattr(tokenizer or getattr(weights, "tokenizer", None), "tag_ids", None)
-    if by == "tag" and not (spans_column or has_tags or hasattr(getattr(weights, "config", None), "tag_ids")):
+    if by == "tag" and not (spans_column or has_tags or getattr(getattr(weights, "config", None), "tag_ids", None)):
         raise ValueError(f"{model} has no tags. Name them with --tags, as in --tags PER,LOC, or pass --spans-column.")
     options: dict[str, Any] = {"max_length": max_length, "on_bad_tags": bad_tags, "long_text": long_text}
     options |= {"prompt": prompt, "prompt_name": prompt_name, "truncate_dim": truncate_dim}
-    task = EmbedTask(weights, tokenizer, by, pooling, normalize, spans_column, segment_column, **options)
-    _run_task(task, "vector", files, reading, output, keep, device, ray, halved=dtype == "float16")
-    task.report()
-    if ray is not None and task.truncates:
-        note(f"Any text past {task.limit:,} tokens was cut. With --ray they are not counted.")
+    if isinstance(weights, PreTrainedModel):
+        options["own_ids"] = _own_ids(model, tokenizer, tags)
+    job = EmbedJob(weights, tokenizer, by, pooling, normalize, spans_column, segment_column, **options)
+    _run(job, "vector", files, reading, output, keep, device, ray, halved=dtype == "float16")
     if by != "text" and output.suffix == ".npy":
         note(f"A .npy file does not say which {by} each vector is for. A .parquet file does.")
 
@@ -78,13 +75,18 @@ def predict(
 ) -> None:
     _check_device(device, here=ray is None)
     weights, tokenizer = load_whole_model(model), load_any_tokenizer(model, tags, bad_tags)
-    options = {"max_length": max_length, "on_bad_tags": bad_tags}
-    task = PredictTask(weights, tokenizer, targets_column, spans_column, segment_column, **options)
-    _run_task(task, "span", files, reading, output, keep, device, ray)
+    options = {"max_length": max_length, "on_bad_tags": bad_tags, "own_ids": _own_ids(model, tokenizer, tags)}
+    job = PredictJob(weights, tokenizer, targets_column, spans_column, segment_column, **options)
+    _run(job, "span", files, reading, output, keep, device, ray)
 
 
-def _run_task(
-    task: Task,
+def _own_ids(model: str, tokenizer: Any, tags: list[str]) -> int:
+    """The size of the tokenizer before `tags`. The model was not trained on a row that only they give an id."""
+    return len(load_any_tokenizer(model) if tags else tokenizer)
+
+
+def _run(
+    job: ModelJob,
     noun: str,
     files: list[str],
     reading: ReadOptions,
@@ -97,20 +99,16 @@ def _run_task(
     corpus = Corpus(
         files,
         reading,
-        segment_columns=task.segment_columns,
-        spans_columns=list(task.spans.values()),
+        segment_columns=job.segment_columns,
+        spans_columns=list(job.spans.values()),
         keep=keep or (),
         typed=output.suffix == ".parquet",
         batch_rows=256,
     )
-
-    def make_job(first: Batch) -> Job:
-        # A Ray worker sees one GPU, whichever it was given.
-        place = device if ray is None else torch.device(device).type
-        job = partial(_on_device, task.job(corpus.column, corpus.keep or ()), task.weights, place)
-        return partial(_in_float16, job) if halved else job
-
-    run_job(corpus, make_job, output, noun=noun, ray=ray, gpus=int(device.startswith("cuda")))
+    job.keep = keep or ()
+    # A Ray worker sees one GPU, whichever it was given.
+    job.place = device if ray is None else torch.device(device).type
+    run_job(job, corpus, output, noun=noun, ray=ray, shaped=_in_float16 if halved else None)
 
 
 def _check_device(device: str, *, here: bool) -> None:
@@ -120,17 +118,11 @@ def _check_device(device: str, *, here: bool) -> None:
         raise ValueError(f"--device {device} cannot be used: {str(error).splitlines()[0]}. Try cpu.") from None
 
 
-def _on_device(job: Job, weights: Any, device: str, table: pa.Table, first_row: int) -> Iterator[pa.Table]:
-    weights.to(device)  # here, since on a cluster only the workers need have the device
-    return job(table, first_row)
-
-
-def _in_float16(job: Job, table: pa.Table, first_row: int) -> Iterator[pa.Table]:
-    for result in job(table, first_row):
-        vectors = result["embedding"].combine_chunks()
-        values, width = vectors.flatten().to_numpy(), vectors.type.list_size
-        if len(large := np.flatnonzero(np.abs(values) > np.finfo(np.float16).max)):
-            problem = f"its vector holds {values[large[0]]:g}, which float16 cannot. Add --normalize, or drop --dtype."
-            raise RowValueError(result["row"][large[0] // width].as_py(), problem)
-        halves = pa.FixedSizeListArray.from_arrays(values.astype(np.float16), width)
-        yield result.set_column(result.column_names.index("embedding"), "embedding", halves)
+def _in_float16(result: pa.Table) -> pa.Table:
+    vectors = result["embedding"].combine_chunks()
+    values, width = vectors.flatten().to_numpy(), vectors.type.list_size
+    if len(large := np.flatnonzero(np.abs(values) > np.finfo(np.float16).max)):
+        problem = f"its vector holds {values[large[0]]:g}, which float16 cannot. Add --normalize, or drop --dtype."
+        raise RowValueError(result["row"][large[0] // width].as_py(), problem)
+    halves = pa.FixedSizeListArray.from_arrays(values.astype(np.float16), width)
+    return result.set_column(result.column_names.index("embedding"), "embedding", halves)

@@ -1,6 +1,5 @@
 """`hf-tokembed encode`."""
 
-from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -8,14 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_tokembed.cli.jobs import Results, run_job
+from hf_tokembed.cli.jobs import run_job
 from hf_tokembed.cli.loading import length_limit, load_tokenizer
-from hf_tokembed.cli.reading import Batch, Corpus, ReadOptions
+from hf_tokembed.cli.reading import Corpus, ReadOptions
 from hf_tokembed.cli.shards import Output
 from hf_tokembed.cli.terminal import counted, note
-from hf_tokembed.data.packing import Packer
-from hf_tokembed.data.ray import Job
-from hf_tokembed.data.tokenize_job import TokenizeJob, tokenize_job
+from hf_tokembed.data.tokenize_job import PackJob, TokenizeJob
+from hf_tokembed.tokenization.calls.options import boundary_of
 
 _CUTS = {"longest": "longest_first", "first": "only_first", "second": "only_second"}
 
@@ -39,6 +37,7 @@ def encode(
     offsets: bool,
     byte_offsets: bool,
     no_special_tokens: bool,
+    no_segment_ids: bool,
     tags: list[str],
     bad_tags: str | None,
     spans_column: str | None,
@@ -59,11 +58,19 @@ def encode(
                 "cannot hold tags" if tokenizer.tag_ids else f"has its last row padded, and {model} has no such token"
             )
             raise ValueError(f"A .npy file {lack}. Write to .parquet.")
+        if boundary_of(tokenizer).id is not None and not (no_segment_ids or no_special_tokens):
+            raise ValueError(
+                "A .npy file cannot hold segment_ids, without which this package's models take each text of a row for "
+                "a further segment. Write to .parquet, or for any other model pass --no-segment-ids."
+            )
     options: dict[str, Any] = {
         "add_special_tokens": not no_special_tokens,
         "return_offsets_mapping": offsets or byte_offsets,
         "offset_unit": "byte" if byte_offsets else "char",
         "tag_tokens": False if no_tag_tokens else None,
+        "pair_column": pair_column,
+        "segment_columns": segment_column,
+        "char_spans_column": spans_column,
     }
     if truncate or max_length or windows or pad or cut != "longest":
         options["max_length"] = max_length or length_limit(tokenizer)
@@ -82,44 +89,18 @@ def encode(
         drop=drop or (),
         typed=output.suffix == ".parquet",
     )
-
-    def make_job(first: Batch) -> Job:
-        job = tokenize_job(
-            tokenizer,
-            corpus.column,
-            [name for name in first.table.column_names if name in corpus.drop],
-            "Leave it out with --drop {name}.",
-            pair_column=pair_column,
-            segment_columns=segment_column,
-            char_spans_column=spans_column,
-            pack=pack,
-            **options,
-        )
-        # No rows: this finds a fault in the options before any row is blamed for it, and gives the new columns' names.
-        for name in sorted(set(job.no_tokens().column_names) & set(first.table.column_names)):
-            first.source.note(f"its column {name!r} is replaced by the tokenizer's.")
-        return partial(_tokens_alone, job) if pack else job
-
-    run_job(corpus, make_job, output, noun="row", ray=ray, across=partial(_packed, pack, filler) if pack else None)
+    if no_segment_ids or filler is not None:
+        options["return_segment_ids"] = False
+    job = PackJob(tokenizer, "text", pack, **options) if pack else TokenizeJob(tokenizer, "text", **options)
+    job.no_results()  # finds a fault in the options before any row is blamed for it
+    shaped = partial(_only_ids, pack, filler) if pack and filler is not None else None
+    run_job(job, corpus, output, noun="row", ray=ray, pack=pack, shaped=shaped)
 
 
-def _tokens_alone(job: TokenizeJob, table: pa.Table, first_row: int) -> Iterator[pa.Table]:
-    yield job.tokens(table, len(table), first_row)
-
-
-def _packed(length: int, filler: int | None, results: Results) -> Results:
-    """Cut here and not by the workers, so that no seam has a short row. With a `filler`, only ids, all of `length`."""
-
-    def shaped(rows: pa.Table) -> pa.Table:
-        if filler is None:
-            return rows
-        ids = pc.list_flatten(rows["input_ids"]).to_numpy()
-        if missing := -len(ids) % length:
-            note(f"The last row ends with {counted(missing, 'token')} of padding, id {filler}.")
-            ids = np.pad(ids, (0, missing), constant_values=filler)
-        return pa.table({"input_ids": pa.FixedSizeListArray.from_arrays(ids, length)})
-
-    packer = Packer(length)
-    for batch, tokens in results:
-        yield batch, shaped(packer.add(tokens))
-    yield batch, shaped(packer.add(tokens[:0], last=True))
+def _only_ids(length: int, filler: int, rows: pa.Table) -> pa.Table:
+    """The ids of packed rows, all of one `length`."""
+    ids = pc.list_flatten(rows["input_ids"]).to_numpy()
+    if missing := -len(ids) % length:
+        note(f"The last row ends with {counted(missing, 'token')} of padding, id {filler}.")
+        ids = np.pad(ids, (0, missing), constant_values=filler)
+    return pa.table({"input_ids": pa.FixedSizeListArray.from_arrays(ids, length)})

@@ -8,72 +8,102 @@ from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
-from functools import partial
-from itertools import chain, pairwise
 from typing import Any
 
 import pyarrow as pa
 
+from hf_tokembed.cli.parquet import features_in
 from hf_tokembed.cli.reading import Batch, Corpus
 from hf_tokembed.cli.shards import Output, shard_folder
 from hf_tokembed.cli.terminal import counted, note, progress_bar
 from hf_tokembed.cli.writing import new_file, table_writer
-from hf_tokembed.data.ray import Job, map_job, with_row_numbers
+from hf_tokembed.data.job import Job
+from hf_tokembed.data.packing import Packer
+from hf_tokembed.data.ray import results_from_ray
 
 # Each table that a job gives, with the batch that it came from, in the order of the input.
 Results = Generator[tuple[Batch, pa.Table]]
 
 
 def run_job(
+    job: Job,
     corpus: Corpus,
-    make_job: Callable[[Batch], Job],
     output: Output,
     *,
     noun: str,
     ray: str | None,
-    gpus: int = 0,
-    across: Callable[[Results], Results] | None = None,
+    pack: int | None = None,
+    shaped: Callable[[pa.Table], pa.Table] | None = None,
 ) -> None:
-    """`make_job` gets the first batch, since the columns are not known before it. `noun` names an output row.
+    """`noun` names an output row. With `pack`, the job's rows are joined and cut to that length.
 
-    `across` is a step that carries something from one batch to the next, and so must see those of finished shards too.
+    `shaped` changes each table just before it is written.
     """
     with ExitStack() as stack:
-        started, spans = time.perf_counter(), set(filter(None, corpus.spans_columns))
+        started, shards = time.perf_counter(), None
         if output.shard_rows:
-            shards = stack.enter_context(shard_folder(output, output.shard_rows, corpus.paths, spans))
+            shards = stack.enter_context(shard_folder(output, output.shard_rows, corpus, packs=bool(pack)))
         else:
-            write = stack.enter_context(table_writer(stack.enter_context(new_file(output.path, corpus.paths)), spans))
-        reader = stack.enter_context(closing(corpus.batches()))
-        first = next(reader)
-        job = make_job(first)
-        batches: Iterator[Batch] = chain([first], reader)
-        del first
-        if output.shard_rows:
-            batches = (part for batch in batches for part in _cut(batch, shards.rows))
-            batches = (batch for batch in batches if across or not shards.has(batch.first_row))
-        results = _here(job, batches) if ray is None else _on_ray(job, batches, ray, gpus)
-        stack.callback(results.close)
-        results = across(results) if across else results
-        if output.shard_rows:
-            written = _write((result for result in results if not shards.has(result[0].first_row)), shards.write)
+            path = stack.enter_context(new_file(output.path, corpus.paths))
+            write = stack.enter_context(table_writer(path, set(filter(None, corpus.spans_columns))))
+        batches = _for_job(job, corpus, stack.enter_context(closing(corpus.batches())))
+        if shards is not None:  # Packing carries tokens from one shard to the next, so it needs the finished ones too.
+            batches = (batch for batch in shards.cut(corpus, batches) if pack or not shards.has(batch.first_row))
+        results = stack.enter_context(closing(_here(job, batches) if ray is None else _on_ray(job, batches, ray)))
+        results = _packed(results, pack) if pack else results
+        if shards is not None:
+            written = _write((each for each in results if not shards.has(each[0].first_row)), shaped, shards.write)
         else:
-            written = _write(results, lambda table, row: write(table))
+            written = _write(results, shaped, lambda table, row: write(table))
+    job.report()
     seconds = time.perf_counter() - started
     note(f"Read {counted(corpus.rows, 'row')} and wrote {counted(written, noun)} to {output.path} in {seconds:.2f} s.")
 
 
-def _cut(batch: Batch, shard_rows: int) -> Iterator[Batch]:
-    """Its parts, each within one shard."""
-    edges = range(shard_rows - batch.first_row % shard_rows, len(batch.table), shard_rows)
-    for start, end in pairwise([0, *edges, len(batch.table)]):
-        yield Batch(batch.table[start:end], batch.first_row + start, batch.source, batch.places[start:end])
+def _for_job(job: Job, corpus: Corpus, batches: Iterator[Batch]) -> Iterator[Batch]:
+    """Tells `job` its columns, which only the first rows show, and checks those that it copies."""
+    classes: dict[str, list[Any]] = {}
+    for batch in batches:
+        names = batch.table.column_names
+        if not batch.first_row:
+            job.column, job.keep = corpus.column, job.keep and corpus.keep
+            job.removed = [name for name in names if name in corpus.drop]
+            for name in sorted(set(job.no_results().column_names) & set(names)) if job.keep is None else ():
+                batch.source.note(f"its column {name!r} is replaced by the tokenizer's.")
+        features = features_in(batch.table.schema) or {}
+        for name in job.carried(names, ()):
+            if (own := _class_names(features.get(name))) and classes.setdefault(name, own) != own:
+                raise batch.source.error(
+                    f"its numbers in {name!r} stand for the classes {own!s:.80}, and an earlier file's for "
+                    f"{classes[name]!s:.80}. Give each file an output of its own, or leave that column out."
+                )
+        yield batch
 
 
-def _write(results: Iterator[tuple[Batch, pa.Table]], write: Callable[[pa.Table, int], None]) -> int:
+def _class_names(feature: Any) -> list[Any]:
+    """Those of each `ClassLabel` in a feature, as `datasets` saves it."""
+    if isinstance(feature, dict) and feature.get("_type") == "ClassLabel":
+        return feature["names"]
+    inner = feature.values() if isinstance(feature, dict) else feature if isinstance(feature, list) else ()
+    return [name for each in inner for name in _class_names(each)]
+
+
+def _packed(results: Results, length: int) -> Results:
+    """Cut here and not by the workers, so that no seam has a short row."""
+    packer = Packer(length)
+    for batch, tokens in results:
+        yield batch, packer.add(tokens)
+    yield batch, packer.add(tokens[:0], last=True)
+
+
+def _write(
+    results: Iterator[tuple[Batch, pa.Table]],
+    shaped: Callable[[pa.Table], pa.Table] | None,
+    write: Callable[[pa.Table, int], None],
+) -> int:
     def write_blamed(batch: Batch, table: pa.Table) -> None:
         with batch.blamed():
-            write(table, batch.first_row)
+            write(shaped(table) if shaped else table, batch.first_row)
 
     written = 0
     # Writing takes as long as reading and tokenizing together, and needs no GIL: it runs one batch behind.
@@ -110,51 +140,37 @@ def _joined(address: str) -> Iterator[None]:
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = False
     context.raise_original_map_exception = True
-    context.execution_options.preserve_order = True
     try:
         yield
     finally:
         ray.shutdown()
 
 
-def _sealed(job: Job, table: pa.Table, first_row: int) -> Iterator[pa.Table]:
-    """Each result as one value, since Ray joins and splits tables, and drops those of no rows."""
-    for result in job(table, first_row):
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, result.schema) as writer:
-            writer.write_table(result)
-        yield pa.table({"first_row": [first_row], "table": pa.array([sink.getvalue().to_pybytes()], pa.large_binary())})
+def _on_ray(job: Job, batches: Iterator[Batch], address: str) -> Results:
+    origins: list[Batch] = []
 
-
-def _on_ray(job: Job, batches: Iterator[Batch], address: str, gpus: int) -> Results:
-    """The files are read here and put in the cluster's object store, so the workers need no shared disk."""
-    with _joined(address):
-        import ray.data
-
-        blocks: list[Any] = []
-        origins = []
+    def tables() -> Iterator[tuple[int, pa.Table]]:
         for batch in batches:
-            blocks.append(ray.put(with_row_numbers(batch.table, batch.first_row)))
             # Only enough is kept to give a worker's error its line.
             origins.append(replace(batch, table=pa.table({}), places=array("q", batch.places)))
-        if not blocks:  # every shard is finished
-            return
+            yield batch.first_row, batch.table
 
-        def index_of(row: int) -> int:
-            return bisect_right(origins, row, key=lambda batch: batch.first_row) - 1
+    def index_of(row: int) -> int:
+        return bisect_right(origins, row, key=lambda batch: batch.first_row) - 1
 
-        results: Any = map_job(ray.data.from_arrow_refs(blocks), partial(_sealed, job), gpus=gpus)
+    with _joined(address):
+        import ray
+
+        results = results_from_ray(job, tables())
         written, started = 0, time.perf_counter()
         try:
             with progress_bar() as bar:
-                task = bar.add_task("starting workers", total=len(blocks))
-                for block in results.iter_batches(batch_size=None, batch_format="pyarrow"):
-                    for first_row, sealed in zip(block["first_row"].to_pylist(), block["table"], strict=True):
-                        table, index = pa.ipc.open_stream(sealed.as_py()).read_all(), index_of(first_row)
-                        yield origins[index], table
-                        written += len(table)
-                        rate = written / (time.perf_counter() - started)
-                        bar.update(task, completed=index + 1, description=f"{written:,} rows written, {rate:,.0f}/s")
+                task = bar.add_task("starting workers", total=len(origins))
+                for first_row, table in results:
+                    yield origins[index := index_of(first_row)], table
+                    written += len(table)
+                    rate = written / (time.perf_counter() - started)
+                    bar.update(task, completed=index + 1, description=f"{written:,} rows written, {rate:,.0f}/s")
         except ray.exceptions.RayError as error:
             cause = getattr(error, "cause", error)
             if (row := getattr(cause, "row", None)) is not None:

@@ -9,13 +9,10 @@ from typing import Any
 import transformers
 from safetensors import SafetensorError
 
-import hf_tokembed
 from hf_tokembed._compat import SAVED_CLASS_NAMES, tokenizer_config
-from hf_tokembed.cli.terminal import counted, note
-from hf_tokembed.tokenization import files
-from hf_tokembed.tokenization.document import Unsupported
-from hf_tokembed.tokenization.tagged import as_ours
-from hf_tokembed.tokenization.tokenizer import Tokenizer
+from hf_tokembed.cli.terminal import counted
+from hf_tokembed.tokenization import door
+from hf_tokembed.tokenization.classes.tokenizer import Tokenizer
 
 
 @contextmanager
@@ -33,17 +30,17 @@ def _loading(name: str, what: str) -> Iterator[None]:
 
 def load_tokenizer(name: str, tags: Sequence[str] = (), bad_tags: str | None = None) -> Tokenizer:
     with _loading(name, "a tokenizer"):
-        return hf_tokembed.load_tokenizer(name, tags=tags or (), **({"on_bad_tags": bad_tags} if bad_tags else {}))
+        return door.load_tokenizer(name, tags=tags or (), **({"on_bad_tags": bad_tags} if bad_tags else {}))
 
 
 def load_any_tokenizer(name: str, tags: Sequence[str] = (), bad_tags: str | None = None) -> Tokenizer:
     """For commands that need only a text's tokens, which a stock class with rules of its own can give too."""
-    try:
+    if tags:
         return load_tokenizer(name, tags, bad_tags)
-    except Unsupported:
-        if tags or Path(name).is_file():
-            raise
-        return as_ours(files.load_stock(name))
+    with _loading(name, "a tokenizer"):
+        tokenizer = door.admit_folder(name)
+    tokenizer.on_bad_tags = bad_tags or tokenizer.on_bad_tags
+    return tokenizer
 
 
 def load_stock_tokenizer(name: str) -> Any:
@@ -69,34 +66,36 @@ def _load_config(name: str) -> Any:
         return transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
 
 
-def load_base_model(name: str) -> Any:
-    _load_config(name)
-    return _load_weights(transformers.AutoModel, name)
-
-
 def load_embedder(
     name: str, sentence_transformer: bool, tags: Sequence[str], bad_tags: str | None
 ) -> tuple[Any, Tokenizer | None]:
     """The model and the tokenizer for `embed`. Another library's model needs one only to declare tags."""
+    from hf_tokembed.models.recipe_files import carry_recipe  # which loads torch
+
     if sentence_transformer:
         kind = _optional("sentence_transformers").SentenceTransformer
         with _loading(name, "a model"):
             model = kind(name, device="cpu", trust_remote_code=False)
-    elif _is_model2vec(name):
+        if model.transformers_model is not None and _model_type(name) is not None:
+            _load_weights(type(model.transformers_model), name, head=False)  # The library does not say what it lacked.
+    elif _model_type(name) == "model2vec":
         with _loading(name, "a model"):
             model = _optional("model2vec").StaticModel.from_pretrained(name)
     else:
-        return load_base_model(name), load_any_tokenizer(name, tags, bad_tags)
-    return model, hf_tokembed.load_tokenizer(model.tokenizer, tags=tags) if tags else None
+        _load_config(name)
+        model = _load_weights(transformers.AutoModel, name, head=False)
+        carry_recipe(model, name, {})  # The model does not record that it is of the main branch.
+        return model, load_any_tokenizer(name, tags, bad_tags)
+    return model, door.load_tokenizer(model.tokenizer, tags=tags) if tags else None
 
 
-def _is_model2vec(name: str) -> bool:
+def _model_type(name: str) -> str | None:
     if Path(name).exists() and not (Path(name) / "config.json").is_file():
-        return False
+        return None
     with _loading(name, "a model"):
         settings = transformers.PreTrainedConfig.get_config_dict(name)[0]
-    # Only a distilled model's folder names its type.
-    return settings.get("model_type", "model2vec" if "embedding_dtype" in settings else None) == "model2vec"
+    # Of model2vec's folders, only a distilled model's names its type.
+    return settings.get("model_type", "model2vec" if "embedding_dtype" in settings else None)
 
 
 def _optional(module: str) -> Any:
@@ -109,19 +108,27 @@ def _optional(module: str) -> Any:
 
 def load_whole_model(name: str) -> Any:
     """With the head it was saved with, which `AutoModel` would drop."""
+    from hf_tokembed import models  # which loads torch
+
     [saved_class, *_] = _load_config(name).architectures or ["AutoModel"]
-    kind = getattr(hf_tokembed, saved_class, None) or getattr(transformers, saved_class, None)
+    kind = getattr(models, saved_class, None) or getattr(transformers, saved_class, None)
     if kind is None:
         raise ValueError(
             f"{name} holds a {saved_class}, which transformers does not have. Load it yourself, in Python."
         )
-    return _load_weights(kind, name)
+    return _load_weights(kind, name, head=not saved_class.endswith("Model") or saved_class.endswith("HeadModel"))
 
 
-def _load_weights(kind: Any, name: str) -> Any:
+def _load_weights(kind: Any, name: str, *, head: bool) -> Any:
+    """transformers draws a missing weight at random. Without a `head`, nothing runs BERT's pooler or a decoder."""
+    from hf_tokembed.data.reader import has_decoder  # which loads torch
+
     with _loading(name, "a model"):
         model, report = kind.from_pretrained(name, output_loading_info=True, trust_remote_code=False)
-    # Checkpoints saved with a head often lack BERT's pooler, which nothing here uses.
-    if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
-        note(f"warning: {name} lacks {counted(len(missing), 'weight')}, such as {missing[0]}. They are random.")
+    unused = set() if head else {"pooler", "decoder"} if has_decoder(model) else {"pooler"}
+    if missing := sorted(key for key in report["missing_keys"] if unused.isdisjoint(key.split("."))):
+        raise ValueError(
+            f"{name} lacks {counted(len(missing), 'weight')} of a {type(model).__name__}, such as {missing[0]}, so its "
+            "results would be random. Give a checkpoint that was trained as such a model, or restore its files."
+        )
     return model

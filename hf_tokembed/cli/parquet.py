@@ -4,6 +4,7 @@ import json
 from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -11,6 +12,8 @@ import pyarrow.parquet as pq
 from hf_tokembed.cli.terminal import note
 from hf_tokembed.cli.values import JSON, json_array, values_of
 from hf_tokembed.data.columns import WITHOUT_VIEWS, columns_of
+
+Footer = dict[bytes, str]  # what a file says of itself, outside its schema
 
 _MOST_LATE_FIELDS = 256
 _FEATURES = b"huggingface"
@@ -41,11 +44,14 @@ class ParquetFile:
         if self.writer is not None:
             self.writer.close()
 
-    def finish(self, spans_columns: Container[str] = ()) -> pa.Schema:
+    def finish(self, spans_columns: Container[str] = (), footer: Footer | None = None) -> pa.Schema:
+        assert self.writer is not None
+        self.writer.add_key_value_metadata(footer or {})
+        self.writer.close()
         (first, own), *others = self.parts.items()
         schema = with_span_types(common_schema(self.parts) if others else own, spans_columns)
         if others or schema != own:
-            join(self.parts, schema, self.path)
+            join(self.parts, schema, self.path, footer)
         else:
             first.rename(self.path)
         return schema
@@ -64,8 +70,9 @@ def note_json_columns(schema: pa.Schema) -> None:
         note(f"No other Parquet type fits the values of {', '.join(map(repr, names))}, so they are JSON text.")
 
 
-def join(parts: Iterable[Path], schema: pa.Schema, path: Path) -> None:
+def join(parts: Iterable[Path], schema: pa.Schema, path: Path, footer: Footer | None) -> None:
     with _writer(path, schema) as whole:
+        whole.add_key_value_metadata(footer or {})
         for part in parts:
             for table in _row_groups(part):
                 whole.write_table(_under(schema, table))
@@ -76,17 +83,19 @@ def common_schema(parts: dict[Path, pa.Schema]) -> pa.Schema:
     return pa.schema({name: _common_type(parts, name) for name in names}, _common_features(parts.values()))
 
 
+def features_in(schema: pa.Schema) -> dict[str, Any] | None:
+    """What `datasets` knows of each column, if it wrote the file."""
+    return json.loads((schema.metadata or {}).get(_FEATURES, "{}")).get("info", {}).get("features")
+
+
 def _common_features(schemas: Iterable[pa.Schema]) -> dict[bytes, str] | None:
-    """What `datasets` knows of each column. One file's names for class labels would misname another's."""
+    """Those that the files agree on."""
     features: dict[str, object] = {}
     for schema in schemas:
-        saved = json.loads((schema.metadata or {}).get(_FEATURES, "{}")).get("info", {}).get("features")
-        for name in schema.names if saved is not None else ():
-            feature = saved.get(name, {})  # so a column that has lost its names, in a shard, does not get others
-            if features.setdefault(name, feature) not in (feature, {}):
-                if "ClassLabel" in f"{feature}{features[name]}":
-                    note(f"warning: the files name the classes of {name!r} differently, so only the numbers are kept.")
-                features[name] = {}
+        if (saved := features_in(schema)) is not None:
+            for name in schema.names:
+                if features.setdefault(name, saved.get(name)) != saved.get(name):
+                    features[name] = None
     agreed = {name: feature for name, feature in features.items() if feature}
     return {_FEATURES: json.dumps({"info": {"features": agreed}})} if features else None
 
@@ -120,9 +129,9 @@ def _fields(kind: pa.DataType) -> int:
 
 
 def _is_within(schema: pa.Schema, wider: pa.Schema) -> bool:
-    types = dict(zip(wider.names, wider.types, strict=True))
-    fits = all(field.name in types and field.type in (types[field.name], pa.null()) for field in schema)
-    return fits and schema.metadata in (None, {}, wider.metadata)
+    with suppress(pa.ArrowException):
+        return schema.metadata in (None, {}, wider.metadata) and pa.unify_schemas([wider, schema]) == wider
+    return False
 
 
 def _under(schema: pa.Schema, table: pa.Table) -> pa.Table:
@@ -142,8 +151,11 @@ def _under(schema: pa.Schema, table: pa.Table) -> pa.Table:
 
 
 def _row_groups(path: Path) -> Iterator[pa.Table]:
-    with pq.ParquetFile(path) as file:
-        yield from map(file.read_row_group, range(file.num_row_groups))
+    try:
+        with pq.ParquetFile(path) as file:
+            yield from map(file.read_row_group, range(file.num_row_groups))
+    except (pa.ArrowInvalid, OSError) as error:
+        raise ValueError(f"{path} cannot be read back ({error}). Delete it, and run the command again.") from None
 
 
 def _writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:

@@ -1,32 +1,35 @@
 """A folder of Parquet shards, which a job that was stopped can finish.
 
-Shard k holds the results of a fixed range of input rows, and has its name only once it is whole. So the names alone
-say what is done, and no record of progress can disagree with them.
+Shard k holds the results of a fixed range of input rows. It has its name only once it is whole, and its footer has the
+hash of those rows. So the files alone say what is done, and no record of progress can disagree with them.
 """
 
-import hashlib
 import json
 import shutil
-from collections.abc import Container, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
-from importlib.metadata import version
+from collections.abc import Container, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, replace
+from itertools import groupby, pairwise
 from pathlib import Path
 from typing import Any
 
 import filelock
 import pyarrow as pa
 import pyarrow.parquet as pq
-from huggingface_hub import constants
 
 from hf_tokembed.cli.parquet import ParquetFile, common_schema, join, note_json_columns, with_span_types
-from hf_tokembed.cli.terminal import counted, note
-from hf_tokembed.cli.writing import SCRATCH, new_file
+from hf_tokembed.cli.provenance import RowsDigest, difference, settings_of
+from hf_tokembed.cli.reading import Batch, Corpus
+from hf_tokembed.cli.terminal import counted, note, silence
+from hf_tokembed.cli.writing import SCRATCH, naming_full_disk, new_file
 
-# Readers of a folder pass over hidden files, and over Spark's mark of a finished job.
-_RECORD, _LOCK, _FINISHED = ".job.json", ".job.lock", "_SUCCESS"
-# Every other argument must stay the same, whichever are added. The first two are compared by their contents.
-_NOT_COMPARED = ("model", "files", "output", "resume", "ray", "device")
+# Readers of a folder pass over what is hidden, and over Spark's mark of a finished job.
+_SETTINGS, _LOCK, _UNFINISHED, _FINISHED = ".job.json", ".job.lock", ".unfinished", "_SUCCESS"
+_INPUT = b"hf_tokembed.input"
+# While shards move into sight or out of it, this card points `datasets` at a file that is not there.
+_CARD = "README.md"
+_CARD_TEXT = b"---\nconfigs:\n- {config_name: default, data_files: finish-the-job-with--resume}\n---\n"
+_AGAIN = "run the command again with --resume"
 
 
 @dataclass(frozen=True)
@@ -43,65 +46,153 @@ class Output:
 
 
 class Shards(ExitStack):
-    """Takes the results in the order of the input. Leaving the `with` block ends the open shard, or drops it."""
+    """Takes the results in the order of the input. Leaving the `with` block ends the open shard, or drops it.
 
-    def __init__(self, folder: Path, rows: int, record: dict[str, Any]) -> None:
+    With `packs`, a shard also depends on the rows before its own, and on whether any follow.
+    """
+
+    def __init__(self, folder: Path, rows: int, settings: dict[str, Any], packs: bool) -> None:
         super().__init__()
-        self.folder, self.rows, self.record = folder, rows, record
-        self.finished = set(_shards_in(folder))
-        self.open: tuple[Path, ParquetFile] | None = None
+        self.folder, self.rows, self.settings, self.packs = folder, rows, settings, packs
+        self.finished = _shards_in(folder) | _shards_in(folder / _UNFINISHED)
+        self.inputs: dict[int, str] = {}  # for each shard that is read to its end, the hashes of its texts and its rows
+        self.open: tuple[int, ParquetFile] | None = None
 
-    def _path(self, row: int) -> Path:
-        return self.folder / f"part-{row // self.rows:06}.parquet"
+    def cut(self, corpus: Corpus, batches: Iterable[Batch]) -> Iterator[Batch]:
+        """Their parts, each within one shard."""
+        self.inputs = {}
+        parts = (part for batch in batches for part in _cut(batch, self.rows))
+        for index, own in groupby(parts, lambda part: part.first_row // self.rows):
+            digest = RowsDigest()
+            for part in own:
+                digest.add(part.table)
+                yield part
+            earlier = self.inputs.get(index - 1, "") if self.packs else ""
+            self.inputs[index] = f"{digest.of(corpus.column)} {digest.of(after=earlier)}"
+        if self.packs:
+            self.inputs[index] += " and no more"
 
     def has(self, row: int) -> bool:
-        return self._path(row) in self.finished
+        return row // self.rows in self.finished
+
+    def keep_unchanged(self, corpus: Corpus) -> None:
+        """Drop the shards that this input would not give."""
+        self._check_settings()
+        inputs = {index: _input_of(path) for index, path in self.finished.items()}
+        with silence(), closing((again := replace(corpus)).batches()) as batches:  # the next reading gives the notes
+            for part in self.cut(again, batches):
+                if part.first_row // self.rows > max(inputs):
+                    break
+        whole = {index: digests for index, digests in inputs.items() if digests}
+        kept = [index for index in whole if whole[index] == self.inputs.get(index)]
+        shares_texts = any(self.inputs.get(index, "").startswith(whole[index].split()[0]) for index in whole)
+        # Results are not written over for what may be a slip in naming the files.
+        if len(kept) < len(whole) and (not shares_texts or (self.folder / _FINISHED).exists()):
+            self._refuse("from other input")
+        for index in sorted(inputs.keys() - kept):
+            why = "its input has changed" if inputs[index] else "it is cut short or damaged"
+            note(f"{self.finished[index]} is dropped and its rows are done again, because {why}.")
+        if len(kept) < len(inputs):
+            self._move_to(self.folder / _UNFINISHED)
+        for index in inputs.keys() - kept:
+            self.finished.pop(index).unlink()
+        note(f"{self.folder}: keeping {counted(len(kept), 'finished shard')}.")
 
     def write(self, table: pa.Table, row: int) -> None:
         """`table` comes from input rows that are in the same shard as `row`."""
-        if self.open is None or self.open[0] != self._path(row):
+        if self.open is None or self.open[0] != row // self.rows:
             self.close()
-            self.open = self._path(row), self.enter_context(self._shard(self._path(row)))
+            self.open = row // self.rows, self.enter_context(self._shard(row // self.rows))
         self.open[1].write(table)
 
+    def finish(self, spans_columns: Container[str]) -> None:
+        """Give the shards one schema, since `datasets` takes the first one's for all, and bring them into sight."""
+        self.close()
+        schemas = {path: pq.read_schema(path) for _, path in sorted(self.finished.items())}
+        first, *others = schemas.values()
+        if not all(schema.equals(first, check_metadata=True) for schema in others):
+            first = common_schema(schemas)
+        common = with_span_types(first, spans_columns)
+        for index, path in self.finished.items():
+            if schemas[path] != common or (schemas[path].metadata or {}) != (common.metadata or {}):
+                with _new_file(path) as scratch:
+                    join([path], common, scratch, {_INPUT: self.inputs[index]})
+        note_json_columns(common)
+        self._move_to(self.folder)
+        with suppress(OSError):
+            (self.folder / _UNFINISHED).rmdir()
+        (self.folder / _FINISHED).touch()
+
     @contextmanager
-    def _shard(self, path: Path) -> Iterator[ParquetFile]:
-        with new_file(path, ()) as scratch:
+    def _shard(self, index: int) -> Iterator[ParquetFile]:
+        if self.open is None:
+            self._move_to(self.folder / _UNFINISHED)
+        path = self.folder / _UNFINISHED / f"part-{index:06}.parquet"
+        with _new_file(path) as scratch:
             with closing(ParquetFile(scratch)) as file:
                 yield file
-            file.finish()
+                file.finish(footer={_INPUT: self.inputs[index]})
             if not self.finished:  # Only now, so that a job that fails at once can be run again with other options.
-                with new_file(self.folder / _RECORD, ()) as record:
-                    record.write_text(json.dumps(self.record, indent=1))
+                with _new_file(self.folder / _SETTINGS) as settings:
+                    settings.write_text(json.dumps(self.settings, indent=1))
+        self.finished[index] = path
+
+    def _move_to(self, target: Path) -> None:
+        target.mkdir(exist_ok=True)
+        if target != self.folder:
             (self.folder / _FINISHED).unlink(missing_ok=True)
-        self.finished.add(path)
+        for index, path in self.finished.items():
+            if path.parent != target:
+                if not (self.folder / _CARD).exists():
+                    with _new_file(self.folder / _CARD) as card:
+                        card.write_bytes(_CARD_TEXT)
+                self.finished[index] = path.rename(target / path.name)
+        (self.folder / _CARD).unlink(missing_ok=True)
+
+    def _check_settings(self) -> None:
+        path = self.folder / _SETTINGS
+        try:
+            change = difference(json.loads(path.read_bytes()), self.settings)
+        except (FileNotFoundError, ValueError, LookupError, TypeError):
+            raise ValueError(
+                f"Cannot resume {self.folder}: {path} is missing, empty or damaged, so nothing says how its shards "
+                f"were made. Restore that file, or delete {self.folder} and run the command again."
+            ) from None
+        if change:
+            self._refuse(change)
+
+    def _refuse(self, change: str) -> None:
+        raise ValueError(
+            f"Cannot resume {self.folder}: it was written {change}. Restore that, or choose another folder."
+        )
 
 
 @contextmanager
-def shard_folder(
-    output: Output, shard_rows: int, inputs: Sequence[str], spans_columns: Container[str]
-) -> Iterator[Shards]:
+def shard_folder(output: Output, shard_rows: int, corpus: Corpus, *, packs: bool) -> Iterator[Shards]:
     folder, resume = output.path, output.arguments["resume"]
-    record = _record(output, inputs)
-    if resume and None in record["inputs"]:
+    settings = settings_of(output.arguments, folder)
+    if resume and not all(name != "-" and (Path(name).is_file() or Path(name).is_dir()) for name in corpus.paths):
         raise ValueError("--resume cannot tell whether a pipe gives the same rows again. Save them to a file first.")
-    if folder.is_dir():
-        own = {*_shards_in(folder), folder / _FINISHED} if (folder / _RECORD).exists() else set()
-        if other := sorted(path.name for path in set(folder.iterdir()) - own if not path.name.startswith(".")):
-            raise ValueError(f"{folder} holds other files, such as {other[0]!r}. Choose a new or empty folder.")
-    folder.mkdir(exist_ok=True)
-    with _locked(folder), Shards(folder, shard_rows, record) as shards:
-        if shards.finished:
-            if not resume:
+    if other := _other_files(folder):
+        raise ValueError(f"{folder} holds other files, such as {other[0]!r}. Choose a new or empty folder.")
+    with naming_full_disk(folder, _AGAIN):
+        folder.mkdir(exist_ok=True)
+        with _locked(folder), Shards(folder, shard_rows, settings, packs) as shards:
+            if shards.finished and not resume:
                 raise ValueError(f"{folder} has shards already. Add --resume to finish them, or choose another folder.")
-            _check_same(json.loads((folder / _RECORD).read_bytes()), record, folder)
-            note(f"{folder}: keeping {counted(len(shards.finished), 'finished shard')}.")
-        for scratch in folder.glob(f"{SCRATCH}*"):  # of a process that was killed
-            shutil.rmtree(scratch)
-        yield shards
-        shards.close()
-        _give_one_schema(folder, spans_columns)
-        (folder / _FINISHED).touch()
+            if shards.finished:
+                shards.keep_unchanged(corpus)
+            for scratch in [*folder.rglob(f"{SCRATCH}*")]:  # of a process that was killed
+                shutil.rmtree(scratch)
+            yield shards
+            shards.finish(set(filter(None, corpus.spans_columns)))
+
+
+def _other_files(folder: Path) -> list[str]:
+    own = {*_shards_in(folder).values(), folder / _FINISHED} if (folder / _SETTINGS).exists() else set()
+    if (card := folder / _CARD).is_file() and card.read_bytes() == _CARD_TEXT:
+        own.add(card)
+    return sorted(path.name for path in set(folder.glob("*")) - own if not path.name.startswith("."))
 
 
 @contextmanager
@@ -114,86 +205,23 @@ def _locked(folder: Path) -> Iterator[None]:
         yield
 
 
-def _shards_in(folder: Path) -> list[Path]:
-    return sorted(folder.glob(f"part-{'[0-9]' * 6}*.parquet"))
+def _new_file(path: Path) -> AbstractContextManager[Path]:
+    return new_file(path, (), _AGAIN)
 
 
-def _give_one_schema(folder: Path, spans_columns: Container[str]) -> None:
-    """`datasets` takes the first shard's columns for all. If this is stopped halfway, the next run finds the same."""
-    schemas = {path: pq.read_schema(path) for path in _shards_in(folder)}
-    first, *others = schemas.values()
-    if not all(schema.equals(first, check_metadata=True) for schema in others):
-        first = common_schema(schemas)
-    common = with_span_types(first, spans_columns)
-    for path, schema in schemas.items():
-        if schema != common or (schema.metadata or {}) != (common.metadata or {}):
-            with new_file(path, ()) as scratch:
-                join([path], common, scratch)
-    note_json_columns(common)
+def _shards_in(folder: Path) -> dict[int, Path]:
+    paths = sorted(folder.glob("part-??????*.parquet"))
+    return {int(number): path for path in paths if (number := path.stem.removeprefix("part-")).isdecimal()}
 
 
-def _record(output: Output, inputs: Sequence[str]) -> dict[str, Any]:
-    """What the results depend on. Files go by their contents, so that a job may move to another machine."""
-    arguments = output.arguments | output.arguments["reading"]
-    options = {name: value for name, value in arguments.items() if name not in (*_NOT_COMPARED, "reading")}
-    record = {
-        "version": version("hf-tokembed"),
-        "options": options,
-        "model": _model_files(arguments["model"], output.path),
-        "inputs": [_input_digest(name) for name in inputs],
-    }
-    return json.loads(json.dumps(record, default=str))
+def _input_of(shard: Path) -> str | None:
+    """None for a shard whose footer cannot be read."""
+    with shard.open("rb") as file, suppress(pa.ArrowInvalid, OSError, KeyError):
+        return (pq.read_metadata(file).metadata or {})[_INPUT].decode()
+    return None
 
 
-def _input_digest(name: str) -> Any:
-    path = Path(name)
-    if name == "-" or not (path.is_file() or path.is_dir()):
-        return None
-    # The suffix decides how a file is read. A folder is a saved dataset, into which `map` puts its caches.
-    files = [path] if path.is_file() else sorted(set(path.rglob("*.arrow")) - set(path.rglob("cache-*.arrow")))
-    return [["".join(file.suffixes[-2:]), _digest(file)] for file in files]
-
-
-def _model_files(name: str, output: Path) -> dict[str, str]:
-    path = Path(name)
-    if not path.exists():  # it has just been loaded, so the cache knows its commit
-        reference = Path(constants.HF_HUB_CACHE, f"models--{name.replace('/', '--')}/refs/main")
-        if not reference.is_file():
-            raise ValueError(
-                f"Shards record their model's version, and that of {name!r} is unknown. "
-                "Give its full hub name, as in owner/model, or a folder."
-            )
-        return {"commit": reference.read_text()}
-    if path.is_file():
-        return {"contents": _digest(path)}
-    files = {file.relative_to(path): file for file in sorted(path.rglob("*")) if file.is_file()}
-    return {
-        inner.as_posix(): _digest(file)
-        for inner, file in files.items()
-        if not any(part.startswith((".", "checkpoint-")) for part in inner.parts)  # Trainer's are other models
-        and output.resolve() not in file.resolve().parents
-    }
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _check_same(then: dict[str, Any], now: dict[str, Any], folder: Path) -> None:
-    def changed(part: str) -> list[str]:
-        return [name for name in then[part] | now[part] if then[part].get(name) != now[part].get(name)]
-
-    if then["version"] != now["version"]:
-        change = f"by hf-tokembed {then['version']}"
-    elif names := changed("options"):
-        flag, value = f"--{names[0].replace('_', '-')}", then["options"].get(names[0])
-        shown = "" if value is True else f" {','.join(value) if isinstance(value, list) else value}"
-        change = f"without {flag}" if value is None or value is False or value == [] else f"with {flag}{shown}"
-    elif names := changed("model"):
-        change = f"with another model (its {names[0]} differs)"
-    elif then["inputs"] != now["inputs"]:
-        change = "from other input"
-    else:
-        return
-    raise ValueError(f"Cannot resume {folder}: it was written {change}. Restore that, or choose another folder.")
+def _cut(batch: Batch, shard_rows: int) -> Iterator[Batch]:
+    edges = range(shard_rows - batch.first_row % shard_rows, len(batch.table), shard_rows)
+    for start, end in pairwise([0, *edges, len(batch.table)]):
+        yield Batch(batch.table[start:end], batch.first_row + start, batch.source, batch.places[start:end])

@@ -10,8 +10,9 @@ from hf_tokembed.cli.loading import load_any_tokenizer
 from hf_tokembed.cli.reading import ReadOptions, Source
 from hf_tokembed.cli.terminal import console
 from hf_tokembed.cli.writing import new_file
-from hf_tokembed.tokenization.picture import COLUMNS, INK, Picture, Token, page
-from hf_tokembed.tokenization.tokenizer import Tokenizer
+from hf_tokembed.tokenization.calls.call import encode_rows
+from hf_tokembed.tokenization.calls.picture import COLUMNS, INK, Picture, Token, page
+from hf_tokembed.tokenization.classes.tokenizer import Tokenizer
 
 
 def show(*, model: str, text: str, pair: str | None, tags: list[str], bad_tags: str | None, html: Path | None) -> None:
@@ -27,7 +28,7 @@ def show(*, model: str, text: str, pair: str | None, tags: list[str], bad_tags: 
 
 
 def picture_of(tokenizer: Tokenizer, text: str, pair: str | None = None) -> Picture:
-    return Picture.of(tokenizer, tokenizer._encode(text, pair, verbose=False))
+    return Picture.of(tokenizer, encode_rows(tokenizer, text, pair, verbose=False))
 
 
 def _style(token: Token | None) -> str:

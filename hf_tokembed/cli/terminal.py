@@ -1,35 +1,52 @@
 """Everything the command prints. Users' text reaches the terminal through here, and only ever as text."""
 
-import re
-from collections.abc import Sequence
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from hf_tokembed.tokenization.picture import visible
+from hf_tokembed.errors import Message, Option
+from hf_tokembed.tokenization.calls.picture import visible
 
-# The library's remedies name its arguments. Here the user needs the flags.
-_FLAGS = {
-    r"""\b(?:on_)?bad_tags=["'](\w+)["']""": r"--bad-tags \1",
-    r"""\bformat=["'](\w+)["']""": r"--format \1",
-    r"""\b(by|pooling)=["'](\w+)["']""": r"--\1 \2",
-    r"""\blong_text=["'](\w+)["']""": r"--long-text \1",
-    r"\bprompt_name=": "--prompt-name ",
-    r"\bprompt=(?=[ .])": "--prompt",
-    r"\bprompt=": "--prompt ",
-    r"\btruncate_dim=": "--truncate-dim ",
-    r"\bmax_length=": "--max-length ",
-    r"(?<= )max_length(?=\.?$|[.,]? )": "--max-length",
-    r"\bchar_spans=(?= marks)": "--spans-column",
-    r"\btarget_spans=": "--targets-column NAME",
-    r"\bstride=": "--stride ",
-    r"\bpack=": "--pack ",
-    r"\btag_tokens=False": "--no-tag-tokens",
-    r"\buse truncation=True": "use --cut longest",
-    r"\badd_special_tokens=False": "--no-special-tokens",
+# The library's messages name its arguments. Here the user needs the flags.
+FLAGS = {
+    "bad_tags": "--bad-tags",
+    "by": "--by",
+    "char_spans": "--spans-column",
+    "char_spans_column": "--spans-column",
+    "column": "--column",
+    "format": "--format",
+    "keep": "--keep",
+    "long_text": "--long-text",
+    "max_length": "--max-length",
+    "min_frequency": "--min-frequency",
+    "on_bad_tags": "--bad-tags",
+    "pack": "--pack",
+    "pair_column": "--pair-column",
+    "pooling": "--pooling",
+    "prompt": "--prompt",
+    "prompt_name": "--prompt-name",
+    "remove_columns": "--drop",
+    "segment_columns": "--segment-column",
+    "stride": "--stride",
+    "tags": "--tags",
+    "target_spans": "--targets-column",
+    "truncate_dim": "--truncate-dim",
+    "vocab_size": "--vocab-size",
 }
-_QUOTED = r"(?<![\w=])'[^']*'(?!\w)"
+# These flags stand for one value of an argument.
+SWITCHES = {
+    "add_special_tokens=False": "--no-special-tokens",
+    "normalize=True": "--normalize",
+    "return_overflowing_tokens=True": "--windows",
+    "tag_tokens=False": "--no-tag-tokens",
+    "truncation=True": "--cut longest",
+    "truncation='only_first'": "--cut first",
+    "truncation='only_second'": "--cut second",
+}
 
 
 @cache  # a line printed through another console would break the progress bar
@@ -47,13 +64,34 @@ def note(message: str, *, style: str | None = None) -> None:
     console(stderr=True).print(visible(message), style=style, soft_wrap=True)
 
 
-def in_flags(message: str, typed: Sequence[str] = ()) -> str:
-    """A message of the library's with flags for its arguments. Quoted values and `typed` paths are the user's own."""
-    paths = [re.escape(text) for text in sorted(typed, key=len, reverse=True) if "=" in text]
-    parts = re.split(f"({'|'.join([*paths, _QUOTED])})", message)
-    for argument, flag in _FLAGS.items():
-        parts[::2] = [re.sub(argument, flag, part) for part in parts[::2]]
-    return "".join(parts)
+@contextmanager
+def silence() -> Iterator[None]:
+    """No notes."""
+    errors = console(stderr=True)
+    errors.quiet = True
+    try:
+        yield
+    finally:
+        errors.quiet = False
+
+
+def in_flags(problem: str | BaseException) -> str:
+    """A message, an error or a warning, with flags for the options that it is about. All other text stays as it is."""
+    message = problem.args[0] if isinstance(problem, BaseException) and len(problem.args) == 1 else problem
+    if not isinstance(message, Message):
+        return str(problem)
+    return "".join(_flag(part) if isinstance(part, Option) else part for part in message.parts)
+
+
+def _flag(option: Option) -> str:
+    if str(option) in SWITCHES:
+        return SWITCHES[str(option)]
+    if option.name not in FLAGS:
+        return str(option)
+    if option.value is ...:
+        return FLAGS[option.name]
+    value = ",".join(map(str, option.value)) if isinstance(option.value, list) else str(option.value)
+    return f"{FLAGS[option.name]} {shlex.quote(value[:60])}"
 
 
 def listed(names: Sequence[str]) -> str:

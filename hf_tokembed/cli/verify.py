@@ -12,7 +12,8 @@ from transformers import PreTrainedTokenizerBase
 from hf_tokembed.cli.loading import length_limit, load_stock_tokenizer, load_tokenizer
 from hf_tokembed.cli.reading import Batch, Corpus, ReadOptions
 from hf_tokembed.cli.terminal import console, counted, say
-from hf_tokembed.tokenization.tokenizer import Tokenizer
+from hf_tokembed.tokenization.base import compiled_of
+from hf_tokembed.tokenization.classes.tokenizer import Tokenizer
 
 _EXAMPLES = 5
 _BAR_WIDTH = 30
@@ -76,6 +77,9 @@ class Comparison:
             self.unknown_words = Counter(dict(self.unknown_words.most_common(10_000)))
 
     def print_agreement(self) -> None:
+        obstacle = compiled_of(self.ours).obstacle
+        route = f"the tokenizers library, since {obstacle}" if obstacle else "hf_tokembed's own core"
+        say(f"Tokenized by    {route}")
         say(f"Rows compared   {self.lengths.total():,}, on ids, type ids, masks and offsets")
         say(f"Differences     {self.differing:,}", style="bold red" if self.differing else "green")
         for example in self.examples:

@@ -9,10 +9,10 @@ from hf_tokembed.cli.loading import load_any_tokenizer, load_tokenizer, load_who
 from hf_tokembed.cli.reading import Corpus, ReadOptions
 from hf_tokembed.cli.terminal import counted, say
 from hf_tokembed.cli.writing import new_folder
-from hf_tokembed.tokenization.character import CharacterTokenizer
-from hf_tokembed.tokenization.merge import merge_vocab
-from hf_tokembed.tokenization.tokenizer import Tokenizer
-from hf_tokembed.tokenization.wordpiece import WordPieceTokenizer
+from hf_tokembed.tokenization.classes.character import CharacterTokenizer
+from hf_tokembed.tokenization.classes.tokenizer import Tokenizer
+from hf_tokembed.tokenization.classes.wordpiece import WordPieceTokenizer
+from hf_tokembed.tokenization.vocabularies.merge import merge_vocab
 from hf_tokembed.vocab import Vocab
 
 _REPORT = "merge_report.json"
@@ -54,7 +54,11 @@ def merge(*, model: str, other: str, output: Path, with_model: bool, format: str
         report = merge_vocab(tokenizer, theirs, weights)
         tokenizer.save_pretrained(folder)
         if weights is not None:
+            from hf_tokembed.models.recipe_files import carry_recipe, save_recipe  # which loads torch
+
             weights.save_pretrained(folder)
+            carry_recipe(weights, model, {})
+            save_recipe(weights, folder)
         (folder / _REPORT).write_text(json.dumps(asdict(report), ensure_ascii=False, indent=1), encoding="utf-8")
     say(f"Added          {len(report.added):,}  {' '.join(islice(report.added, 8))}".rstrip())
     say(f"Already known  {len(report.id_map) - len(report.added):,}")

@@ -1,5 +1,6 @@
 """Output that appears under its name only when it is complete, and never in place of an input."""
 
+import errno
 import gzip
 import json
 import os
@@ -19,6 +20,23 @@ from hf_tokembed.cli.values import json_text, values_of
 from hf_tokembed.saving import staged_folder
 
 SCRATCH = ".hf-tokembed-"
+_AGAIN = "run the command again"
+_OTHER_OUTPUT = "Write to .parquet, or leave that column out with --drop."
+
+
+@contextmanager
+def naming_full_disk(output: Path, again: str) -> Iterator[None]:
+    """`again` says how to go on once there is room."""
+    try:
+        yield
+    except (ValueError, TypeError):  # these may quote the user's text
+        raise
+    except Exception as error:
+        for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            reason = os.strerror(code)
+            if error.errno == code if isinstance(error, OSError) else reason in str(error):  # as safetensors says it
+                raise OSError(f"Cannot write {output}: {reason}. Make room on its disk, and {again}.") from error
+        raise
 
 
 def _refuse_inputs(output: Path, inputs: Iterable[str]) -> None:
@@ -50,9 +68,9 @@ def _copy_mode(earlier: Path, new: Path) -> None:
 
 
 @contextmanager
-def new_file(output: Path, inputs: Iterable[str]) -> Iterator[Path]:
+def new_file(output: Path, inputs: Iterable[str], again: str = _AGAIN) -> Iterator[Path]:
     _refuse_inputs(output, inputs)
-    with _scratch(output) as path:
+    with naming_full_disk(output, again), _scratch(output) as path:
         yield path
         with path.open("r+b") as file:
             os.fsync(file.fileno())
@@ -63,13 +81,13 @@ def new_folder(output: Path, inputs: list[str]) -> Iterator[Path]:
     """In a folder that exists, files of the same names are replaced and the others stay."""
     _refuse_inputs(output, inputs)
     if output.exists():
-        with staged_folder(output) as path:
+        with naming_full_disk(output, _AGAIN), staged_folder(output) as path:
             yield path
             for file in path.iterdir():
                 _refuse_inputs(output / file.name, inputs)
                 _copy_mode(output / file.name, file)
     else:
-        with _scratch(output) as path:
+        with naming_full_disk(output, _AGAIN), _scratch(output) as path:
             path.mkdir()
             yield path
 
@@ -87,20 +105,26 @@ def table_writer(path: Path, spans_columns: Container[str]) -> AbstractContextMa
 def _parquet(path: Path, spans_columns: Container[str]) -> Iterator[Write]:
     with closing(ParquetFile(path)) as file:
         yield file.write
-    note_json_columns(file.finish(spans_columns))
+        note_json_columns(file.finish(spans_columns))
 
 
 @contextmanager
 def _jsonl(path: Path) -> Iterator[Write]:
-    nulled: list[str] = []
+    nulled = 0
+
+    def null(constant: str) -> None:
+        nonlocal nulled
+        if constant != "NaN":  # which stands for a missing number
+            raise ValueError(f"JSON cannot hold the number {constant}. {_OTHER_OUTPUT}")
+        nulled += 1
 
     def line(row: dict[str, Any]) -> bytes:
         try:
             return json_text(row, allow_nan=False)
         except ValueError:
-            return json_text(json.loads(json_text(row), parse_constant=nulled.append))
+            return json_text(json.loads(json_text(row), parse_constant=null))
         except TypeError as error:
-            raise ValueError(f"{error}. Write to .parquet, or leave that column out with --drop.") from None
+            raise ValueError(f"{error}. {_OTHER_OUTPUT}") from None
 
     def write(table: pa.Table) -> None:
         for batch in table.to_batches(256):
@@ -111,7 +135,7 @@ def _jsonl(path: Path) -> Iterator[Write]:
     with gzip.open(path, "wb", compresslevel=1) if path.suffix.lower() == ".gz" else path.open("wb") as file:
         yield write
     if nulled:
-        note(f"JSON has no NaN or infinity: wrote null for {counted(len(nulled), 'value')}. Parquet would keep them.")
+        note(f"JSON has no NaN: wrote null for {counted(nulled, 'value')}.")
 
 
 @contextmanager

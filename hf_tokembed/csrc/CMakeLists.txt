@@ -18,7 +18,7 @@ else()
 endif()
 
 find_package(Threads REQUIRED)
-file(GLOB core_sources CONFIGURE_DEPENDS *.cpp text/*.cpp pieces/*.cpp rows/*.cpp)
+file(GLOB core_sources CONFIGURE_DEPENDS *.cpp text/*.cpp pieces/*.cpp subwords/*.cpp rows/*.cpp)
 add_library(tokembed STATIC ${core_sources})
 set_target_properties(tokembed PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
 target_include_directories(tokembed PUBLIC .)

@@ -3,13 +3,28 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <cstdlib>
 #include <cstring>
 #include <new>
 #include <type_traits>
 #include <utility>
 
+#if defined(__linux__)
+#include <sys/mman.h>
+#include <unistd.h>
+#endif
+
 namespace tokembed {
+
+// Touching small pages for the first time takes a quarter of a call on a batch of many megabytes.
+inline void ask_for_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] size_t bytes) {
+#if defined(MADV_HUGEPAGE)
+    if (bytes < size_t{4} << 20) return;
+    const auto address = reinterpret_cast<uintptr_t>(data), lead = address % static_cast<uintptr_t>(getpagesize());
+    madvise(reinterpret_cast<void*>(address - lead), bytes + lead, MADV_HUGEPAGE);
+#endif
+}
 
 template <class T>
 class Buffer {
@@ -60,6 +75,7 @@ private:
         const size_t capacity = std::max(needed, capacity_ + capacity_ / 2);
         void* moved = std::realloc(data_, capacity * sizeof(T));
         if (!moved) throw std::bad_alloc();
+        ask_for_huge_pages(moved, capacity * sizeof(T));
         data_ = static_cast<T*>(moved);
         capacity_ = capacity;
     }

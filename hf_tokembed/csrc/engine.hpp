@@ -2,11 +2,11 @@
 #pragma once
 
 #include <memory>
-#include <unordered_map>
 #include <vector>
 
 #include "inputs.hpp"
 #include "pieces/splitter.hpp"
+#include "pieces/trimming.hpp"
 #include "spec.hpp"
 #include "text/added_tokens.hpp"
 #include "text/kernels.hpp"
@@ -26,6 +26,11 @@ struct Engine {
         return !spec.tags.empty() && !source.has_spans && !options.split_special_tokens;
     }
 
+    // BPE's and Unigram's tags are taken out before a Scanner sees the text, since they must split no token.
+    bool scans_for_tags(const Source& source, const Options& options) const {
+        return !spec.pipeline && finds_tags(source, options);
+    }
+
     // The position of the next character in text[position, end) that may start an added token or a tag, or `end`.
     uint32_t next_candidate(const Text& text, uint32_t position, uint32_t end) const;
 
@@ -33,19 +38,16 @@ struct Engine {
     const Kernels& kernels;
     std::unique_ptr<Model> model;  // null if the pieces come from another library
     AddedTokens added;             // those matched in the source text
+    AddedTokens hiders;            // those that hide a tag which they overlap
     TagSyntax tag_syntax;
-    // With `trim_offsets`: the tokens that start or end with something to trim.
-    std::unordered_map<int32_t, std::string> trimmed_tokens;
+    Trimmer trimmer;
     // True if a text cut before a space gives the same tokens in two parts, tags aside.
     bool splits_at_spaces;
 
 private:
     std::vector<bool> tag_ids;
-    AsciiSet ascii_candidates;
-    std::vector<bool> candidates;  // by code point; empty if all are ASCII
+    ByteSet first_bytes;           // of the candidates
+    std::vector<bool> candidates;  // by code point, beyond ASCII
 };
-
-// What RoBERTa's post-processor takes for a space: whitespace, and the letter that byte-level vocabularies use for it.
-inline bool is_trimmed(uint32_t code) { return code == 0x120 || unicode::has(code, unicode::kSpace); }
 
 }  // namespace tokembed

@@ -22,10 +22,13 @@ inline std::string describe(const CharSpan& span, const std::string& name) {
            (span.text ? ", " + std::to_string(span.text) : "") + ")";
 }
 
-inline void check_span(const CharSpan& span, const std::string& name, int64_t length) {
+inline void check_span(const CharSpan& span, const std::string& name, int64_t length, bool has_neighbours) {
     if (0 <= span.start && span.start <= span.end && span.end <= length) return;
     throw InputError("the span " + describe(span, name) + " does not lie in its text. Give 0 <= start <= end <= " +
-                     std::to_string(length) + ", counting characters.");
+                     std::to_string(length) + ", counting characters." +
+                     (has_neighbours ? " Each text of the row counts from 0, so give a span in another one that text's "
+                                       "number, as its fourth item or its \"segment\"."
+                                     : ""));
 }
 
 struct SpanRange {
@@ -86,6 +89,7 @@ struct Source {
     bool split_into_words = false;
     bool has_spans = false;  // its tags are given, so it is not searched for any
     SpanRange spans{};
+    bool has_neighbours = false;  // if so: its sample has other texts
 
     uint64_t size() const {
         uint64_t total = 0;
@@ -124,6 +128,7 @@ struct Inputs {
     bool split_into_words = false;
     bool segmented = false;
     std::vector<size_t> segment_ends;  // if so: where each sample's sequences end in the first column
+    bool in_step = false;              // and row j holds window j of each, in place of every window meeting every other
     SpanTable tags, label_spans, target_spans;
     SpanTable word_labels;  // an entry for each word of a sample's first sequence
 
@@ -149,7 +154,7 @@ struct Inputs {
         if (!tags.given) return {&column.texts[index], 1};
         // The second text of a pair is searched for markup unless a span lies in it.
         const SpanRange spans = tags.of(sample, text);
-        return {&column.texts[index], 1, false, text == 0 || segmented || !spans.empty(), spans};
+        return {&column.texts[index], 1, false, text == 0 || segmented || !spans.empty(), spans, sequences(sample) > 1};
     }
 
 private:

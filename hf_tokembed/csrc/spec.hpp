@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -58,14 +59,16 @@ struct Tuning {
     uint32_t block = 16384;  // units of a batch that a thread takes at a time
 };
 
+struct Pipeline;
+
 struct EngineSpec {
     std::vector<Entry> vocabulary;  // ids are below kIdLimit, here and in the rest
     std::optional<WordPieceSpec> word_piece;
-    std::optional<CharacterSpec> characters;  // with neither, the pieces come from another library
+    std::optional<CharacterSpec> characters;
+    // BPE or Unigram, with a vocabulary of its own. With none of the three, the pieces come from another library.
+    std::shared_ptr<const Pipeline> pipeline;
     std::vector<AddedToken> added_tokens;
     std::vector<Tag> tags;
-    // The library takes the tags for plain added tokens, as a stock tokenizer does, so they stay in the text.
-    bool tags_are_added = false;
     Layout layouts[2][2];  // [pair][with special tokens]; each holds each of its texts once
     // RoBERTa's post-processor leaves a token's surrounding spaces out of its offsets,
     // but may let the first token keep one.
@@ -99,8 +102,8 @@ struct Options {
     bool pad_spans = false;
     BadTags bad_tags = BadTags::error;
 
-    bool counts_separators = false;  // one written in a text starts a new segment
     int32_t separator_id = -1;
+    uint32_t separator_count = 1;  // how many of them part one segment from the next
 
     bool label_all_tokens = false;
     bool longest_label_wins = false;

@@ -1,18 +1,26 @@
 """Reads a job's input columns as a row of the dataset shows them, which is how `map` would hand them over."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from itertools import chain
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hf_tokembed.errors import RowValueError
 from hf_tokembed.loaded import is_instance
+from hf_tokembed.spans.records import LABEL_KEYS
 
 if TYPE_CHECKING:
     from datasets import Features
 
+# Rows that are made in Python stay so, since they may hold what Arrow cannot.
+Batch: TypeAlias = pa.Table | Mapping[str, Any]
+
+READ_ROWS = 256
+VERDICT_COLUMNS = ("_task_hash", "answer")  # Prodigy's
 _JSON = pa.json_().extension_name
 _STRINGS = (pa.string(), pa.large_string())
 WITHOUT_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
@@ -33,7 +41,7 @@ class ColumnReader:
             return cls(dataset.features, format["format_kwargs"]["transform"], tuple(format["columns"]))
         return cls(dataset.features if is_stored or is_instance(dataset, "datasets", "IterableDataset") else None)
 
-    def read(self, batch: pa.Table | Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    def read(self, batch: Batch, names: Iterable[str]) -> dict[str, Any]:
         """Arrow columns where what is stored is what is shown, and otherwise lists."""
         if not isinstance(batch, pa.Table):
             return {name: batch[check_column(name, batch)] for name in names}
@@ -80,6 +88,19 @@ def check_column(name: str, names: Iterable[str]) -> str:
     return name
 
 
+def check_accepted(batch: Batch) -> None:
+    """Prodigy exports the rows that an annotator rejected or passed over too, with whatever spans they were shown."""
+    if not set(VERDICT_COLUMNS) <= set(batch.column_names if isinstance(batch, pa.Table) else batch):
+        return
+    for row, (task, answer) in enumerate(zip(*(as_values(batch[name]) for name in VERDICT_COLUMNS), strict=True)):
+        if task is not None and isinstance(answer, str) and answer in ("reject", "ignore"):
+            raise RowValueError(
+                row,
+                f"its answer in Prodigy is {answer!r}, so its spans are not annotations. Keep only the rows whose "
+                "'answer' is 'accept', or remove the column '_task_hash' to use every row.",
+            )
+
+
 def as_names(argument: str, names: str | Iterable[str] | None) -> list[str]:
     listed = [] if names is None else [names] if isinstance(names, str) else list(names)
     if isinstance(names, set | frozenset) or not all(isinstance(name, str) for name in listed):
@@ -89,6 +110,43 @@ def as_names(argument: str, names: str | Iterable[str] | None) -> list[str]:
 
 def as_values(column: Any) -> Any:
     return column.to_pylist() if isinstance(column, pa.Array | pa.ChunkedArray) else column
+
+
+def each_value(column: Any) -> Iterator[Any]:
+    """Python values, of which few exist at a time."""
+    if not isinstance(column, pa.Array | pa.ChunkedArray):
+        return iter(column)
+    return chain.from_iterable(column[at : at + READ_ROWS].to_pylist() for at in range(0, len(column), READ_ROWS))
+
+
+def row_count(batch: Batch) -> int:
+    return len(batch if isinstance(batch, pa.Table) else next(iter(batch.values())))
+
+
+def take(table: pa.Table, rows: np.ndarray) -> dict[str, pa.ChunkedArray]:
+    """The `rows` of each column. They ascend."""
+    if len(rows):  # Arrow joins a column's chunks before it takes from them
+        table, rows = table[rows[0] : rows[-1] + 1], rows - rows[0]
+    if len(rows) == len(table) and (np.diff(rows) == 1).all():
+        return columns_of(table)
+
+    def taken(column: pa.ChunkedArray) -> pa.ChunkedArray:
+        try:
+            return column.take(rows) if len(rows) else column[:0]
+        except pa.ArrowNotImplementedError:  # view types, at any depth
+            values = column.to_pylist()
+            return pa.chunked_array([pa.array([values[row] for row in rows.tolist()], column.type)])
+
+    return {name: taken(column) for name, column in columns_of(table).items()}
+
+
+def row_bytes(column: pa.ChunkedArray, wanted: np.ndarray) -> np.ndarray:
+    """What a copy of each wanted row takes, and 0 for the others."""
+    column = column.cast(WITHOUT_VIEWS[column.type]) if column.type in WITHOUT_VIEWS else column
+    sizes = np.zeros(len(column), np.int64)
+    # A slice counts whole the buffers that rows share, such as a dictionary's, and so does an empty one.
+    sizes[wanted] = [column.slice(row, 1).nbytes - column.slice(row, 0).nbytes for row in np.flatnonzero(wanted)]
+    return sizes
 
 
 def columns_of(table: pa.Table) -> dict[str, pa.ChunkedArray]:
@@ -125,6 +183,8 @@ def _holds_texts(column: Any) -> bool:
 
 def _label_names(feature: Any) -> list[str] | None:
     while feature is not None and not is_instance(feature, "datasets", "ClassLabel"):
-        is_record = isinstance(feature, dict)
-        feature = feature.get("label", feature.get("labels")) if is_record else getattr(feature, "feature", None)
+        if isinstance(feature, dict):
+            feature = next((feature[key] for key in LABEL_KEYS if key in feature), None)
+        else:
+            feature = getattr(feature, "feature", None)
     return None if feature is None else list(feature.names)

@@ -7,10 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hf_tokembed.errors import check_whole
-from hf_tokembed.tokenization.tokenizer import Tokenizer
+from hf_tokembed.errors import Message, Option, about, check_whole
+from hf_tokembed.tokenization.calls.columns import COLUMNS
+from hf_tokembed.tokenization.calls.outputs import list_array
+from hf_tokembed.tokenization.calls.padding import shifted
+from hf_tokembed.tokenization.classes.tokenizer import Tokenizer
 
-_SPANS = "tag_spans"
+_SPANS = COLUMNS["tag_spans"]
 _MAX_LENGTH = 2**30
 # These cut, pad or describe single texts, which a packed row no longer has.
 _PER_TEXT = (
@@ -32,14 +35,59 @@ def check_packing(length: Any, tokenizer: Tokenizer, options: Mapping[str, Any])
     for name in _PER_TEXT:
         value = options.get(name)
         if value not in (None, False, "do_not_truncate", "do_not_pad") or (name == "cut_segment" and value is not None):
-            raise ValueError(f"pack={length} sets the rows' length and drops nothing. Leave out {name}={value!r}.")
+            problem = about("{pack} sets the rows' length and drops nothing.", pack=length)
+            raise ValueError(Message(problem, " Leave out ", Option(name, value), "."))
     tag_tokens = options.get("tag_tokens")
     if tokenizer.tag_ids and (tokenizer.tag_tokens if tag_tokens is None else tag_tokens):
         raise ValueError(
-            f"pack={length} would part openers from their closers. Pass tag_tokens=False, and the tags go in "
-            "tag_spans, clipped to each row."
+            about(
+                "{pack} would part openers from their closers. Pass {tag_tokens}, and the tags go in tag_spans, "
+                "clipped to each row.",
+                pack=length,
+                tag_tokens=False,
+            )
         )
     return length
+
+
+def missing_end_token(tokenizer: Tokenizer) -> int | None:
+    """The id that must follow a text and its special tokens, unless those end it already."""
+    ids = tokenizer.build_inputs_with_special_tokens([-1])
+    closing, end = ids[ids.index(-1) + 1 :], tokenizer.eos_token_id
+    if end in closing or (end is None and closing):  # BERT has no end token but its [SEP]
+        return None
+    if end is None and (end := tokenizer.sep_token_id) is None:
+        raise ValueError(
+            about(
+                "{pack} would run the texts together, since this tokenizer has no end token. Give it an eos_token, "
+                "or pass {add_special_tokens} to put nothing between them.",
+                pack=...,
+                add_special_tokens=False,
+            )
+        )
+    return end
+
+
+def with_end_token(tokens: pa.Table, end: int) -> pa.Table:
+    """Each row ends with `end`. Where it is added, every column has what a tokenizer gives its own special tokens."""
+    lengths = pc.list_value_length(tokens["input_ids"]).to_numpy()
+    stops = lengths.cumsum()
+
+    def last(values: np.ndarray, if_empty: int) -> np.ndarray:
+        found = np.full(len(stops), if_empty, values.dtype)
+        found[lengths > 0] = values[stops[lengths > 0] - 1]
+        return found
+
+    lacks = last(_flat(tokens, "input_ids"), -1) != end
+    starts = np.append(0, stops + lacks.cumsum())
+    for index, name in enumerate(tokens.column_names):
+        if COLUMNS[name].per == "token":
+            values = _flat(tokens, name)
+            added: Any = {"input_ids": end, "attention_mask": 1}.get(name, COLUMNS[name].padding)
+            if name in ("token_type_ids", "segment_ids"):  # it belongs to the text before it
+                added = last(values, 0)[lacks]
+            tokens = tokens.set_column(index, name, list_array(starts, np.insert(values, stops[lacks], added, axis=0)))
+    return tokens
 
 
 def packed(tables: Iterable[pa.Table], length: int) -> Iterator[pa.Table]:
@@ -56,34 +104,32 @@ class Packer:
 
     def __init__(self, length: int) -> None:
         self._length = length
-        self._waiting: dict[str, pa.Array] = {}
-        self._spans = np.empty((0, 3), np.int64)  # their positions count from the first waiting token
+        self._waiting: dict[str, np.ndarray] = {}
+        self._spans = np.empty((0, *_SPANS.shape), np.int64)  # their positions count from the first waiting token
 
     def add(self, tokens: pa.Table, last: bool = False) -> pa.Table:
-        if _SPANS in tokens.column_names:
+        if has_spans := _SPANS.name in tokens.column_names:
             self._add_spans(tokens)
-        values = {name: self._joined(name, tokens[name]) for name in tokens.column_names if name != _SPANS}
+        values = {name: self._joined(tokens, name) for name in tokens.column_names if COLUMNS[name].per == "token"}
         total = len(values["input_ids"])
         # A full row also waits until a token follows it, since the last row takes the empty spans at the very end.
         taken = total if last else max(total - 1, 0) // self._length * self._length
         starts = np.append(np.arange(0, taken, self._length), taken)
         self._waiting = {name: column[taken:] for name, column in values.items()}
-        columns = {name: _lists(starts, column[:taken]) for name, column in values.items()}
-        if _SPANS in tokens.column_names:
-            columns[_SPANS] = self._take_spans(starts, last)
+        columns = {name: list_array(starts, column[:taken]) for name, column in values.items()}
+        if has_spans:
+            columns[_SPANS.name] = self._take_spans(starts, last)
         return pa.table([columns[name] for name in tokens.column_names], tokens.column_names)
 
-    def _joined(self, name: str, column: pa.ChunkedArray) -> pa.Array:
-        waiting = self._waiting.get(name, pa.array([], column.type.value_type))
-        return pa.concat_arrays([waiting, *(chunk.flatten() for chunk in column.chunks)])
+    def _joined(self, tokens: pa.Table, name: str) -> np.ndarray:
+        values = _flat(tokens, name)
+        return np.concatenate([self._waiting[name], values]) if name in self._waiting else values
 
     def _add_spans(self, tokens: pa.Table) -> None:
         lengths = pc.list_value_length(tokens["input_ids"]).to_numpy().astype(np.int64)
         shifts = lengths.cumsum() - lengths + len(self._waiting.get("input_ids", ()))
-        spans = pc.list_flatten(tokens[_SPANS], recursive=True).to_numpy().reshape(-1, 3).astype(np.int64)
-        real = spans[:, 0] >= 0
-        spans[:, :2] += np.repeat(shifts, pc.list_value_length(tokens[_SPANS]).to_numpy())[:, None]
-        self._spans = np.concatenate([self._spans, spans[real]])
+        spans = shifted(_flat(tokens, _SPANS.name), shifts.repeat(pc.list_value_length(tokens[_SPANS.name]).to_numpy()))
+        self._spans = np.concatenate([self._spans, spans[spans[:, 0] != _SPANS.padding]])
 
     def _take_spans(self, starts: np.ndarray, last: bool) -> pa.Array:
         """Each row's spans, clipped to it. As in a window, an empty one goes with the token after it."""
@@ -98,11 +144,12 @@ class Packer:
         self._spans[:, :2] = (self._spans[:, :2] - taken).clip(0)
 
         bare = np.setdiff1d(np.arange(rows), row)  # these hold one span of padding, as after a call
-        row, parts = np.append(row, bare), np.concatenate([parts, np.full((len(bare), 3), -1)])
+        row = np.append(row, bare)
+        parts = np.concatenate([parts, np.full((len(bare), *_SPANS.shape), _SPANS.padding)])
         order = row.argsort(kind="stable")
-        triples = _lists(np.arange(0, parts.size + 1, 3), pa.array(parts[order].ravel()))
-        return _lists(row[order].searchsorted(np.arange(rows + 1)), triples)
+        return list_array(row[order].searchsorted(np.arange(rows + 1)), parts[order])
 
 
-def _lists(starts: np.ndarray, values: pa.Array) -> pa.Array:
-    return pa.ListArray.from_arrays(pa.array(starts, pa.int32()), values)
+def _flat(tokens: pa.Table, name: str) -> np.ndarray:
+    """A column's items end to end."""
+    return pc.list_flatten(tokens[name], recursive=True).to_numpy().reshape(-1, *COLUMNS[name].shape)

@@ -6,13 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from hf_tokembed.data.reader import Reader
 from hf_tokembed.data.units import Units
-from hf_tokembed.data.windows import Reader
+from hf_tokembed.data.windows import Windows
 
 _LONGEST_RUN = 512  # of float32 vectors that are added one by one, before sums are added in pairs
 
 
-def pool(reader: Reader, units: Units, pooling: str, on_progress: Callable[[int], object]) -> Tensor:
+def pool(reader: Reader, windows: Windows, units: Units, pooling: str, on_progress: Callable[[int], object]) -> Tensor:
     """[units, width]. The units' edges cut the tokens into runs, and each batch is folded into those at once.
 
     So a token is read once however many units hold it, and its vector does not outlive its batch.
@@ -28,7 +29,7 @@ def pool(reader: Reader, units: Units, pooling: str, on_progress: Callable[[int]
 
     nothing = -torch.inf if pooling == "max" else 0.0
     runs = None
-    for tokens, vectors in reader.read(units.windows, units.pooled[used], on_progress):
+    for tokens, vectors in reader.read(windows, units.pooled[used], on_progress):
         runs = vectors.new_full((len(edges), vectors.shape[1]), nothing) if runs is None else runs
         index = token_runs[tokens].to(runs.device)
         if pooling == "max":

@@ -1,20 +1,38 @@
 """Static embeddings: each text's mean row of a table, straight from the flat ids."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
+from transformers import PreTrainedConfig, PreTrainedModel
+from transformers.modeling_outputs import BaseModelOutput
 
 from hf_tokembed import _core
 from hf_tokembed.data.pooling import join_ranges
-from hf_tokembed.data.recipes import Recipe, Table
-from hf_tokembed.data.windows import Chunk, Reader
+from hf_tokembed.data.reader import Reader
+from hf_tokembed.data.windows import Chunk
 from hf_tokembed.layers.softmax import widen
 from hf_tokembed.models import TokEmbedModel
-from hf_tokembed.tokenization.outputs import flat
+from hf_tokembed.tokenization.calls.outputs import flat
 
 _LONGEST_BAG = 4096  # of float32 rows that are added one by one, before sums are added in pairs
 _CACHE_LINE = 64
 _READS_PER_COPY = 8  # A chunk that reads each row this often, on average, repays a copy of the table.
+
+
+class Table(PreTrainedModel):
+    """A static model's vectors, as a transformers model whose hidden states they are."""
+
+    def __init__(self, weight: Tensor) -> None:
+        super().__init__(PreTrainedConfig())
+        self.table = nn.Embedding.from_pretrained(widen(weight.detach()))
+
+    def get_input_embeddings(self) -> nn.Module:
+        return self.table
+
+    def forward(self, input_ids: Tensor, **_: Any) -> BaseModelOutput:
+        return BaseModelOutput(last_hidden_state=self.table(input_ids))
 
 
 def is_table(reader: Reader) -> bool:
@@ -27,25 +45,25 @@ def is_table(reader: Reader) -> bool:
 
 
 class TablePooler:
-    def __init__(self, reader: Reader, recipe: Recipe) -> None:
-        self._reader, self._recipe = reader, recipe
+    def __init__(self, reader: Reader) -> None:
+        self._model, self._cutter = reader.model, reader.cutter
         self._layer = None
         if isinstance(reader.model, TokEmbedModel):
-            reader.model._follow_config()
+            reader.model.follow_config()
             self._layer = reader.model.embedding
         self._copy: Tensor | None = None
 
     def means(self, chunk: Chunk) -> tuple[Tensor, int] | None:
         """A vector for each text, and how many texts were cut. None if the layer has tags or separators to count."""
-        reader, layer, truncate = self._reader, self._layer, self._reader.reading.truncate
+        cutter, layer, reading = self._cutter, self._layer, self._cutter.reading
         cut = self._cut_by_characters(chunk)
-        encoded, has_tag_tokens = reader.encode(chunk, whole=not truncate)
+        encoded = cutter.encode(chunk, cutter.max_length if reading.truncate else None)
         ids, starts = flat(encoded, "input_ids")
-        rows = flat(encoded, "overflow_to_sample_mapping")[0] if truncate else np.arange(len(chunk))
-        reader.check_ids(ids, starts, rows)
-        if self._has_marks(encoded, ids, starts, has_tag_tokens):
+        rows = flat(encoded, "overflow_to_sample_mapping")[0] if reading.truncate else np.arange(len(chunk))
+        cutter.check_ids(ids, starts, rows)
+        if self._has_marks(encoded, ids, starts):
             return None
-        if self._recipe.unknown_id is not None and len(unknown := np.flatnonzero(ids == self._recipe.unknown_id)):
+        if reading.unknown_id is not None and len(unknown := np.flatnonzero(ids == reading.unknown_id)):
             ids, starts = np.delete(ids, unknown), starts - unknown.searchsorted(starts)
 
         sums, sizes = self._sums(ids, starts), np.diff(starts)
@@ -59,27 +77,27 @@ class TablePooler:
 
     def _cut_by_characters(self, chunk: Chunk) -> np.ndarray:
         """Which texts it cut, as model2vec does first, unless that could part a tag. `lengths` stay as they were."""
-        reader, per_token = self._reader, self._recipe.chars_per_token
-        if not (reader.reading.truncate and per_token) or reader.tokenizer.tag_ids:
+        cutter, per_token = self._cutter, self._cutter.reading.chars_per_token
+        if not (cutter.reading.truncate and per_token) or cutter.tokenizer.tag_ids:
             return np.zeros(len(chunk), bool)
-        most = max(0, per_token * reader.max_length - len(reader.reading.prompt))
+        most = max(0, per_token * cutter.max_length - len(cutter.reading.prompt))
         cut = chunk.lengths > most
         for row in np.flatnonzero(cut).tolist():
             chunk.texts[row] = chunk.texts[row][:most]
         return cut
 
-    def _has_marks(self, encoded: _core.Encoded, ids: np.ndarray, starts: np.ndarray, has_tag_tokens: bool) -> bool:
+    def _has_marks(self, encoded: _core.Encoded, ids: np.ndarray, starts: np.ndarray) -> bool:
         if (layer := self._layer) is None:
             return False
         if layer.tag_ids:
-            tags = np.isin(ids, layer.tag_ids) if has_tag_tokens else flat(encoded, "tag_spans")[0] >= 0
+            tags = np.isin(ids, layer.tag_ids) if self._cutter.tag_tokens else flat(encoded, "tag_spans")[0] >= 0
             if tags.any():
                 return True
         # A separator that ends a row puts no token in another segment.
         return not np.isin(np.flatnonzero(ids == layer.sep_token_id) + 1, starts).all()
 
     def _sums(self, ids: np.ndarray, starts: np.ndarray) -> Tensor:
-        weight = self._reader.model.get_input_embeddings().weight.detach() if self._copy is None else self._copy
+        weight = self._model.get_input_embeddings().weight.detach() if self._copy is None else self._copy
         weight = widen(weight)
         if self._copy is None and weight.is_cpu and len(ids) >= _READS_PER_COPY * len(weight):
             weight = self._copy = _aligned(weight)

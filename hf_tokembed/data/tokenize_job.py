@@ -1,122 +1,94 @@
-"""Tokenizes one Arrow table after another. It needs neither `datasets` nor torch."""
+"""The job that adds token columns to a table."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from hf_tokembed.data.columns import ColumnReader, as_names, as_values, check_column, columns_of, segments_of
-from hf_tokembed.data.packing import Packer, check_packing
-from hf_tokembed.data.repeats import Repeats, repeated
-from hf_tokembed.errors import rows_counted_from
-from hf_tokembed.tokenization.call import LABELLED
-from hf_tokembed.tokenization.tokenizer import Tokenizer
+from hf_tokembed.data.columns import Batch, as_values
+from hf_tokembed.data.job import Inputs, Job
+from hf_tokembed.data.packing import Packer, check_packing, missing_end_token, with_end_token
+from hf_tokembed.errors import Message, about
+from hf_tokembed.tokenization.calls.call import encode_table
+from hf_tokembed.tokenization.calls.options import LABELLED, boundary_of
+from hf_tokembed.tokenization.classes.tokenizer import Tokenizer
 
-SAMPLE = "overflow_to_sample_mapping"
 # Each argument of a call that has a value per row, and the argument here that names its column.
 _COLUMN_ARGUMENTS = {"text_pair": "pair_column", "segments": "segment_columns"} | {
     name: f"{name}_column" for name in LABELLED
 }
-_REMOVE = "Leave it out with remove_columns=[{name!r}]."
 
 
-def tokenize_job(
-    tokenizer: Tokenizer, column: str, removed: str | Iterable[str] | None = (), remedy: str = _REMOVE, **options: Any
-) -> "TokenizeJob":
-    """`options` are those of `tokenize_dataset`, but for `map`'s. `remedy` says how to leave out the column `name`."""
-    for argument in _COLUMN_ARGUMENTS.keys() & options.keys():
-        raise TypeError(
-            f"tokenize_dataset reads {argument} from a column. Name that with {_COLUMN_ARGUMENTS[argument]}=."
-        )
-    if (pack := options.pop("pack", None)) is not None:
-        pack = check_packing(pack, tokenizer, options)
-        options["verbose"] = False  # no text is too long for the model now
-    given = {argument: options.pop(name, None) for argument, name in _COLUMN_ARGUMENTS.items()}
-    segment_columns = as_names("segment_columns", given.pop("segments"))
-    inputs = {} if segment_columns else {"text": column}
-    inputs |= {argument: name for argument, name in given.items() if name is not None}
-    names = [removed] if isinstance(removed, str) else list(removed or ())
-    return TokenizeJob(tokenizer, inputs, segment_columns, names, options, Repeats("window", remedy), pack)
+class TokenizeJob(Job):
+    """`options` are those of `tokenize_dataset`, but for `map`'s."""
 
+    noun = "window"
+    types: dict[str, pa.DataType] | None = None  # of the columns that do not have their usual one
 
-@dataclass(frozen=True)
-class TokenizeJob:
-    """A table to the same table with token columns. Rows count from `first_row`, in errors and the windows' mapping."""
+    def __init__(
+        self, tokenizer: Tokenizer, column: str, remove_columns: str | Iterable[str] | None = None, **options: Any
+    ) -> None:
+        for argument in _COLUMN_ARGUMENTS.keys() & options.keys():
+            raise TypeError(
+                f"tokenize_dataset reads {argument} from a column. Name that with {_COLUMN_ARGUMENTS[argument]}=."
+            )
+        columns = {argument: options.pop(name, None) for argument, name in _COLUMN_ARGUMENTS.items()}
+        super().__init__(column, columns.pop("segments"), columns)
+        self.tokenizer, self.options, self.keep = tokenizer, options, None
+        self.removed = [remove_columns] if isinstance(remove_columns, str) else list(remove_columns or ())
+        self.splits_words = bool(options.get("is_split_into_words"))
+        self.row_column = "overflow_to_sample_mapping" if options.get("return_overflowing_tokens") else None
 
-    tokenizer: Tokenizer
-    inputs: dict[str, str]  # a call's argument -> its column
-    segment_columns: list[str]
-    removed: list[str]
-    options: dict[str, Any]
-    repeats: Repeats
-    pack: int | None  # the length of packed rows. A call packs its table alone, so it may end with a shorter row.
-    reader: ColumnReader = field(default_factory=ColumnReader)
-
-    def __call__(self, table: pa.Table, first_row: int) -> Iterator[pa.Table]:
-        tokens = self.tokens(table, len(table), first_row)
-        if self.pack:
-            yield Packer(self.pack).add(tokens, last=True)
-            return
-        carried = table.select(self.carried(table.column_names, tokens.column_names))
-        rows = source_rows(tokens, first_row)
-        with rows_counted_from(first_row):
-            pieces = self.repeats.pieces(carried, rows)
-        for piece in pieces:
-            joined = self.joined(table.column_names, repeated(carried, rows[piece]), columns_of(tokens[piece]))
-            yield pa.table(joined, metadata=table.schema.metadata)
-
-    @property
-    def has_windows(self) -> bool:
-        return bool(self.options.get("return_overflowing_tokens"))
-
-    @property
-    def reads(self) -> list[str]:
-        return [*self.segment_columns, *self.inputs.values()]
-
-    def tokens(self, batch: pa.Table | Mapping[str, Any], count: int, first_row: int) -> pa.Table:
-        columns = self.reader.read(batch, self.reads)
-        if not count:
-            return self.no_tokens(batch)
-        arguments = {argument: columns[name] for argument, name in self.inputs.items()}
-        words = bool(self.options.get("is_split_into_words"))
-        for name in self.segment_columns or [self.inputs["text"]]:
-            # A call would take them for one text's words.
-            if words and isinstance(as_values(columns[name][:1])[0], str):
+    def read(self, batch: Batch, first_row: int = 0) -> dict[str, Any]:
+        texts = self.source.read(batch, self.segment_columns or [self.column]) if self.splits_words else {}
+        for name, column in texts.items():
+            if any(isinstance(value, str) for value in as_values(column[:1])):  # a call would take one text's words
                 raise TypeError(
                     f"The column {name!r} holds strings, not lists of words. Remove is_split_into_words=True."
                 )
-        if self.segment_columns:
-            arguments["segments"] = segments_of([columns[name] for name in self.segment_columns], words=words)
-        with rows_counted_from(first_row):
-            tokens = self._encode(batch, arguments)
-        if self.has_windows:
-            tokens = pa.table(columns_of(tokens) | {SAMPLE: pc.add(tokens[SAMPLE], first_row)})
-        return tokens
+        return super().read(batch, first_row)
 
-    def no_tokens(self, batch: object = None) -> pa.Table:
-        """The new columns with no rows. This checks the options."""
-        # Among split words, an empty list is one text.
-        rows: list[Any] = [[]] if self.options.get("is_split_into_words") and not self.segment_columns else []
-        arguments = dict.fromkeys([*self.inputs, "segments"] if self.segment_columns else self.inputs, rows)
-        return self._encode(batch, arguments).slice(0, 0)
+    def compute(self, inputs: Inputs) -> pa.Table:
+        arguments, is_empty = inputs.arguments, not len(inputs.arguments[self.text_argument])
+        if is_empty:  # Among split words, an empty list is one text.
+            arguments = dict.fromkeys(arguments, [[]] if self.splits_words and not self.segment_columns else [])
+        tokens = encode_table(
+            self.tokenizer, **arguments, label_names=inputs.label_names, types=self.types, **self.options
+        )
+        return tokens[:0] if is_empty else tokens
 
-    def _encode(self, batch: object, arguments: dict[str, Any]) -> pa.Table:
-        found = {name: self.reader.label_names(batch, self.inputs[name]) for name in self.inputs.keys() & LABELLED}
-        options = {"label_names": found} | self.options if any(found.values()) else self.options
-        return self.tokenizer.encode_arrow(**arguments, **options)
+    def carried(self, names: Sequence[str], new: Sequence[str]) -> list[str]:
+        return [name for name in super().carried(names, new) if name not in new]
 
-    def carried(self, names: Iterable[str], new: Iterable[str]) -> list[str]:
-        """Which of the input's columns stay as they are."""
-        gone = {*(check_column(name, names) for name in self.removed), *new}
-        return [name for name in names if name not in gone]
+    def joined(self, names: Sequence[str], carried: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
+        """As in `map`, a new column that replaces one of the input's takes its place."""
+        both = {**carried, **new}
+        return {name: both[name] for name in names if name in both and name not in self.removed} | both
 
-    def joined(self, names: Iterable[str], carried: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
-        """As in `map`, a new column that replaces one of the input's `names` takes its place."""
-        return {name: carried.get(name) for name in names if name not in self.removed} | dict(new)
+    def leave_out(self, name: str) -> Message:
+        return about("Leave it out with {remove_columns}.", remove_columns=[name])
 
 
-def source_rows(tokens: pa.Table, first_row: int) -> np.ndarray:
-    return tokens[SAMPLE].to_numpy() - first_row if SAMPLE in tokens.column_names else np.arange(len(tokens))
+class PackJob(TokenizeJob):
+    """Gives each text's tokens ready to be joined, for whoever runs it to pass through one `Packer`."""
+
+    def __init__(self, tokenizer: Tokenizer, column: str, length: Any, **options: Any) -> None:
+        self.length = check_packing(length, tokenizer, options)
+        options["verbose"] = False  # no text is too long for the model now
+        if options.get("return_segment_ids") is None and boundary_of(tokenizer).id is not None:
+            options["return_segment_ids"] = True  # or the layer would count each text of a row as a further segment
+        super().__init__(tokenizer, column, **options)
+        self.keep = ()
+        self.types = {"segment_ids": pa.int16()}  # In 64 bits they would outweigh all the other columns.
+        self.end = missing_end_token(tokenizer) if options.get("add_special_tokens", True) else None
+
+    def compute(self, inputs: Inputs) -> pa.Table:
+        tokens = super().compute(inputs)
+        return tokens if self.end is None else with_end_token(tokens, self.end)
+
+
+class PackAloneJob(PackJob):
+    """Packs each table alone, for Ray, where no process sees them all."""
+
+    def __call__(self, table: pa.Table, first_row: int = 0) -> Iterator[pa.Table]:
+        return (Packer(self.length).add(tokens, last=True) for tokens in super().__call__(table, first_row))

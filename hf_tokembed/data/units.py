@@ -1,18 +1,19 @@
-"""From a chunk's texts to the units that each get a vector: texts, segments, words or tagged spans."""
+"""From a chunk's windows to the units that each get a vector: texts, segments, words or tagged spans."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from hf_tokembed.data.windows import Chunk, Reader, Windows, run_edges
-from hf_tokembed.errors import RowError
-from hf_tokembed.tokenization.inputs import without_surrogates
-from hf_tokembed.tokenization.spans import Spans, as_tags, read_spans
+from hf_tokembed.data.cutter import Cutter
+from hf_tokembed.data.windows import Chunk, Windows
+from hf_tokembed.inputs import without_surrogates
+from hf_tokembed.spans.labels import as_tags
+from hf_tokembed.spans.records import Spans
+from hf_tokembed.tokenization.engine.boundary import Boundary
 
 
 class Units(NamedTuple):
-    windows: Windows
     pooled: np.ndarray  # the positions of the tokens that may be pooled, in the order of the texts
     ranges: np.ndarray  # [units, 2]: each unit's range within `pooled`
     texts: np.ndarray  # the text that it lies in
@@ -31,77 +32,70 @@ def whole_rows(chunk: Chunk) -> np.ndarray:
     return np.stack([np.zeros_like(chunk.lengths), chunk.lengths], 1)
 
 
-def _by_text(reader: Reader, chunk: Chunk) -> Units:
-    windows = reader.windows(chunk)
-    if reader.reading.truncate:
-        pooled = np.flatnonzero(windows.is_first[windows.homes])
+def by_text(windows: Windows, cutter: Cutter, pooling: str) -> Units:
+    """First-token and last-token pooling are to take the mean of these, since each window has a token of its own."""
+    starts, ends = windows.starts[:-1] + cutter.unpooled, windows.starts[1:]
+    if pooling in ("first", "last"):
+        # A window counts as often as it answers for a token, so a short last one does not weigh as a full one.
+        counts = np.bincount(windows.homes[windows.positions], minlength=len(starts))
+        is_alone = cutter.reading.truncate | (np.bincount(windows.rows)[windows.rows] == 1)
+        pooled = np.repeat(starts if pooling == "first" else ends - 1, np.where(is_alone, 1, counts) * (starts < ends))
+    elif cutter.reading.truncate:
+        pooled = np.arange(len(windows.ids))
     else:
         pooled = np.sort(np.concatenate([windows.positions, windows.special_positions()]))
+    pooled = pooled[pooled >= starts[windows.homes[pooled]]]
+    chunk = windows.chunk
     edges = windows.rows[windows.homes[pooled]].searchsorted(np.arange(len(chunk) + 1))
-    return Units(windows, pooled, _between(edges), chunk.first_texts[:-1], whole_rows(chunk), [None] * len(chunk))
+    return Units(pooled, _between(edges), chunk.first_texts[:-1], whole_rows(chunk), [None] * len(chunk))
 
 
-def _by_segment(reader: Reader, chunk: Chunk) -> Units:
-    """A row's several texts, or else its one as `str.split` cuts at each separator. So a segment may be empty."""
-    if not reader.segments and reader.separator_id in reader.prompt_ids:
-        raise ValueError("The prompt holds a separator, which would start a segment. Take it out of the prompt.")
-    windows = reader.windows(chunk, return_offsets_mapping=True)
-    positions, token_texts = windows.positions[windows.plain], windows.texts[windows.plain]
-    cuts = windows.ids[positions] == (None if reader.segments else reader.separator_id)
-    counts = np.bincount(token_texts[cuts], minlength=len(chunk.texts)) + 1
-    texts = np.repeat(np.arange(len(counts)), counts)
+def by_segment(windows: Windows, boundary: Boundary) -> Units:
+    """A row's several texts, or else the segments of its one, which end at separators and so may be empty."""
+    chunk, positions, token_texts = windows.chunk, windows.positions[windows.plain], windows.texts[windows.plain]
+    is_separator = windows.ids[positions] == (None if chunk.has_segments else boundary.id)
+    separators, separator_texts = positions[is_separator], token_texts[is_separator]
+    counts = np.bincount(separator_texts, minlength=len(chunk.texts)) // boundary.width + 1
+    texts, first_units = np.repeat(np.arange(len(counts)), counts), counts.cumsum() - counts
+    token_units = first_units[token_texts] + (0 if chunk.has_segments else windows.column("segment_ids")[positions])
+
+    # Every `width`th separator of a text ends a segment, together with those that stand just before it.
+    ranks = np.arange(len(separators)) - separator_texts.searchsorted(separator_texts)
+    lasts, places = np.flatnonzero((ranks + 1) % boundary.width == 0), np.flatnonzero(is_separator)
+    firsts = lasts - (boundary.width - 1)
+    firsts = np.where(places[lasts] - places[firsts] < boundary.width, firsts, lasts)
+    starts, ends, offsets = np.zeros_like(texts), chunk.lengths[texts], windows.column("offset_mapping")[separators]
+    ended = token_units[places[lasts]]
+    ends[ended], starts[ended + 1] = offsets[firsts, 0], offsets[lasts, 1]
+
+    ranges = _between(token_units[~is_separator].searchsorted(np.arange(len(texts) + 1)))
     rows = chunk.text_rows[texts]
-    first_units = rows.searchsorted(np.arange(len(chunk)))
-    token_units = first_units[chunk.text_rows[token_texts]] + windows.column("segment_ids")[positions]
-
-    starts, ends = np.zeros_like(texts), chunk.lengths[texts]
-    # A separator is in the segment that it ends.
-    ends[token_units[cuts]], starts[token_units[cuts] + 1] = windows.column("offset_mapping")[positions[cuts]].T
-    ranges = _between(token_units[~cuts].searchsorted(np.arange(len(texts) + 1)))
-    labels = list(map(str, (np.arange(len(texts)) - first_units[rows]).tolist()))
-    return Units(windows, positions[~cuts], ranges, texts, chunk.stripped(texts, starts, ends), labels)
+    labels = list(map(str, (np.arange(len(texts)) - rows.searchsorted(rows)).tolist()))
+    return Units(positions[~is_separator], ranges, texts, chunk.stripped(texts, starts, ends), labels)
 
 
-def _by_word(reader: Reader, chunk: Chunk) -> Units:
-    windows = reader.windows(chunk, return_offsets_mapping=True)
-    words = windows.column("word_ids")[windows.positions]
-    in_word = windows.plain & (words >= 0) & (windows.ids[windows.positions] != reader.separator_id)
-    pooled, token_texts = windows.positions[in_word], windows.texts[in_word]
-    ranges = _between(run_edges(token_texts, words[in_word]))
-    texts, offsets = token_texts[ranges[:, 0]], windows.column("offset_mapping")[pooled]
-    # Byte-level tokenizers count the space before a word as part of it, and a run of spaces as a word.
-    chars = chunk.stripped(texts, offsets[ranges[:, 0], 0], offsets[ranges[:, 1] - 1, 1])
-    ranges, texts, chars = (column[chars[:, 0] < chars[:, 1]] for column in (ranges, texts, chars))
-    written = list(map(without_surrogates, chunk.texts))  # which Arrow does not take
+def by_word(windows: Windows, boundary: Boundary) -> Units:
+    texts, ranges, chars = windows.words(splits_unspaced=False)
+    in_word = windows.plain & (windows.ids[windows.positions] != boundary.id)
+    pooled, ranges = windows.positions[in_word], np.flatnonzero(in_word).searchsorted(ranges)
+    texts, ranges, chars = (column[ranges[:, 0] < ranges[:, 1]] for column in (texts, ranges, chars))
+    written = list(map(without_surrogates, windows.chunk.texts))  # which Arrow does not take
     labels = [written[text][start:end] for text, (start, end) in zip(texts.tolist(), chars.tolist(), strict=True)]
-    return Units(windows, pooled, ranges, texts, chars, labels)
+    return Units(pooled, ranges, texts, chars, labels)
 
 
-def _by_tag(reader: Reader, chunk: Chunk) -> Units:
-    spans, declared = chunk.spans.get("char_spans") or _written_tags(reader, chunk), list(reader.tokenizer.tag_ids)
+def by_tag(windows: Windows, spans: Spans, declared: list[str]) -> Units:
+    """`spans` were the windows' `target_spans`."""
     names: list[str | None]
     if declared:
         names = [declared[ids.only] for ids in as_tags(spans, declared).ids]
     else:  # The spans then only say what to pool, so any label will do.
         names = [None if label is None else str(label) for label in spans.labels]
-    windows = reader.windows(chunk, target_spans=spans.unlabelled())
-    texts = chunk.texts_of(spans)
+    texts = windows.chunk.texts_of(spans)
     ranges = np.flatnonzero(windows.plain).searchsorted(windows.target_ranges(texts))
     labels = [names[label] for label in spans.table[:, 2].tolist()]
-    return Units(windows, windows.positions[windows.plain], ranges, texts, spans.table[:, :2], labels)
-
-
-def _written_tags(reader: Reader, chunk: Chunk) -> Spans:
-    try:
-        found = iter(reader.tokenizer._spans(chunk.texts, reader.on_bad_tags))
-    except RowError as error:
-        raise error.at(int(chunk.text_rows[error.row])) from None
-    rows = [[(*span, segment) for segment in range(len(row)) for span in next(found)] for row in chunk.rows]
-    return read_spans("char_spans", rows)
+    return Units(windows.positions[windows.plain], ranges, texts, spans.table[:, :2], labels)
 
 
 def _between(edges: np.ndarray) -> np.ndarray:
     return np.stack([edges[:-1], edges[1:]], 1)
-
-
-UNITS = {"text": _by_text, "segment": _by_segment, "word": _by_word, "tag": _by_tag}

@@ -17,19 +17,23 @@ class SegmentTagEmbedding(nn.Module):
     """`out[t] = scale * E[id[t]] + S[segment[t]] + the sum of E[opener] over the tags open at t`.
 
     `E` is `token_embeddings`: the layer's own when `vocab_size` is given, else the table passed to `forward`. `S` is
-    `segment_embeddings`, and `segment[t]` counts the separators before t, up to `max_segments - 1`. `tag_ids` holds
-    (opener, closer) pairs. Tag tokens get no tag term, and padding gets segment 0 and no tags.
+    `segment_embeddings`, and `segment[t]` counts the boundaries before t, each of `sep_count` separators, up to
+    `max_segments - 1`. `tag_ids` holds (opener, closer) pairs. Tag tokens get no tag term, and padding gets segment 0
+    and no tags.
 
     Without `sep_token_id` every token is in segment 0, and `max_segments=0` switches that term off. `pad_token_id`
-    marks the padding of a call that has no `attention_mask`. `scale` does not apply to tag vectors.
+    marks the padding of a call that has no `attention_mask`, unless it is the separator too. `scale` does not
+    apply to tag vectors.
 
     An id outside the table, a negative segment or a bad span is a `ValueError` that names the row. Reading values makes
-    the host wait for an accelerator, so off the CPU the layer looks for these faults, and the models for the causes of
-    their warnings, on calls 1, 2, 4, 8 and so on. In the other calls a fault is an assertion on the device. Outside a
-    traced graph, a layer with over 32 tag names counts only those in the batch, and so waits on every call.
+    the host wait for an accelerator, so off the CPU the layer names these faults on calls 1, 2, 4, 8 and so on.
+    In the other calls a fault is an assertion on the device. Outside a traced graph, a layer with over 32 tag names
+    counts only those in the batch, and so waits on every call.
     """
 
-    _calls = 0  # Those off the CPU. On the class, so that a pickled layer without it has it too.
+    # On the class, so that a layer which was pickled without them has them too.
+    sep_count = 1
+    _calls = 0  # Those off the CPU.
 
     def __init__(
         self,
@@ -38,6 +42,7 @@ class SegmentTagEmbedding(nn.Module):
         vocab_size: int | None = None,
         tag_ids: Iterable[Sequence[int]] = (),
         sep_token_id: int | None = None,
+        sep_count: int = 1,
         pad_token_id: int | None = None,
         scale: float = 1.0,
         max_segments: int = 16,
@@ -48,6 +53,7 @@ class SegmentTagEmbedding(nn.Module):
         if vocab_size is not None:
             vocab_size = check_whole("vocab_size", vocab_size, 1)
         self.sep_token_id = None if sep_token_id is None else _token_id("sep_token_id", sep_token_id, vocab_size)
+        self.sep_count = check_whole("sep_count", sep_count, 1)
         self.pad_token_id = None if pad_token_id is None else _token_id("pad_token_id", pad_token_id, vocab_size)
         # Not a buffer: transformers leaves a non-persistent buffer uninitialised when it loads a model around it.
         self.tag_ids = _tag_pairs(tag_ids, vocab_size, reserved=(sep_token_id, pad_token_id))
@@ -68,7 +74,7 @@ class SegmentTagEmbedding(nn.Module):
         segment_ids: Tensor | None = None,
         tag_spans: Tensor | None = None,
         token_embeddings: Callable[[Tensor], Tensor] | None = None,
-        _counted: tuple[Tensor, Tensor] | None = None,
+        counts: marks.Counts | None = None,
     ) -> Tensor:
         """Map `input_ids` [B, L] to [B, L, H].
 
@@ -77,90 +83,103 @@ class SegmentTagEmbedding(nn.Module):
 
         A span's end is exclusive, and `[0, 0, 0]` is padding too. `token_embeddings` is called as a module, so its own
         scaling, hooks and adapters apply. It is called once, on each row's ids followed by the openers' ids, so a hook
-        on it sees those extra positions.
+        on it sees those extra positions. `counts` is for the models, which call `count` ahead of the lookup.
         """
         table = self.token_embeddings if token_embeddings is None else token_embeddings
         if table is None:
             raise ValueError("This layer has no token table. Pass token_embeddings=, or build it with vocab_size=.")
-        marks.check_integers("input_ids", input_ids, ("batch", "length"))
-        if not input_ids.is_cpu and marks.can_read(input_ids):
-            self._calls += 1
-        self._check_ids(input_ids, table)
-        openers, uses = _counted or self._count(input_ids, attention_mask, segment_ids, tag_spans)
+        if counts is None:
+            counts = self.count(
+                input_ids, attention_mask, segment_ids, tag_spans, getattr(table, "num_embeddings", None)
+            )
+        openers, uses = counts
         batch, length = input_ids.shape
 
         # Tokens and openers share one lookup, because each lookup's gradient is as large as the table.
-        vectors = table(torch.cat([input_ids.long(), openers.expand(batch, -1)], 1))
+        vectors = table(torch.cat([input_ids.long(), openers.to(input_ids.device).expand(batch, -1)], 1))
         if vectors.shape[-1] != self.embedding_dim:
             raise ValueError(f"The token table is {vectors.shape[-1]} wide, but embedding_dim is {self.embedding_dim}.")
         tokens, rows = vectors.split([length, openers.shape[0]], 1)  # [B, L, H], [B, T, H]
         if self.segment_embeddings is not None:
-            segment_rows = self.segment_embeddings(torch.arange(self.max_segments, device=input_ids.device))
-            rows = torch.cat([rows, segment_rows.to(rows).expand(batch, -1, -1)], 1)
+            rows = torch.cat([rows, self.segment_rows(input_ids.device).to(rows).expand(batch, -1, -1)], 1)
 
         # Both terms are one product: how often each position uses a row, times the rows.
         out = tokens.clone(memory_format=torch.contiguous_format) if self.scale == 1 else tokens * self.scale
         # In place, which also keeps autocast from rounding the token vectors: a plain lookup is not rounded either.
         return out.baddbmm_(uses.mT.to(out), rows)
 
-    def _count(
-        self, input_ids: Tensor, attention_mask: Tensor | None, segment_ids: Tensor | None, tag_spans: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
-        """The openers [T] of the tags counted, and how often each position uses each tag and segment [B, T + S, L].
-
-        No weight is read, so generation can count over all the ids so far, and pass on the new positions' share.
-        """
+    def count(
+        self,
+        input_ids: Tensor,
+        attention_mask: Tensor | None,
+        segment_ids: Tensor | None,
+        tag_spans: Tensor | None,
+        table_size: int | None,
+        starts: Tensor | None = None,
+    ) -> marks.Counts:
+        """Check the input, and count each position's tags and segment. `starts` marks the texts of packed rows."""
+        marks.check_integers("input_ids", input_ids, ("batch", "length"))
+        if not input_ids.is_cpu and marks.can_read(input_ids):
+            self._calls += 1
         input_ids = input_ids.long()
-        real = marks.real_tokens(input_ids, attention_mask, self.pad_token_id)
+        self._check_ids(input_ids, table_size)
+        real = self.real_tokens(input_ids, attention_mask)
         tags = self._tags_to_count(input_ids, real, tag_spans)  # [T, 2]
-        uses = marks.count_open_tags(input_ids, real, tags, tag_spans)  # [B, T, L]
+        uses = marks.count_open_tags(input_ids, real, tags, tag_spans, starts)  # [B, T, L]
         uses = uses * marks.text_tokens(input_ids, real, tags)[:, None]
         if self.max_segments:
+            if segment_ids is None:
+                segment_ids = marks.count_segments(input_ids, real, self.sep_token_id, self.sep_count, starts)
+            else:
+                self._check_segments(segment_ids, real)
+            segments = (segment_ids.long() * real).clamp(max=self.max_segments - 1)
             every_segment = torch.arange(self.max_segments, device=input_ids.device)
-            segments = self._segments(input_ids, real, segment_ids)
             uses = torch.cat([uses, segments[:, None] == every_segment[:, None]], 1)
-        return tags[:, 0], uses
+        return marks.Counts(tags[:, 0], uses)
 
-    def _may_read(self, input_ids: Tensor) -> bool:
+    def real_tokens(self, input_ids: Tensor, attention_mask: Tensor | None) -> Tensor:
+        """[B, L], false at padding."""
+        pad_token_id = None if self.pad_token_id == self.sep_token_id else self.pad_token_id
+        return marks.real_tokens(input_ids, attention_mask, pad_token_id)
+
+    def segment_rows(self, device: torch.device) -> Tensor:
+        """`S`, through a call of its module, so that adapters and offloading apply."""
+        assert self.segment_embeddings is not None
+        return self.segment_embeddings(torch.arange(self.max_segments, device=device))
+
+    def may_read(self, input_ids: Tensor) -> bool:
         """Whether this call's values are read, to name a fault.
 
         Reading makes the host wait for an accelerator, so there it happens on calls 1, 2, 4, 8 and so on. A wrong
-        set-up shows in those, and in the others the device stops at a fault by itself. A model asks before its first
-        call of the layer too.
+        set-up shows in those, and in the others the device stops at a fault by itself.
         """
         return marks.can_read(input_ids) and (input_ids.is_cpu or self._calls.bit_count() <= 1)
 
     def _tags_to_count(self, input_ids: Tensor, real: Tensor, tag_spans: Tensor | None) -> Tensor:
         tags = marks.constant(self.tag_ids, input_ids).view(len(self.tag_ids), 2)
         if tag_spans is not None:
-            marks.check_tag_spans(tag_spans, real, tags, self._may_read(input_ids))
+            marks.check_tag_spans(tag_spans, real, tags, self.may_read(input_ids))
         if len(self.tag_ids) > _FEW_TAGS and marks.can_read(input_ids):
             present = input_ids if tag_spans is None else torch.cat([input_ids, tag_spans[..., 2].long()], 1)
             tags = tags[torch.isin(tags, present).any(-1)]
         return tags
 
-    def _segments(self, input_ids: Tensor, real: Tensor, segment_ids: Tensor | None) -> Tensor:
-        if segment_ids is None:
-            return (marks.count_separators(input_ids, real, self.sep_token_id) * real).clamp(max=self.max_segments - 1)
-        marks.check_integers("segment_ids", segment_ids, tuple(input_ids.shape))
-        segments = segment_ids.long() * real
-        if fault := marks.first_fault(segments < 0, self._may_read(input_ids), "A segment id is negative."):
+    def _check_segments(self, segment_ids: Tensor, real: Tensor) -> None:
+        marks.check_integers("segment_ids", segment_ids, tuple(real.shape))
+        if fault := marks.first_fault((segment_ids < 0) & real, self.may_read(real), "A segment id is negative."):
             row, position = fault
             raise ValueError(
-                f"Row {row} has the segment id {int(segments[row, position])} at position {position}. "
+                f"Row {row} has the segment id {int(segment_ids[row, position])} at position {position}. "
                 "Number the segments from 0."
             )
-        return segments.clamp(max=self.max_segments - 1)
 
-    def _check_ids(self, input_ids: Tensor, table: object) -> None:
-        size = getattr(table, "num_embeddings", None)
-        if size is None or not marks.can_read(input_ids):
+    def _check_ids(self, ids: Tensor, size: int | None) -> None:
+        if size is None or not marks.can_read(ids):
             return
         if self.tag_ids and (highest := max(map(max, self.tag_ids))) >= size:
             raise ValueError(f"The tag id {highest} is outside the token table of {size} rows. Grow the table.")
-        ids = input_ids.long()
         outside = (ids < 0) | (ids >= size)
-        if fault := marks.first_fault(outside, self._may_read(ids), "An id lies outside the token table."):
+        if fault := marks.first_fault(outside, self.may_read(ids), "An id lies outside the token table."):
             row, position = fault
             raise ValueError(
                 f"Row {row} has the id {int(ids[row, position])} at position {position}, but the token table has "

@@ -1,7 +1,7 @@
 """What the ids say about each position: whether it is padding, its segment, and the tags open there."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,9 +10,16 @@ from hf_tokembed.errors import RowValueError
 from hf_tokembed.layers.softmax import holds_integers
 
 OVER_PADDING = (
-    "lies over padding: the row was padded on the left, and its spans were not moved. Pad with tokenizer.pad, set "
-    'tokenizer.padding_side = "right", or give a pipeline batch_size=1.'
+    "lies over padding or other words: the row was padded on the left, and its spans were not moved. Pad with "
+    'tokenizer.pad, set tokenizer.padding_side = "right", or give a pipeline batch_size=1.'
 )
+
+
+class Counts(NamedTuple):
+    """What the layer adds where. No weight goes into it, so generation can count over all the ids so far."""
+
+    openers: Tensor  # [T], of the tags counted
+    uses: Tensor  # [B, T + S, L]: how often each position uses each of those tags, and then each segment
 
 
 def can_read(tensor: Tensor) -> bool:
@@ -58,36 +65,51 @@ def real_tokens(input_ids: Tensor, attention_mask: Tensor | None, pad_token_id: 
     return attention_mask != 0
 
 
-def count_separators(input_ids: Tensor, real: Tensor, sep_token_id: int | None) -> Tensor:
-    """[B, L]: the separators strictly before each position."""
+def count_segments(
+    input_ids: Tensor, real: Tensor, sep_token_id: int | None, sep_count: int, starts: Tensor | None = None
+) -> Tensor:
+    """[B, L]: the separators strictly before each position, divided by `sep_count` and rounded down.
+
+    The count begins anew wherever `starts` is true.
+    """
     if sep_token_id is None:
         return torch.zeros_like(input_ids)
     separators = ((input_ids == sep_token_id) & real).long()
-    return separators.cumsum(-1) - separators
+    before = separators.cumsum(-1) - separators
+    if starts is not None:
+        before = before - (before * starts).cummax(-1).values
+    return before // sep_count
 
 
-def restart_counts(counts: Tensor, position_ids: Tensor) -> Tensor:
-    """Restart rising `counts` [B, L] at each text packed into a row: wherever the positions do not go up by one."""
-    starts = position_ids.diff(dim=-1, prepend=position_ids[:, :1]) != 1
-    return counts - (counts * starts).cummax(-1).values
+def text_starts(position_ids: Tensor) -> Tensor:
+    """True where a text that is packed into a row starts: wherever the positions do not go up by one."""
+    return position_ids.diff(dim=-1, prepend=position_ids[:, :1]) != 1
 
 
-def count_open_tags(input_ids: Tensor, real: Tensor, tags: Tensor, tag_spans: Tensor | None = None) -> Tensor:
+def count_open_tags(
+    input_ids: Tensor, real: Tensor, tags: Tensor, tag_spans: Tensor | None = None, starts: Tensor | None = None
+) -> Tensor:
     """[B, T, L]: how often each of `tags` ([T, 2] openers and closers) is open at each position.
 
     The tags written in `input_ids` count, or else `tag_spans`. Use `text_tokens` to leave out tag tokens and padding.
+    A written tag that is left open ends where `starts` is next true.
     """
     openers, closers = tags[:, :1], tags[:, 1:]  # [T, 1]
     if tag_spans is not None:
-        starts, ends, names = tag_spans.long()[:, None].unbind(-1)  # [B, 1, S]
+        firsts, ends, names = tag_spans.long()[:, None].unbind(-1)  # [B, 1, S]
         matches = (names == openers).int()  # [B, T, S]
         steps = matches.new_zeros(input_ids.shape[0], tags.shape[0], input_ids.shape[1] + 1)
-        steps = steps.scatter_add(2, starts.clamp(min=0).expand_as(matches), matches)
+        steps = steps.scatter_add(2, firsts.clamp(min=0).expand_as(matches), matches)
         steps = steps.scatter_add(2, ends.clamp(min=0).expand_as(matches), -matches)
         return steps[..., :-1].cumsum(-1, dtype=torch.int32)
     ids = input_ids.masked_fill(~real, -1)[:, None]  # [B, 1, L]
-    depth = ((ids == openers).int() - (ids == closers).int()).cumsum(-1, dtype=torch.int32)
-    return depth + _stray_closers(depth).cumsum(-1, dtype=torch.int32)
+    steps = (ids == openers).int() - (ids == closers).int()
+    depth = steps.cumsum(-1, dtype=torch.int32)
+    if starts is None:
+        return depth + _stray_closers(depth).cumsum(-1, dtype=torch.int32)
+    # Each text begins below all that came before it, so the lowest level so far is its own, with no tag open.
+    depth = depth - starts.cumsum(-1)[:, None] * input_ids.shape[1]
+    return depth - torch.minimum(depth, depth - steps).cummin(-1).values
 
 
 def _stray_closers(depth: Tensor) -> Tensor:
@@ -110,7 +132,17 @@ def text_tokens(input_ids: Tensor, real: Tensor, tags: Tensor) -> Tensor:
 
 def is_padding(tag_spans: Tensor) -> Tensor:
     """[B, S]. Pipelines, and collators that know nothing of the column, pad it with zeros."""
-    return (tag_spans == -1).all(-1) | (tag_spans == 0).all(-1)
+    return (tag_spans[..., :2] == -1).all(-1) | (tag_spans == 0).all(-1)
+
+
+def left_behind(tag_spans: Tensor, real: Tensor) -> Tensor:
+    """[B, S], true at the spans of a row that was padded on the left after they were counted.
+
+    A tokenizer that pads on the left gives a lone text the padding span [-1, -1, its own padding], to compare with.
+    """
+    noted = torch.where(tag_spans[..., 0] == -1, tag_spans[..., 2], -1)
+    padding = (real.cumsum(-1) == 0).sum(-1, keepdim=True)
+    return ((noted >= 0) & (noted < padding)).any(-1, keepdim=True) & real[:, -1:]
 
 
 def starts_in_padding(starts: Tensor, ends: Tensor, real: Tensor) -> Tensor:
@@ -119,15 +151,16 @@ def starts_in_padding(starts: Tensor, ends: Tensor, real: Tensor) -> Tensor:
 
 
 def check_tag_spans(tag_spans: Tensor, real: Tensor, tags: Tensor, read: bool) -> None:
-    """Refuse a span that lies outside its row, that starts in left padding, or whose opener is not among `tags`."""
+    """Refuse a span that lies outside its row, that left padding has displaced, or whose opener is not among `tags`."""
     batch, length = real.shape
     check_integers("tag_spans", tag_spans, (batch, "spans", 3))
-    if not can_read(tag_spans):
+    if not (can_read(tag_spans) and length):
         return
     starts, ends, names = tag_spans.long().unbind(-1)
     inside = (starts >= 0) & (starts <= ends) & (ends <= length)
     known = (names[..., None] == tags[:, 0]).any(-1)  # Not `isin`, which may wait for the device.
-    faults = ~(is_padding(tag_spans) | (inside & known & ~starts_in_padding(starts, ends, real)))
+    misplaced = starts_in_padding(starts, ends, real) | left_behind(tag_spans.long(), real)
+    faults = ~(is_padding(tag_spans) | (inside & known & ~misplaced))
     if not (fault := first_fault(faults, read, "A tag span lies outside its row's text, or has an unknown opener.")):
         return
     row, index = fault

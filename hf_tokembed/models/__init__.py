@@ -3,16 +3,16 @@
 import transformers
 
 from hf_tokembed import _compat
+from hf_tokembed.models import earlier
 from hf_tokembed.models.config import AUTO_CLASSES, TokEmbedConfig
-from hf_tokembed.models.generation import TokEmbedForCausalLM, TokEmbedForSeq2SeqLM
-from hf_tokembed.models.heads import (
-    TokEmbedForMaskedLM,
-    TokEmbedForQuestionAnswering,
-    TokEmbedForSequenceClassification,
-    TokEmbedForTokenClassification,
-)
+from hf_tokembed.models.heads.causal_lm import TokEmbedForCausalLM
+from hf_tokembed.models.heads.masked_lm import TokEmbedForMaskedLM
+from hf_tokembed.models.heads.question_answering import TokEmbedForQuestionAnswering
+from hf_tokembed.models.heads.seq2seq_lm import TokEmbedForSeq2SeqLM
+from hf_tokembed.models.heads.sequence_classification import TokEmbedForSequenceClassification
+from hf_tokembed.models.heads.span_classification import TokEmbedForSpanClassification
+from hf_tokembed.models.heads.token_classification import TokEmbedForTokenClassification
 from hf_tokembed.models.model import TokEmbedModel
-from hf_tokembed.models.spans import TokEmbedForSpanClassification
 
 __all__ = [
     "TokEmbedConfig",
@@ -30,3 +30,4 @@ transformers.AutoConfig.register(TokEmbedConfig.model_type, TokEmbedConfig, exis
 for _auto, _name in AUTO_CLASSES.items():
     getattr(transformers, _auto).register(TokEmbedConfig, globals()[_name], exist_ok=True)
 _compat.name_causal_class(TokEmbedConfig.model_type, TokEmbedForCausalLM.__name__)
+earlier.serve_pickles(globals())

@@ -1,9 +1,7 @@
 """What every model class shares: the layer, a stock backbone, and the calls that keep the two in step."""
 
 import os
-import warnings
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -13,32 +11,33 @@ from transformers import AutoModel, PreTrainedModel, PreTrainedTokenizerBase, in
 from transformers.modeling_outputs import BaseModelOutput
 
 from hf_tokembed import _compat
-from hf_tokembed.grow import grow_for_tags, resize, table_size
+from hf_tokembed.grow import ReadsTags, grow_for_tags, resize, table_size, tags_disagree
 from hf_tokembed.layers import marks
 from hf_tokembed.layers.embedding import SegmentTagEmbedding
 from hf_tokembed.layers.pooling import SpanPooler
-from hf_tokembed.models import backbones, feeding, folders, loading
+from hf_tokembed.models import backbones, columns, folders, loading, lookup
 from hf_tokembed.models.config import TokEmbedConfig
-from hf_tokembed.models.tags import Needs, declaring_tags, tags_disagree, warn_of_other_tags
+from hf_tokembed.models.recipe_files import carry_recipe, remove_stale_recipe, save_recipe
+from hf_tokembed.models.tags import Needs, check_folders_tags, declaring_tags
 from hf_tokembed.saving import staged_folder
 
 
-class TokEmbedPreTrainedModel(PreTrainedModel):
+class TokEmbedPreTrainedModel(PreTrainedModel, ReadsTags):
     """`embedding` in front of `backbone`, which is a stock task model, a stock base model in `Headless`, or None.
 
     Every class has the same weight keys for the same parts, so a folder saved by one loads into any other.
 
     `inputs_embeds` replaces the layer's whole output, so no segment or tag vector is added to it. `token_type_ids`
     reach only backbones that have type vectors, where they add to the segment term. In packed rows (`position_ids` and
-    no `attention_mask`), segments restart with each text. `base_model` is a `TokEmbedModel` on the same weights.
+    no `attention_mask`), segments and tags restart with each text. `base_model` is a `TokEmbedModel` on the same
+    weights.
     """
 
     config: TokEmbedConfig
     backbone: Any
     _stock_class: ClassVar[Any] = AutoModel
     _has_head: ClassVar[bool] = False
-    _head_reads_ids = False
-    _warned: Any = frozenset()  # Each model gets a set of its own, which its views share.
+    _label_columns: ClassVar[tuple[str, ...]] = ("labels",)
 
     # The backbone makes its own checks, and refuses what it lacks.
     supports_gradient_checkpointing = True
@@ -50,11 +49,10 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
 
     def __init__(self, config: TokEmbedConfig, *, _stock: PreTrainedModel | None = None) -> None:
         super().__init__(config)
-        config._check()
-        self._warned = set()
+        config.check_settings()
         if _stock is None and config.text_config is not None:
-            auto_class = self._auto_class_for(config.pool_tags)
-            self._check_backbone(config.text_config, auto_class)
+            auto_class = self.auto_class_for(config.pool_tags)
+            self.check_backbone(config.text_config, auto_class)
             _stock = auto_class.from_config(config.text_config, dtype=torch.get_default_dtype())
         if _stock is None and self._has_head:
             raise ValueError(
@@ -64,7 +62,9 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
         if config.vocab_size is None or config.embedding_dim is None:
             raise ValueError("The config needs vocab_size and embedding_dim. Use TokEmbedConfig.for_tokenizer.")
         own_rows = config.vocab_size if _stock is None else None  # A backbone owns the token table.
-        self.embedding = SegmentTagEmbedding(vocab_size=own_rows, **config._layer_settings())
+        self.embedding = SegmentTagEmbedding(vocab_size=own_rows, **config.layer_settings())
+        if self.embedding.segment_embeddings is not None:
+            self.embedding.segment_embeddings.padding_idx = 0  # It gets no gradient, so plain text needs no layer.
         self.backbone = None
         if _stock is not None:
             base: Any = _stock.base_model
@@ -73,8 +73,7 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
                 backbones.drop_pooler(base)
             config.add_pooling_layer = backbones.has_pooler(base)
             self._attach(_stock)
-            if self._passes_ids:
-                feeding.let_head_read_ids(_stock)
+            lookup.add_hook(backbones.reader(_stock).get_input_embeddings())
         self._build_head()
         self.post_init()
 
@@ -89,22 +88,22 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
     ) -> Self:
         """Put the layer in front of a pretrained checkpoint, trained head included. Untagged text gives its output.
 
-        `tags` are added to `tokenizer`, which may be a stock one. `scale`, `max_segments`, `use_tags`, `pool_tags`,
-        `pool_mode` and `sep_token_id` go to the config, and other arguments to the checkpoint's `from_pretrained`.
-        A checkpoint that has the layer already keeps it, with its tags.
+        `tags` are added to `tokenizer`, which comes from `load_tokenizer`. `scale`, `max_segments`, `use_tags`,
+        `tag_tokens`, `pool_tags`, `pool_mode`, `sep_token_id` and `sep_count` go to the config, and other arguments to
+        the checkpoint's `from_pretrained`. A checkpoint that has the layer already keeps it, with its tags.
 
         The model comes in eval mode, with the checkpoint's generation settings. The backbone must ship with
-        transformers. It is run once on ids and once on their vectors, and refused if the two differ. A set of `tags` is
-        sorted, and after a failure the tokenizer is unchanged. The separator defaults to the tokenizer's.
+        transformers. A set of `tags` is sorted, and after a failure the tokenizer is unchanged. The separator defaults
+        to what the tokenizer puts between the texts of a pair.
 
         A new tag token's row is drawn from the table's own distribution, by the checkpoint and the tag's name alone,
         even if it lands on the spare rows of a padded table. Tags that the checkpoint was trained with keep their rows.
-        Where the rows cannot show which is the case, its tokenizer.json decides; without that file they are kept, with
+        Where the rows cannot show which is the case, its tokenizer's files decide; without them the rows are kept, with
         a warning. A table that `device_map` offloads, and that grows, stays in main memory until the model is saved and
         loaded.
 
-        A stock tokenizer matches only `<X>` and `</X>` as written, drops `char_spans` and checks no balance. Its tag
-        tokens are not special, so the masked-LM collator may mask them.
+        A tokenizer that `load_tokenizer` refuses, such as Marian's or ByT5's, gets its tags as plain added tokens. It
+        then matches only `<X>` and `</X>` as written, takes no spans and checks no balance.
         """
         return loading.from_backbone(cls, name, tokenizer, tags, kwargs)
 
@@ -113,25 +112,40 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
         folder = Path(pretrained_model_name_or_path or os.devnull, kwargs.get("subfolder") or "")
         with folders.naming_damage(folder):
             loaded = super().from_pretrained(pretrained_model_name_or_path, *args, **kwargs)
-        warn_of_other_tags(folder, (loaded[0] if isinstance(loaded, tuple) else loaded).config.tag_ids)
+        model = loaded[0] if isinstance(loaded, tuple) else loaded
+        check_folders_tags(folder, model.config.tag_ids)
+        carry_recipe(model, pretrained_model_name_or_path, kwargs)
         return loaded
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> None:
         """Save as transformers does, but replace the folder's files only once all the new ones are on disk."""
-        self._follow_config()
-        if kwargs.get("distributed_checkpoint"):  # Every rank writes into the one folder.
-            return super().save_pretrained(save_directory, *args, **kwargs)
+        self.follow_config()
         folder = Path(save_directory)
+        is_main = kwargs.get("is_main_process", True) and not _is_later_rank()
+        if kwargs.get("distributed_checkpoint"):  # Every rank writes into the one folder.
+            if is_main:
+                save_recipe(self, folder)
+                remove_stale_recipe(self, folder)
+            return super().save_pretrained(save_directory, *args, **kwargs)
         if kwargs.get("push_to_hub"):
             kwargs.setdefault("repo_id", folder.name)
         with staged_folder(folder) as stage:
+            if is_main:
+                save_recipe(self, stage)
             super().save_pretrained(stage, *args, **kwargs)
             written = {path.name for path in stage.iterdir()}
         folders.remove_stale_shards(folder, written)
+        if is_main:
+            remove_stale_recipe(self, folder)
 
     @classmethod
     def register_for_auto_class(cls, auto_class: Any = "AutoModel") -> None:
         """Do nothing. `trust_remote_code=True` calls this, after which a save would copy our source files."""
+
+    @classmethod
+    def is_custom_code(cls) -> bool:
+        """For custom code, loading skips a module whose own tensors are all loaded, though it may fill a child's."""
+        return False
 
     def get_correct_experts_implementation(self, requested_experts: Any) -> Any:
         return requested_experts  # The backbone makes the choice, and refuses what it lacks.
@@ -190,28 +204,29 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
                 table.weight.data[old_size:].normal_(std=spread)
         return self.get_input_embeddings()
 
-    def _adopt_tags(self, tokenizer: PreTrainedTokenizerBase) -> None:
+    def adopt_tags(self, tokenizer: PreTrainedTokenizerBase) -> None:
         """`add_tags(model=)` calls this."""
         with declaring_tags(tokenizer, ()) as needs:
-            self._adopt(needs, tokenizer.sep_token_id)
+            self.meet_needs(needs)
 
-    def _adopt(self, needs: Needs, sep_token_id: int | None, **hub_options: Any) -> None:
+    def meet_needs(self, needs: Needs, **hub_options: Any) -> None:
         """Take on a tokenizer's tags and a new separator, with rows for their ids."""
-        if any(needs.tag_ids.get(name) != list(pair) for name, pair in self.config.tag_ids.items()):
-            raise ValueError(tags_disagree(self.config.tag_ids, needs.tag_ids))
+        config = self.config
+        if any(needs.tag_ids.get(name) != list(pair) for name, pair in config.tag_ids.items()):
+            raise ValueError(tags_disagree(config.tag_ids, needs.tag_ids))
         # A separator that the model has a row for was left out on purpose.
-        has_new_separator = self.config.sep_token_id is None and (sep_token_id or 0) >= table_size(self)
+        has_new_separator = config.sep_token_id is None and (needs.boundary.id or 0) >= table_size(self)
         grow_for_tags(self, needs.rows, needs.tag_ids, **hub_options)
-        if self.config.tag_tokens is None or not self.config.tag_ids:
-            self.config.tag_tokens = needs.tag_tokens
-        self.config.tag_ids = needs.tag_ids
+        if config.tag_tokens is None or not config.tag_ids:
+            config.tag_tokens = needs.tag_tokens
+        config.tag_ids = needs.tag_ids
         if has_new_separator:
-            self.config.sep_token_id = sep_token_id
-        self._follow_config()
+            config.sep_token_id, config.sep_count = needs.boundary.id, needs.boundary.width
+        self.follow_config()
 
-    def _follow_config(self) -> None:
+    def follow_config(self) -> None:
         """Give the layer the settings changed on the config, or the model would change when saved and loaded."""
-        for name, value in self.config._layer_settings().items():
+        for name, value in self.config.layer_settings().items():
             if getattr(self.embedding, name) == value:
                 continue
             if name in ("embedding_dim", "max_segments"):
@@ -219,23 +234,22 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
                     f"config.{name} became {value} after the weights were built for {getattr(self.embedding, name)}. "
                     "Set it back, or give it when you build the model."
                 )
-            self.config._check()
+            self.config.check_settings()
             setattr(self.embedding, name, value)
 
     @classmethod
-    def _auto_class_for(cls, pool_tags: list[str] | None) -> Any:
+    def auto_class_for(cls, pool_tags: list[str] | None) -> Any:
+        """The Auto class that builds this class's backbone."""
         return cls._stock_class
 
     @classmethod
-    def _check_kind(cls, text_config: Any, auto_class: Any) -> None:
+    def check_task(cls, text_config: Any, auto_class: Any) -> None:
         """What can be told from a checkpoint's config, before arguments such as `is_decoder` have changed it."""
-        if text_config.is_encoder_decoder and cls._has_head and auto_class is AutoModel:
-            raise ValueError(f"{text_config.model_type!r} is an encoder-decoder model. {backbones.SEQ2SEQ_REMEDY}")
-        backbones.check_task(text_config, auto_class)
+        backbones.check_task(text_config, auto_class, cls._has_head)
 
     @classmethod
-    def _check_backbone(cls, text_config: Any, auto_class: Any) -> None:
-        cls._check_kind(text_config, auto_class)
+    def check_backbone(cls, text_config: Any, auto_class: Any) -> None:
+        cls.check_task(text_config, auto_class)
 
     def _attach(self, stock: PreTrainedModel) -> None:
         base: Any = stock.base_model
@@ -251,7 +265,7 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
         """Add what the class needs besides the layer and the backbone."""
 
     def _init_weights(self, module: nn.Module) -> None:
-        if module is self.embedding.segment_embeddings and self.backbone is not None:
+        if module is self.embedding.segment_embeddings:
             initialization.zeros_(module.weight)
         elif isinstance(module, SpanPooler) and module.query is not None:
             initialization.zeros_(module.query)
@@ -260,12 +274,7 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
 
     @property
     def _stock(self) -> PreTrainedModel:
-        return self.backbone.base_model if isinstance(self.backbone, backbones.Headless) else self.backbone
-
-    @property
-    def _passes_ids(self) -> bool:
-        """Whether the stock model gets the ids too. BART makes its decoder's input from them if there is no other."""
-        return self.config.is_encoder_decoder or (self._head_reads_ids and self.backbone is self._stock)
+        return backbones.stock_in(self.backbone)
 
     def _run(
         self,
@@ -276,17 +285,23 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
         inputs_embeds: Tensor | None,
         segment_ids: Tensor | None,
         tag_spans: Tensor | None,
-        _counted: tuple[Tensor, Tensor] | None = None,
+        _counts: marks.Counts | None = None,
         **others: Any,
     ) -> Any:
-        """The stock model's output, with the layer's in place of its token vectors."""
-        self._follow_config()
-        others = _compat.with_cache_as(_compat.CACHE, others)
-        inputs = {"attention_mask": attention_mask, "position_ids": position_ids, **others, "return_dict": True}
+        """The stock model's output, with the layer's in place of its token vectors. `others` include the labels."""
+        self.follow_config()
+        if self._has_head:
+            columns.check_labels(self, others, self._label_columns)
+        has_labels = any(others.get(name) is not None for name in columns.LABELS if name != "target_spans")
+        if self.auto_class_for(self.config.pool_tags) is AutoModel:  # No stock head is there to read them.
+            others = {name: value for name, value in others.items() if name not in columns.LABELS}
+        inputs = {"attention_mask": attention_mask, "position_ids": position_ids, "inputs_embeds": inputs_embeds}
+        inputs |= _compat.with_cache_as(_compat.CACHE, others) | {"return_dict": True}
         if self.backbone is not None and self._reads_token_types:
             inputs["token_type_ids"] = token_type_ids
-        if others.get("encoder_outputs") is not None:  # The layer has run, in `get_encoder()`.
-            return self._call_stock(input_ids=input_ids, **inputs)
+        inputs = {name: value for name, value in inputs.items() if value is not None}
+        if "encoder_outputs" in inputs:  # The layer has run, in `get_encoder()`.
+            return self._stock(input_ids=input_ids, **inputs)
         if (input_ids is None) == (inputs_embeds is None):
             raise ValueError("Give exactly one of input_ids and inputs_embeds.")
         if input_ids is None:
@@ -294,89 +309,62 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
                 raise ValueError(
                     "inputs_embeds replaces the layer's output, so segment_ids and tag_spans need input_ids."
                 )
-            return self._call_stock(inputs_embeds=inputs_embeds, **inputs)
+            return self._as_output(inputs_embeds, inputs) if self.backbone is None else self._stock(**inputs)
 
-        marks.check_integers("input_ids", input_ids, ("batch", "length"))
-        cache = None if self.config.is_encoder_decoder else others.get(_compat.CACHE)
-        cached = 0 if cache is None else cache.get_seq_length()
-        if _counted is None:
-            layer = self._layer_on(input_ids, attention_mask, position_ids, segment_ids, tag_spans, cached)
-        else:
-            layer = partial(self.embedding, input_ids, _counted=_counted)
+        if _counts is None:
+            trains = torch.is_grad_enabled() and (self.training or has_labels)
+            _counts = self._count_call(input_ids, segment_ids, tag_spans, inputs, trains)
         if self.backbone is None:
-            return self._call_stock(inputs_embeds=layer(), **inputs)
-        if feeding.must_read_ids(self._stock):
-            with feeding.inside_lookup(self._stock, layer):
-                return self._call_stock(input_ids=input_ids, **inputs)
-        inputs = feeding.with_vectors(self._stock, layer, input_ids, inputs, cached)
-        return self._call_stock(input_ids=input_ids if self._passes_ids else None, **inputs)
+            return self._as_output(self.embedding(input_ids, counts=_counts), inputs)
+        return lookup.run_with_layer(self._stock, self.embedding, _counts, input_ids, inputs)
 
-    def _call_stock(self, **inputs: Any) -> Any:
-        inputs = {name: value for name, value in inputs.items() if value is not None}
-        if self.backbone is not None:
-            return self._stock(**inputs)
-        vectors = inputs["inputs_embeds"]
+    def _as_output(self, vectors: Any, inputs: dict[str, Any]) -> BaseModelOutput:
         wants_all = inputs.get("output_hidden_states", self.config.output_hidden_states)
         return BaseModelOutput(last_hidden_state=vectors, hidden_states=(vectors,) if wants_all else None)
 
-    def _layer_on(
+    def _count_call(
         self,
         input_ids: Tensor,
-        attention_mask: Any,
-        position_ids: Tensor | None,
         segment_ids: Tensor | None,
         tag_spans: Tensor | None,
-        cached: int,
-    ) -> Callable[..., Tensor]:
-        """The call of the layer on these columns, lacking only the token table."""
-        mask = feeding.padding_mask(attention_mask, input_ids.shape[1] if cached else None)
+        inputs: dict[str, Any],
+        trains: bool,
+    ) -> marks.Counts:
+        """The counts for a call of `forward`, once its columns are known to be enough."""
+        marks.check_integers("input_ids", input_ids, ("batch", "length"))
+        cache = None if self.config.is_encoder_decoder else inputs.get(_compat.CACHE)
+        cached = cache is not None and cache.get_seq_length()
+        mask = columns.padding_mask(inputs.get("attention_mask"), input_ids.shape[1] if cached else None)
+        starts = None
         if cached:  # After a cache, tag_spans carry the open tags in either mode.
             self._check_history_given(segment_ids, tag_spans)
         else:
-            self._warn_of_other_mode(input_ids, tag_spans)
-            if position_ids is not None and attention_mask is None and segment_ids is None:
-                # As in transformers, positions without a mask mean that a row may hold several texts.
-                real = marks.real_tokens(input_ids, None, self.embedding.pad_token_id)
-                separators = marks.count_separators(input_ids, real, self.embedding.sep_token_id)
-                segment_ids = marks.restart_counts(separators, position_ids)
+            columns.check_arrived(self.config, segment_ids, tag_spans)
+            # As in transformers, positions without a mask mean that a row may hold several texts.
+            if "attention_mask" not in inputs and "position_ids" in inputs and inputs["position_ids"].dim() == 2:
+                starts = marks.text_starts(inputs["position_ids"])
+        counts = self._count(input_ids, mask, segment_ids, tag_spans, starts)
+        if trains and segment_ids is not None:
+            columns.check_learnable(self.config, self.embedding, input_ids, mask, segment_ids)
+        return counts
+
+    def _count(
+        self,
+        input_ids: Tensor,
+        mask: Tensor | None,
+        segment_ids: Tensor | None,
+        tag_spans: Tensor | None,
+        starts: Tensor | None = None,
+    ) -> marks.Counts:
         spans = tag_spans if self.config.use_tags else None
-        return partial(self.embedding, input_ids, mask, segment_ids=segment_ids, tag_spans=spans)
-
-    def _may_warn(self, kind: str, input_ids: Tensor) -> bool:
-        """Whether to look for a fault that draws one warning: not again, and only when the layer too reads values."""
-        return self.embedding._may_read(input_ids) and kind not in self._warned
-
-    def _warn_once(self, kind: str, message: str) -> None:
-        self._warned |= {kind}
-        warnings.warn(message, stacklevel=2)
-
-    def _warn_of_other_mode(self, input_ids: Tensor, tag_spans: Tensor | None) -> None:
-        """Input in the model's own mode shows that by its columns alone, so its values are not read."""
-        mode = self.config.tag_tokens
-        if mode is None or mode == (tag_spans is None) or not self.config.tag_ids or not marks.can_read(input_ids):
-            return
-        if tag_spans is None:
-            # A tokenizer in this mode always gives the column. One token alone is a start without a prompt.
-            if input_ids.shape[1] > 1 and "mode" not in self._warned:
-                self._warn_once(
-                    "mode",
-                    "This model was built for tag_tokens=False, but its input has no tag_spans. Set "
-                    "tokenizer.tag_tokens = False and pass on all its columns, which the text-generation pipeline does "
-                    "not. Or set model.config.tag_tokens = True if you train it this way.",
-                )
-        elif self._may_warn("mode", input_ids):
-            marks.check_integers("tag_spans", tag_spans, (len(input_ids), "spans", 3))
-            if not marks.is_padding(tag_spans).all():
-                self._warn_once(
-                    "mode",
-                    "This model was built for tag_tokens=True, but its input has tag_spans. Set tokenizer.tag_tokens "
-                    "= True, or model.config.tag_tokens = False if you train it this way.",
-                )
+        rows = getattr(self.get_input_embeddings(), "num_embeddings", None)
+        return self.embedding.count(input_ids, mask, segment_ids, spans, rows, starts)
 
     def _needs_history(self, segment_ids: Tensor | None = None, tag_spans: Tensor | None = None) -> bool:
         """With a cache, the ids of the new tokens do not tell which tags are open or which segment this is."""
         layer = self.embedding
-        needs_segments = layer.sep_token_id is not None and layer.max_segments > 1
+        has_segments = layer.sep_token_id is not None or self.config.segments_from == "column"
+        needs_segments = has_segments and layer.max_segments > 1
         return (bool(layer.tag_ids) and tag_spans is None) or (needs_segments and segment_ids is None)
 
     def _check_history_given(self, segment_ids: Tensor | None, tag_spans: Tensor | None) -> None:
@@ -386,3 +374,7 @@ class TokEmbedPreTrainedModel(PreTrainedModel):
                 "Call generate() with all the input_ids and without prefill_chunk_size, or give forward() "
                 "tag_spans and segment_ids for the new tokens. Prefix tuning needs use_tags=False and max_segments=0."
             )
+
+
+def _is_later_rank() -> bool:
+    return torch.distributed.is_available() and torch.distributed.is_initialized() and torch.distributed.get_rank() > 0

@@ -14,18 +14,19 @@ from transformers import CONFIG_MAPPING, PreTrainedConfig, PreTrainedTokenizerBa
 from hf_tokembed import _compat
 from hf_tokembed.errors import check_choice
 from hf_tokembed.layers.embedding import SegmentTagEmbedding
+from hf_tokembed.models import earlier
 from hf_tokembed.models.backbones import check_text_config
-from hf_tokembed.models.tags import declaring_tags, tags_disagree, tags_of
+from hf_tokembed.models.tags import declaring_tags
 from hf_tokembed.saving import (
     FIRST_FORMAT,
     FORMAT_KEY,
+    FORMAT_VERSION,
     SHIM_MODULE,
     check_format_version,
-    format_entry,
     staged_folder,
     write_shim,
 )
-from hf_tokembed.tokenization.tags import tag_names
+from hf_tokembed.spans.names import tag_names
 
 AUTO_CLASSES = {
     "AutoModel": "TokEmbedModel",
@@ -58,7 +59,15 @@ class TokEmbedConfig(PreTrainedConfig):
     `pool_tags` names the tags whose spans the sequence classifier pools. It and the span classifier pool in
     `SpanPooler`'s `pool_mode`.
 
-    `scale`, `use_tags`, `sep_token_id` and `pad_token_id` may be changed on a model's config, and its layer follows.
+    `sep_count` tokens with the id `sep_token_id` part two segments. `segments_from` is "separators" where those tell a
+    pair's texts apart, and "column" where the model must be given `segment_ids`. With None it has neither, and refuses
+    to train on segments that the ids do not show.
+
+    In a call without `attention_mask`, `pad_token_id` marks padding unless it also stands in texts: as the start or end
+    token, or as one of `special_token_ids`.
+
+    `scale`, `use_tags`, `sep_token_id`, `sep_count` and `pad_token_id` may be changed on a model's config, and its
+    layer follows.
     """
 
     model_type = "tokembed"
@@ -68,6 +77,9 @@ class TokEmbedConfig(PreTrainedConfig):
     embedding_dim: int | None = None
     tag_ids: dict[str, list[int]] = field(default_factory=dict)
     sep_token_id: int | None = None
+    sep_count: int = 1
+    segments_from: str | None = "separators"
+    special_token_ids: list[int] | None = None
     pad_token_id: int | None = None
     bos_token_id: int | None = None
     eos_token_id: int | list[int] | None = None
@@ -78,11 +90,14 @@ class TokEmbedConfig(PreTrainedConfig):
     tag_tokens: bool | None = None
     pool_tags: list[str] | None = None
     pool_mode: str = "mean"
+    # Whether the `pool_tags` head reads the last token or the first. It settles this when it is built.
+    pool_last_token: bool | None = None
     # Whether the weights include a BERT-style pooler. Most heads have none, and TokEmbedModel must not invent one.
     add_pooling_layer: bool = True
 
     def __post_init__(self, **kwargs: Any) -> None:
-        check_format_version(kwargs.pop(FORMAT_KEY, FIRST_FORMAT), "config.json")
+        version = kwargs.pop(FORMAT_KEY, FORMAT_VERSION)
+        check_format_version(version, "config.json")
         kwargs.pop("auto_map", None)
         inner, self.text_config = _own_copy(self.text_config), None
         if inner is not None:
@@ -99,11 +114,19 @@ class TokEmbedConfig(PreTrainedConfig):
             self._share_settings()
             if self.embedding_dim is None:
                 self.embedding_dim = _table_width(inner)
-        # A release that reads only the first format would advise another backbone, not an upgrade.
-        self.update(format_entry(2 if self.is_encoder_decoder else FIRST_FORMAT))
+        self._upgrade_from(version)
         classes = {"AutoConfig": "TokEmbedConfig", **AUTO_CLASSES}
         self.auto_map = {auto: f"{SHIM_MODULE}.{name}" for auto, name in classes.items()}
-        self._check()
+        self.check_settings()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        check_format_version(state[FORMAT_KEY], "The pickled config")
+        vars(self).update(state)
+        self._upgrade_from(state[FORMAT_KEY])
+
+    def _upgrade_from(self, version: int) -> None:
+        earlier.keep_meaning(self, version)
+        self.update({FORMAT_KEY: FORMAT_VERSION})
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "pool_tags" and isinstance(value, str | set | frozenset):
@@ -157,19 +180,14 @@ class TokEmbedConfig(PreTrainedConfig):
                 if text_config.is_encoder_decoder:
                     text_config.update(_decoder_settings(text_config, special_ids, needs.rows))
                 text_config.update(special_ids)
-            defaults = {
-                "vocab_size": needs.rows,
-                "tag_tokens": needs.tag_tokens,
-                "sep_token_id": tokenizer.sep_token_id,
-            }
+            settings: dict[str, Any] = {"vocab_size": needs.rows, **special_ids, **needs.settings(kwargs)}
             return cls(
                 text_config=text_config,
                 embedding_dim=embedding_dim,
-                tag_ids=needs.tag_ids,
                 scale=scale,
                 max_segments=max_segments,
                 use_tags=use_tags,
-                **defaults | special_ids | kwargs,
+                **settings,
             )
 
     @classmethod
@@ -207,27 +225,27 @@ class TokEmbedConfig(PreTrainedConfig):
             if given or theirs is not None:
                 setattr(self, name, ours if given else theirs)
 
-    def _layer_settings(self) -> dict[str, Any]:
+    def layer_settings(self) -> dict[str, Any]:
         """The arguments of this config's `SegmentTagEmbedding`, but for `vocab_size`."""
+        ends = self.eos_token_id if isinstance(self.eos_token_id, list | tuple) else [self.eos_token_id]
+        # Some checkpoints write -1 for none.
+        marks_padding = self.pad_token_id not in (-1, self.bos_token_id, *ends, *(self.special_token_ids or ()))
         return {
             "embedding_dim": self.embedding_dim,
             # By id, because saving sorts the names, and the order of a sum shows in its last bits.
             "tag_ids": tuple(sorted(map(tuple, self.tag_ids.values()))) if self.use_tags else (),
             "sep_token_id": self.sep_token_id,
-            "pad_token_id": None if self.pad_token_id == -1 else self.pad_token_id,  # Some checkpoints write none so.
+            "sep_count": self.sep_count,
+            "pad_token_id": self.pad_token_id if marks_padding else None,
             "scale": self.scale,
             "max_segments": self.max_segments,
         }
 
-    def _check_same_tags(self, tokenizer: PreTrainedTokenizerBase) -> None:
-        found = tags_of(tokenizer, self.tag_ids)
-        if found != (expected := {name: list(pair) for name, pair in self.tag_ids.items()}):
-            raise ValueError(tags_disagree(expected, found))
-
-    def _check(self) -> None:
+    def check_settings(self) -> None:
         if not isinstance(self.tag_ids, dict):
             raise TypeError(f"tag_ids must map each name to its (opener, closer) ids, got {self.tag_ids!r}.")
         check_choice("tag_tokens", self.tag_tokens, (True, False, None))
+        check_choice("segments_from", self.segments_from, ("separators", "column", None))
         for name in self.pool_tags or ():
             if name not in self.tag_ids:
                 raise ValueError(
@@ -241,7 +259,7 @@ class TokEmbedConfig(PreTrainedConfig):
             )
         if self.embedding_dim is not None:
             with torch.device("meta"):  # The layer knows what it accepts.
-                SegmentTagEmbedding(vocab_size=self.vocab_size, **self._layer_settings())
+                SegmentTagEmbedding(vocab_size=self.vocab_size, **self.layer_settings())
 
 
 _compat.declare_sub_config(TokEmbedConfig, "text_config")
@@ -273,6 +291,6 @@ def _decoder_settings(config: PreTrainedConfig, special_ids: dict[str, Any], row
 
 
 def _table_width(text_config: PreTrainedConfig) -> int:
-    # ALBERT, ELECTRA and OPT project narrower token vectors up to the hidden size.
-    names = ("embedding_size", "word_embed_proj_dim")
+    # ALBERT, ELECTRA, RemBERT and OPT project narrower token vectors up to the hidden size.
+    names = ("embedding_size", "input_embedding_size", "word_embed_proj_dim")
     return next((width for name in names if (width := getattr(text_config, name, None))), text_config.hidden_size)

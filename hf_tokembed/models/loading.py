@@ -1,8 +1,8 @@
 """`from_backbone`: transformers' own loading reads the checkpoint, and the layer is put in front of the result."""
 
 import copy
+import inspect
 import os
-import warnings
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -11,13 +11,23 @@ from transformers import AutoConfig, AutoModel, PreTrainedConfig, PreTrainedMode
 
 from hf_tokembed import _compat
 from hf_tokembed.grow import grow_for_tags
-from hf_tokembed.models import backbones, feeding
+from hf_tokembed.models import backbones
 from hf_tokembed.models.config import TokEmbedConfig
-from hf_tokembed.models.tags import Needs, declaring_tags, warn_of_another_vocabulary
+from hf_tokembed.models.recipe_files import carry_recipe
+from hf_tokembed.models.tags import Needs, check_vocabulary, declaring_tags
 from hf_tokembed.saving import hub_options_in
-from hf_tokembed.tokenization.tags import tag_names
+from hf_tokembed.spans.names import tag_names
 
-_OUR_SETTINGS = ("scale", "max_segments", "use_tags", "pool_tags", "pool_mode", "sep_token_id")
+_OUR_SETTINGS = (
+    "scale",
+    "max_segments",
+    "use_tags",
+    "tag_tokens",
+    "pool_tags",
+    "pool_mode",
+    "sep_token_id",
+    "sep_count",
+)
 _DISTRIBUTING = ("distributed_config", "tp_plan", "tp_size", "device_mesh")
 
 
@@ -39,15 +49,16 @@ def from_backbone(
 ) -> Any:
     settings = {key: options.pop(key) for key in _OUR_SETTINGS if key in options}
     wants_report = options.pop("output_loading_info", False)
-    checkpoint, load = _Checkpoint(name, _read_config(name, options), options), _from_stock_folder
-    if isinstance(checkpoint.config, TokEmbedConfig):
-        load, saved = _from_our_folder, checkpoint.config.tag_ids
-        tags = [*sorted(saved, key=saved.__getitem__), *tag_names(() if tags is None else tags)]
-    with declaring_tags(tokenizer, tags) as needs:
+    checkpoint = _Checkpoint(name, _read_config(name, options), options)
+    has_layer = isinstance(checkpoint.config, TokEmbedConfig)
+    saved = checkpoint.config.tag_ids if has_layer else {}
+    load = _from_our_folder if has_layer else _from_stock_folder
+    with declaring_tags(tokenizer, tags, sorted(saved, key=saved.__getitem__)) as needs:
         model, report = load(kind, checkpoint, tokenizer, needs, settings)
         if tokenizer.pad_token_id is not None:
             model.config.pad_token_id = tokenizer.pad_token_id
-            model._follow_config()
+            model.follow_config()
+    carry_recipe(model, name, options)
     model.eval()
     return (model, report) if wants_report else model
 
@@ -55,18 +66,18 @@ def from_backbone(
 def _from_stock_folder(
     kind: Any, checkpoint: _Checkpoint, tokenizer: PreTrainedTokenizerBase, needs: Needs, settings: dict[str, Any]
 ) -> tuple[Any, dict[str, Any]]:
-    auto_class = kind._auto_class_for(settings.get("pool_tags"))
+    auto_class = kind.auto_class_for(settings.get("pool_tags"))
     backbones.check_text_config(checkpoint.config)
-    kind._check_kind(checkpoint.config, auto_class)
+    kind.check_task(checkpoint.config, auto_class)
     by_path = isinstance(checkpoint.options.get("config"), str | os.PathLike)  # The Auto classes pass over that.
     stock, report = checkpoint.load(_compat.class_for(auto_class, checkpoint.config) if by_path else auto_class)
-    kind._check_backbone(stock.config, auto_class)
-    feeding.check_same_from_vectors(stock)
-    warn_of_another_vocabulary(tokenizer, needs, stock.config.vocab_size, checkpoint.name)
+    if "decoder_input_ids" in inspect.signature(stock.base_model.forward).parameters:
+        stock.config.is_encoder_decoder = True  # A T5 encoder's checkpoint denies it, and is loaded with a decoder.
+    kind.check_backbone(stock.config, auto_class)
+    check_vocabulary(tokenizer, needs, stock, **hub_options_in(checkpoint.options))
     grow_for_tags(stock, needs.rows, needs.tag_ids, **hub_options_in(checkpoint.options))
 
-    settings = {"sep_token_id": tokenizer.sep_token_id, "tag_tokens": needs.tag_tokens} | settings
-    config = TokEmbedConfig(text_config=stock.config, tag_ids=needs.tag_ids, dtype=stock.dtype, **settings)
+    config = TokEmbedConfig(text_config=stock.config, dtype=stock.dtype, **needs.settings(settings))
     config.text_config = stock.config
     model = _around(kind, stock, config)
     _follow_loading(model, stock)
@@ -76,29 +87,33 @@ def _from_stock_folder(
 def _from_our_folder(
     kind: Any, checkpoint: _Checkpoint, tokenizer: PreTrainedTokenizerBase, needs: Needs, settings: dict[str, Any]
 ) -> tuple[Any, dict[str, Any]]:
+    saved = checkpoint.config
+    mode = settings.get("tag_tokens", needs.tag_tokens)
+    if saved.tag_ids and saved.tag_tokens == (not mode) and "tag_tokens" not in settings:
+        raise ValueError(
+            f"{checkpoint.name} was built for tag_tokens={not mode}, but the tokenizer has tag_tokens={mode}. Set "
+            f"tokenizer.tag_tokens = {not mode}, or give from_backbone tag_tokens={mode} to train it the other way."
+        )
     pool_tags = tag_names(settings.get("pool_tags") or ())
     # A head that pools a new tag can be built only once the model has that tag.
-    has_own_head = kind._auto_class_for(pool_tags) is not kind._stock_class
+    has_own_head = kind.auto_class_for(pool_tags) is not kind.auto_class_for(None)
     head_waits = has_own_head and not checkpoint.config.tag_ids.keys() >= set(pool_tags)
     if head_waits:
-        kind._check_kind(checkpoint.config.get_text_config(), AutoModel)
+        kind.check_task(checkpoint.config.get_text_config(), AutoModel)
         model, report = checkpoint.load(
             _compat.class_for(AutoModel, checkpoint.config), **settings | {"pool_tags": None}
         )
     else:
         model, report = checkpoint.load(kind, **settings)
-    warn_of_another_vocabulary(tokenizer, needs, model.config.vocab_size, checkpoint.name)
-    if model.config.tag_ids and model.config.tag_tokens == (not needs.tag_tokens):
-        warnings.warn(
-            f"{checkpoint.name} was built for tag_tokens={not needs.tag_tokens}, and now takes the tokenizer's "
-            f"tag_tokens={needs.tag_tokens}. Unless you train it this way, use the tokenizer that it was built with.",
-            stacklevel=4,
-        )
-    model._adopt(needs, tokenizer.sep_token_id, **hub_options_in(checkpoint.options))
-    model.config.tag_tokens = needs.tag_tokens
+    check_vocabulary(tokenizer, needs, model, **hub_options_in(checkpoint.options))
+    model.meet_needs(needs, **hub_options_in(checkpoint.options))
+    config = model.config
+    config.tag_tokens, config.special_token_ids = mode, needs.special_token_ids
+    if config.segments_from != "column":  # It keeps its own count, which may not be the tokenizer's.
+        config.segments_from = needs.segments_from(config.sep_token_id, config.sep_count)
     if head_waits:
         body, model.config.pool_tags = model, pool_tags
-        model = _around(kind, body._stock, body.config)
+        model = _around(kind, backbones.stock_in(body.backbone), body.config)
         model.embedding = body.embedding
         _follow_loading(model, body)
     return model, report

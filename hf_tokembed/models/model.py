@@ -8,11 +8,25 @@ from transformers import PreTrainedModel
 from transformers.utils import can_return_tuple
 
 from hf_tokembed.models.base import TokEmbedPreTrainedModel
+from hf_tokembed.models.columns import naming_backbone_columns
+from hf_tokembed.models.recipe_files import runs_decoder, share_recipe
 
 
-class TokEmbedModel(TokEmbedPreTrainedModel):
-    """The backbone's hidden states or, with no backbone, the layer's output, as `last_hidden_state`."""
+class _WithEncoder(TokEmbedPreTrainedModel):
+    def get_encoder(self, modality: str | None = None) -> Any:
+        """An encoder-decoder's encoder, behind the layer. `generate` calls it itself, past `forward`."""
+        if self.config.is_encoder_decoder:
+            return _view_of(self, self._stock.get_encoder())
+        return super().get_encoder(modality)
 
+
+class TokEmbedModel(_WithEncoder):
+    """The backbone's hidden states or, with no backbone, the layer's output, as `last_hidden_state`.
+
+    An encoder-decoder that is given nothing for its decoder, and cannot make that itself, runs its encoder alone.
+    """
+
+    @naming_backbone_columns
     @can_return_tuple
     def forward(
         self,
@@ -25,20 +39,26 @@ class TokEmbedModel(TokEmbedPreTrainedModel):
         tag_spans: Tensor | None = None,
         **kwargs: Any,
     ) -> Any:
-        return self._run(
-            input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds, segment_ids, tag_spans, **kwargs
-        )
+        columns = input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds, segment_ids, tag_spans
+        if self._lacks_decoder_input(kwargs):
+            return self.get_encoder()(*columns, **kwargs | {"return_dict": True})
+        return self._run(*columns, **kwargs)
 
-    def get_encoder(self, modality: str | None = None) -> Any:
-        """An encoder-decoder's encoder, behind the layer."""
-        return (
-            view_of(self, self._stock.get_encoder())
-            if self.config.is_encoder_decoder
-            else super().get_encoder(modality)
-        )
+    def _lacks_decoder_input(self, given: dict[str, Any]) -> bool:
+        has_decoder = self.config.is_encoder_decoder and self._stock.get_encoder() is not self._stock
+        names = ("decoder_input_ids", "decoder_inputs_embeds", "encoder_outputs")
+        return has_decoder and not runs_decoder(self.config.text_config) and all(given.get(n) is None for n in names)
+
+    def _init_as_view(self, model: TokEmbedPreTrainedModel, part: PreTrainedModel) -> None:
+        PreTrainedModel.__init__(self, model.config)
+        self.embedding, self.training = model.embedding, model.training
+        self._attach(part)
+        share_recipe(model, self)
+        with torch.device("meta"):  # Under it, `post_init` leaves the weights alone.
+            self.post_init()
 
 
-class TokEmbedWithHead(TokEmbedPreTrainedModel):
+class TokEmbedWithHead(_WithEncoder):
     """A model with a head, either its backbone's or one of ours."""
 
     _has_head = True
@@ -46,7 +66,7 @@ class TokEmbedWithHead(TokEmbedPreTrainedModel):
     @property
     def base_model(self) -> TokEmbedModel:
         """This model without its head: a `TokEmbedModel` on the same modules and config."""
-        return view_of(self, self.backbone.base_model)
+        return _view_of(self, self.backbone.base_model)
 
     def _run_on_labels(self, *columns: Any, labels: Tensor | None, **others: Any) -> Any:
         """`_run` for a label per token, with the loss as this batch's share of all that Trainer accumulates.
@@ -62,13 +82,8 @@ class TokEmbedWithHead(TokEmbedPreTrainedModel):
         return outputs
 
 
-def view_of(model: TokEmbedPreTrainedModel, part: PreTrainedModel) -> TokEmbedModel:
+def _view_of(model: TokEmbedPreTrainedModel, part: PreTrainedModel) -> TokEmbedModel:
     """The model's layer in front of a part of its backbone. Built on demand: a submodule would double the keys."""
     view = TokEmbedModel.__new__(TokEmbedModel)
-    PreTrainedModel.__init__(view, model.config)
-    view.embedding = model.embedding
-    view._attach(part)
-    view.training, view._warned = model.training, model._warned
-    with torch.device("meta"):  # Under it, `post_init` leaves the weights alone.
-        view.post_init()
+    view._init_as_view(model, part)
     return view

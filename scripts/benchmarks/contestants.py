@@ -1,22 +1,22 @@
 """Each tokenizer in the benchmark, driven through its quickest documented call. Imports wait until one is chosen."""
 
+import os
 from itertools import pairwise
 from typing import Any, ClassVar
 
-ON_ANY_MODEL = ("library batches", "library one text", "tagged dataset", "labelled dataset", "predictions")
+WORD_PIECE, SUBWORDS = "WordPiece", "BPE and Unigram"
+SPAN_JOBS = ("tagged dataset", "labelled dataset", "predictions")
 
 
 class Contestant:
     jobs: ClassVar[tuple[str, ...]] = ("bulk", "second pass", "load")
+    families: ClassVar[tuple[str, ...]] = (WORD_PIECE, SUBWORDS)
 
     def load(self, folder: str) -> Any:
         raise NotImplementedError
 
-    def load_any(self, folder: str) -> Any:
-        return self.load(folder)
-
     def bulk(self, tokenizer: Any, texts: list[str]) -> Any:
-        """Ids alone, with special tokens, in whatever form is quickest."""
+        """Ids alone, with the special tokens of the folder's template, in whatever form is quickest."""
         raise NotImplementedError
 
     def rows(self, result: Any) -> list[list[int]]:
@@ -40,15 +40,11 @@ class Ours(Contestant):
         "huge",
         "tags",
         "characters",
-        *ON_ANY_MODEL,
+        "memory",
+        *SPAN_JOBS,
     )
 
     def load(self, folder: str) -> Any:
-        from hf_tokembed import WordPieceTokenizer
-
-        return WordPieceTokenizer.from_pretrained(folder)
-
-    def load_any(self, folder: str) -> Any:
         from hf_tokembed import load_tokenizer
 
         return load_tokenizer(folder)
@@ -69,7 +65,19 @@ class Ours(Contestant):
 
 
 class Stock(Contestant):
-    jobs = ("bulk", "load", "map", "pack", "one text", "32 texts", "squad", "decode", "characters", *ON_ANY_MODEL)
+    jobs = (
+        "bulk",
+        "load",
+        "map",
+        "pack",
+        "one text",
+        "32 texts",
+        "squad",
+        "decode",
+        "characters",
+        "memory",
+        *SPAN_JOBS,
+    )
 
     def load(self, folder: str) -> Any:
         from transformers import AutoTokenizer
@@ -90,6 +98,7 @@ class Stock(Contestant):
 
 class Nanotoken(Contestant):
     jobs = (*Contestant.jobs, "map", "one text", "32 texts", "decode", "huge")
+    families = (WORD_PIECE,)
 
     def load(self, folder: str) -> Any:
         import nanotoken
@@ -135,6 +144,57 @@ class Tokenizers1(Contestant):
         return tokenizer.encode_batch(texts)
 
 
+class Flat(Contestant):
+    """Gives a batch's ids, and where each row's start, as two strings of bytes."""
+
+    jobs = ("bulk",)
+    families = (SUBWORDS,)
+
+    def bulk(self, tokenizer: Any, texts: list[str]) -> Any:
+        return tokenizer.encode_batch_flat(texts)
+
+    def rows(self, result: Any) -> list[list[int]]:
+        ids, starts = memoryview(result[0]).cast("I"), memoryview(result[1]).cast("Q")
+        return [ids[start:end].tolist() for start, end in pairwise(starts)]
+
+
+class Snaptokens(Flat):
+    def load(self, folder: str) -> Any:
+        import snaptokens
+
+        return snaptokens.Tokenizer.from_file(f"{folder}/tokenizer.json")
+
+
+class Fastokens(Flat):
+    def load(self, folder: str) -> Any:
+        import fastokens
+
+        return fastokens.Tokenizer.from_file(f"{folder}/tokenizer.json")
+
+
+class Splintr(Flat):
+    def load(self, folder: str) -> Any:
+        import splintr
+
+        return splintr.from_json(f"{folder}/tokenizer.json")
+
+
+class Gigatoken(Contestant):
+    jobs = ("bulk",)
+    families = (SUBWORDS,)
+
+    def load(self, folder: str) -> Any:
+        import gigatoken
+
+        return gigatoken.Tokenizer(f"{folder}/tokenizer.json")
+
+    def bulk(self, tokenizer: Any, texts: list[str]) -> Any:
+        return tokenizer.encode_batch(texts, parallel=os.environ["RAYON_NUM_THREADS"] != "1")
+
+    def rows(self, result: Any) -> list[list[int]]:
+        return result.to_list()
+
+
 class Python(Contestant):
     """The loop that people write by hand."""
 
@@ -164,6 +224,10 @@ CONTESTANTS = {
     "nanotoken": Nanotoken,
     "tokie": Tokie,
     "tokenizers 1.0": Tokenizers1,
+    "snaptokens": Snaptokens,
+    "fastokens": Fastokens,
+    "gigatoken": Gigatoken,
+    "splintr": Splintr,
     "dict lookup": Python,
     COPY: Copy,
 }

@@ -6,7 +6,6 @@ from collections.abc import Callable
 
 import torch
 from torch import nn
-from transformers import AutoTokenizer
 
 import hf_tokembed as te
 
@@ -59,7 +58,7 @@ def against_lookups() -> list[dict]:
 @torch.no_grad()
 def share_of_minilm() -> list[dict]:
     """The layer is timed alone, because the difference between two whole passes is smaller than their noise."""
-    model = te.TokEmbedModel.from_backbone(MINILM, AutoTokenizer.from_pretrained(MINILM), tags=list("ABCDEFGH"))
+    model = te.TokEmbedModel.from_backbone(MINILM, te.load_tokenizer(MINILM), tags=list("ABCDEFGH"))
     input_ids, table = tagged_ids(32, 128), model.get_input_embeddings()
     mask = torch.ones_like(input_ids)
     return alternate(

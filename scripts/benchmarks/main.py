@@ -14,13 +14,19 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from contestants import CONTESTANTS, COPY, OURS, STOCK
+from contestants import CONTESTANTS, COPY, OURS, STOCK, SUBWORDS, WORD_PIECE
 from methods import print_methods
 from report import Result, draw_chart, print_table
 from spans import NER
+from worker import CODE, DEFAULT_MODEL
 
-DEFAULT_MODEL = "google-bert/bert-base-uncased"
-LIBRARY_MODEL = "FacebookAI/roberta-base"
+ROBERTA = "FacebookAI/roberta-base"
+SUBWORD_MODELS = [
+    "GPT-2=openai-community/gpt2",
+    "Llama 3=HuggingFaceTB/SmolLM3-3B",
+    "XLM-R=FacebookAI/xlm-roberta-base",
+    "T5=google-t5/t5-small",
+]
 OTHER_BENCHMARKS = ("layer", "softmax", "embed")
 
 
@@ -30,6 +36,9 @@ class Workload(NamedTuple):
     jobs: tuple[str, ...]  # a contestant does the first of these that it can
     path: str
     model: str = DEFAULT_MODEL
+    family: str = WORD_PIECE
+    # The folder: "stock", "own", or "bare", without the template and the decoder that some peers cannot read.
+    form: str = "stock"
 
 
 def workloads(arguments: argparse.Namespace) -> Iterator[Workload]:
@@ -49,11 +58,22 @@ def workloads(arguments: argparse.Namespace) -> Iterator[Workload]:
         yield Workload("Pairs, windows, offsets", "rows/s", ("squad",), arguments.pairs, first[1])
     yield Workload("`batch_decode`", "M tokens/s", ("decode",), *first)
     yield Workload("Load to first result", "ms", ("load",), *first)
-    yield Workload("RoBERTa, batches to lists", "MB/s", ("library batches",), first[0], LIBRARY_MODEL)
-    yield Workload("RoBERTa, one short text", "µs", ("library one text",), first[0], LIBRARY_MODEL)
+    for name, _, model in (named.partition("=") for named in arguments.subwords):
+        for path in [*(path for path, _ in corpora), CODE]:
+            yield Workload(
+                f"{name}: bulk ids, {Path(path).name.split('.')[0]}", "MB/s", ("bulk",), path, model, SUBWORDS, "bare"
+            )
+        yield Workload(f"{name}: ids with offsets", "MB/s", ("offsets",), first[0], model, SUBWORDS)
+        for form in ("own", "stock"):
+            yield Workload(f"{name}: load, {form} folder", "ms", ("load",), first[0], model, SUBWORDS, form)
+            yield Workload(f"{name}: memory, {form} folder", "MB", ("memory",), first[0], model, SUBWORDS, form)
+    yield Workload("RoBERTa: `datasets.map`", "MB/s", ("map",), first[0], ROBERTA, SUBWORDS)
+    yield Workload("RoBERTa: `tokenize_dataset`", "MB/s", ("tokenize_dataset", "map"), first[0], ROBERTA, SUBWORDS)
+    yield Workload("RoBERTa: one short text", "µs", ("one text",), first[0], ROBERTA, SUBWORDS)
+    yield Workload("RoBERTa: `batch_decode`", "M tokens/s", ("decode",), first[0], ROBERTA, SUBWORDS)
     if arguments.tagged:
         yield Workload("Tagged text to lists", "rows/s", ("tags",), arguments.tagged, first[1])
-        yield Workload("RoBERTa, tagged dataset", "rows/s", ("tagged dataset",), arguments.tagged, LIBRARY_MODEL)
+        yield Workload("RoBERTa, tagged dataset", "rows/s", ("tagged dataset",), arguments.tagged, ROBERTA)
         yield Workload("Label spans to windows", "MB/s", ("labelled dataset",), arguments.tagged, first[1])
         yield Workload("`predict_spans`", "rows/s", ("predictions",), arguments.tagged, NER)
     for path in arguments.characters:
@@ -83,20 +103,46 @@ class Process:
         return json.loads(answer)
 
 
-def check_ids(processes: dict[str, Process], workload: Workload, folder: str) -> None:
+def save(model: str, form: str, folder: str) -> None:
+    from transformers import AutoTokenizer, TokenizersBackend
+
+    from hf_tokembed import load_tokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(model)
+    if form == "bare":
+        TokenizersBackend(tokenizer_object=tokenizer.backend_tokenizer).save_pretrained(folder)
+        file = Path(folder, "tokenizer.json")
+        file.write_text(json.dumps(json.loads(file.read_bytes()) | {"post_processor": None, "decoder": None}))
+    else:
+        (load_tokenizer(tokenizer) if form == "own" else tokenizer).save_pretrained(folder)
+
+
+def entrants(processes: dict[str, Process], workload: Workload) -> dict[str, Process]:
+    """With BPE and Unigram the peers enter for ids alone."""
+    if workload.family == SUBWORDS and workload.jobs != ("bulk",):
+        return {name: process for name, process in processes.items() if name in (OURS, STOCK)}
+    return {name: process for name, process in processes.items() if workload.family in CONTESTANTS[name].families}
+
+
+def inexact(processes: dict[str, Process], workload: Workload, folder: str) -> set[str]:
+    """The peers that do not take the tokenizer, or whose ids differ from stock's."""
     names = [name for name in processes if "bulk" in CONTESTANTS[name].jobs and name != COPY]
     sums = {name: processes[name].ask("checksums", workload.path, folder) for name in names}
     expected = sums.pop(STOCK)
-    differing = {name: sum(a != b for a, b in zip(rows, expected, strict=True)) for name, rows in sums.items()}
-    counts = ", ".join(f"{name} {count:,}" for name, count in differing.items())
-    print(f"{Path(workload.path).name}, rows of {len(expected):,} that differ from stock: {counts}", flush=True)
+    differing = {name: rows and sum(a != b for a, b in zip(rows, expected, strict=True)) for name, rows in sums.items()}
+    counts = ", ".join(f"{name} {'cannot load it' if n is None else f'{n:,}'}" for name, n in differing.items())
+    print(f"{workload.title}, rows of {len(expected):,} that differ from stock: {counts}", flush=True)
     if differing.get(OURS):
         sys.exit("Our ids differ from stock's, so no time would mean anything.")
+    return {name for name, count in differing.items() if count != 0}
 
 
-def measure(processes: dict[str, Process], workload: Workload, folder: str, repeats: int) -> dict[str, list[float]]:
+def measure(
+    processes: dict[str, Process], workload: Workload, folders: dict[str, str], repeats: int
+) -> dict[str, list[float]]:
     requests = {}
     for name, process in processes.items():
+        folder = folders[name]
         if job := next((job for job in workload.jobs if job in CONTESTANTS[name].jobs), None):
             requests[name] = process, ("time", job, workload.path, folder)
         if job == "tags":
@@ -111,6 +157,16 @@ def measure(processes: dict[str, Process], workload: Workload, folder: str, repe
     return rates
 
 
+def measure_memory(workload: Workload, folders: dict[str, str], threads: int) -> dict[str, list[float]]:
+    """As tokenizers to the byte, so that more is better, as in a rate."""
+    rates = {}
+    for name, folder in folders.items():
+        process = Process(name, threads, None)
+        with process.process:
+            rates[name] = [1 / process.ask("memory", workload.path, folder)]
+    return rates
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
     add = parser.add_argument
@@ -120,6 +176,7 @@ def parse_arguments() -> argparse.Namespace:
         metavar="FILE[=MODEL]",
         help="text lines or JSON Lines with `text`; the first serves all calls",
     )
+    add("--subwords", metavar="NAME=MODEL", nargs="*", default=SUBWORD_MODELS, help="BPE and Unigram tokenizers")
     add("--pairs", metavar="FILE", help="JSON Lines with `question` and `context`")
     add("--tagged", metavar="FILE", help="JSON Lines with tagged `text`, and the `doc` that each row is from")
     add("--characters", metavar="FILE", nargs="*", default=[], help="corpora for the character tokenizer")
@@ -142,29 +199,37 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     arguments = parse_arguments()
-    from transformers import AutoTokenizer
-
     chosen = [workload for workload in workloads(arguments) if re.search(arguments.only, workload.title)]
     left_out = {*arguments.without, *([] if arguments.tokenizers_1 else ["tokenizers 1.0"])}
     results = []
     with tempfile.TemporaryDirectory() as root:
-        folders = {model: f"{root}/{i}" for i, model in enumerate({workload.model for workload in chosen})}
-        for model, folder in folders.items():
-            AutoTokenizer.from_pretrained(model).save_pretrained(folder)
+        kinds = {(workload.model, form) for workload in chosen for form in (workload.form, "stock")}
+        saved = {kind: f"{root}/{number}" for number, kind in enumerate(kinds)}
+        for kind, folder in saved.items():
+            save(*kind, folder)
+        barred: dict[str, set[str]] = {}
         for threads in arguments.threads:
             with ExitStack() as stack:
                 processes = {n: Process(n, threads, arguments.tokenizers_1) for n in CONTESTANTS if n not in left_out}
                 for process in processes.values():
                     stack.enter_context(process.process)
                 for workload in chosen:
-                    if workload.jobs == ("bulk",) and threads == arguments.threads[0] and STOCK in processes:
-                        check_ids(processes, workload, folders[workload.model])
                     print(f"{workload.title}, {threads} thread(s)...", file=sys.stderr)
-                    rates = measure(processes, workload, folders[workload.model], arguments.repeats)
+                    entered, folder = entrants(processes, workload), saved[workload.model, workload.form]
+                    if workload.jobs == ("bulk",) and workload.title not in barred and STOCK in processes:
+                        barred[workload.title] = inexact(entered, workload, folder)
+                    entered = {n: process for n, process in entered.items() if n not in barred.get(workload.title, ())}
+                    folders = dict.fromkeys(entered, folder)
+                    if workload.form == "own" and STOCK in folders:
+                        folders[STOCK] = saved[workload.model, "stock"]
+                    if workload.jobs == ("memory",):
+                        rates = measure_memory(workload, folders, threads)
+                    else:
+                        rates = measure(entered, workload, folders, arguments.repeats)
                     results.append(Result(workload.title, workload.unit, threads, rates))
     print_table(results)
     if re.search(arguments.only, "Methods"):
-        print_methods(arguments.corpus[0].partition("=")[0], [DEFAULT_MODEL, LIBRARY_MODEL], arguments.repeats)
+        print_methods(arguments.corpus[0].partition("=")[0], [DEFAULT_MODEL, ROBERTA], arguments.repeats)
     if arguments.chart:
         draw_chart(results, arguments.chart)
     for name in OTHER_BENCHMARKS if arguments.models else ():

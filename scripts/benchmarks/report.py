@@ -1,12 +1,13 @@
 """The benchmark's table and chart."""
 
+import re
 from statistics import median
 from typing import NamedTuple
 
 from contestants import COPY, OURS, STOCK
 
-_TIMES = {"µs": 1e6, "ms": 1e3}
-_COLUMNS = (OURS, STOCK, "nanotoken", "tokie", "tokenizers 1.0")
+_TIMES = {"µs": 1e6, "ms": 1e3, "MB": 1e-6}
+_COLUMNS = (OURS, STOCK, "nanotoken", "tokie", "tokenizers 1.0", "snaptokens", "fastokens", "gigatoken", "splintr")
 
 
 class Result(NamedTuple):
@@ -60,10 +61,13 @@ def print_table(results: list[Result]) -> None:
 def draw_chart(results: list[Result], path: str) -> None:
     from matplotlib.figure import Figure
 
-    bulk = [result for result in results if result.title.startswith("Bulk")]
-    titles = list(dict.fromkeys(result.title for result in bulk))
-    chart = Figure(figsize=(4 * len(titles), 3.2), layout="constrained")
-    for axes, title in zip(chart.subplots(1, len(titles), squeeze=False, sharex=True)[0], titles, strict=True):
+    bulk = [result for result in results if "bulk ids" in result.title.lower()]
+    # A row for each tokenizer, and a column for each corpus.
+    cells = {result.title: result.title.rpartition(", ")[::2] for result in bulk}
+    rows, columns = ([*dict.fromkeys(names)] for names in zip(*cells.values(), strict=True))
+    chart = Figure(figsize=(3.6 * len(columns), 2.6 * len(rows)), layout="constrained")
+    for title, (row, column) in cells.items():
+        axes = chart.add_subplot(len(rows), len(columns), rows.index(row) * len(columns) + columns.index(column) + 1)
         runs = [result for result in bulk if result.title == title]
         names = [name for name in _COLUMNS if name in runs[0].rates]
         height = 0.8 / len(runs)
@@ -76,7 +80,7 @@ def draw_chart(results: list[Result], path: str) -> None:
         axes.set_yticks(range(len(names)), names)
         axes.invert_yaxis()
         axes.margins(x=0.12)
-        axes.set(title=title, xlabel="MB/s")
+        axes.set(title=re.sub("^Bulk ids", "BERT", title).replace(": bulk ids", ""), xlabel="MB/s")
         axes.spines[["top", "right"]].set_visible(False)
     axes.legend(loc="lower right", frameon=False)
     chart.savefig(path, dpi=110)

@@ -4,12 +4,14 @@ Every timed run gets a newly loaded tokenizer and newly parsed strings, so neith
 UTF-8 form has seen the text.
 """
 
+import ctypes
 import gc
 import gzip
 import json
 import os
 import re
 import sys
+import sysconfig
 import time
 import zlib
 from collections.abc import Callable
@@ -19,18 +21,26 @@ from pathlib import Path
 from typing import Any
 
 import spans
-from contestants import CONTESTANTS, ON_ANY_MODEL, OURS, STOCK
+from contestants import CONTESTANTS, OURS, STOCK
 from spans import Timed
 
+DEFAULT_MODEL = "google-bert/bert-base-uncased"
 BATCH = 1000
 MAP_ROWS = 30_000
 PACKED = 512
 STOCK_BULK_ROWS = 5_000  # stock has no cache to warm, so a part gives its rate
+STOCK_CODE_ROWS = 200
+CODE = "code"  # in place of a file: the modules of Python's own library
 WARM_UP = ["zq qz é 中 " * 50] * 40
 
 
 @cache
 def _json_of(path: str) -> str:
+    if path == CODE:
+        files = (
+            file for file in sorted(Path(sysconfig.get_path("stdlib")).rglob("*.py")) if "-packages" not in str(file)
+        )
+        return json.dumps([{"text": file.read_text("utf-8", "replace")} for file in files])
     text = (gzip.decompress if path.endswith(".gz") else bytes)(Path(path).read_bytes()).decode("utf-8-sig")
     if ".jsonl" not in Path(path).suffixes:
         return json.dumps([{"text": line} for line in text.split("\n")])
@@ -57,6 +67,13 @@ def each(function: Callable[..., Any], items: list[Any], **options: Any) -> Call
     return run
 
 
+def resident_bytes() -> int:
+    """After the heap has given back what is free."""
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
 def grouped(batch: dict[str, list[list[int]]]) -> dict[str, list[list[int]]]:
     """The usual step after tokenizing for pre-training. It drops what is left of each batch."""
     joined = {name: list(chain.from_iterable(rows)) for name, rows in batch.items()}
@@ -68,10 +85,25 @@ class Worker:
         self.name = name
         self.contestant: Any = CONTESTANTS[name]()
 
-    def checksums(self, path: str, folder: str) -> list[int]:
-        tokenizer = self.contestant.load(folder)
+    def checksums(self, path: str, folder: str) -> list[int] | None:
+        """None from a peer that does not take this tokenizer."""
+        try:
+            tokenizer = self.contestant.load(folder)
+        except Exception:
+            if self.name in (OURS, STOCK):
+                raise
+            return None
         results = (self.contestant.bulk(tokenizer, batch) for batch in batched(read(path), BATCH))
         return [zlib.crc32(str(row).encode()) for result in results for row in self.contestant.rows(result)]
+
+    def memory(self, path: str, folder: str) -> float:
+        """The bytes that a tokenizer holds after five batches. It takes a new process, and Linux."""
+        batches = batched(read(path), BATCH)[:5]
+        self.contestant.bulk(self.contestant.load(DEFAULT_MODEL), batches[0])  # so that no import counts
+        before = resident_bytes()
+        tokenizer = self.contestant.load(folder)
+        each(partial(self.contestant.bulk, tokenizer), batches)()
+        return resident_bytes() - before
 
     def time(self, job: str, path: str, folder: str, variant: str = "") -> dict[str, float]:
         run, amount = self.prepare(job, path, folder, variant)
@@ -90,7 +122,7 @@ class Worker:
             assert [alphabet[id] for id in encode(text[:10_000])] == list(text[:10_000])
             parts = [text[start : start + 100_000] for start in range(0, len(text), 100_000)]
             return each(encode, parts), megabytes([text])
-        tokenizer = contestant.load_any(folder) if job in ON_ANY_MODEL else contestant.load(folder)
+        tokenizer = contestant.load(folder)
         contestant.bulk(tokenizer, WARM_UP)
         if job in spans.JOBS:
             return spans.JOBS[job](self.name == OURS, tokenizer, path)
@@ -102,7 +134,7 @@ class Worker:
         def encode(batch: list[str]) -> Any:
             return self.contestant.bulk(tokenizer, batch)
 
-        texts = read(path)[: STOCK_BULK_ROWS if self.name == STOCK else None]
+        texts = read(path)[: (STOCK_CODE_ROWS if path == CODE else STOCK_BULK_ROWS) if self.name == STOCK else None]
         if job == "second pass":
             each(encode, batched(read(path), BATCH))()
         if job == "offsets":
@@ -129,11 +161,7 @@ class Worker:
             return each(lambda pair: tokenizer(*pair, **options), pairs), sum(len(pair[0]) for pair in pairs)
         texts = read(path)
         short = [text for text in texts if 20 <= len(text) <= 120]
-        if job == "library batches":
-            return each(tokenizer, batched(texts[:STOCK_BULK_ROWS], BATCH), verbose=False), megabytes(
-                texts[:STOCK_BULK_ROWS]
-            )
-        if job in ("one text", "library one text"):
+        if job == "one text":
             return each(tokenizer, short[:10_000]), len(short[:10_000])
         if job == "32 texts":
             tokenizer(WARM_UP, padding=True, return_tensors="pt")

@@ -5,7 +5,6 @@ python scripts/checks/any_tokenizer.py tagged_gum_nested.jsonl
 
 import os
 import sys
-import warnings
 from pathlib import Path
 
 from datasets import Dataset
@@ -57,7 +56,6 @@ def check_one_engine(texts: list[str], tags: list[str]) -> None:
 
 def main(path: str) -> None:
     os.environ["RUST_BACKTRACE"] = "0"
-    warnings.filterwarnings("ignore", "Two tags meet")
     texts = Dataset.from_json(path)["text"][:]
     tags = te.find_tags(texts)
     for name in LIBRARY_MODELS:

@@ -1,59 +1,106 @@
-"""Checks `predict_spans` on a tagged JSON Lines corpus whose rows have a `doc`.
+"""Checks `predict_spans` on a corpus, and exits with 1 if it falls short.
 
-python scripts/checks/predictions.py round-trip tagged_gum_nested.jsonl
-python scripts/checks/predictions.py pipeline tagged_gum_nested.jsonl [SENTENCES]
+python scripts/checks/predictions.py perfect en_ewt-ud-dev.iob2.gz [PERCENT]
+python scripts/checks/predictions.py pipeline en_ewt-ud-dev.iob2.gz [SENTENCES]
+python scripts/checks/predictions.py windows tagged_gum_nested.jsonl
 python scripts/checks/predictions.py long tagged_gum_nested.jsonl [DTYPE]
+
+A corpus is one of Universal NER's IOB2 files, or JSON Lines whose rows have a tagged `text` and a `doc`.
 """
 
+import gzip
 import json
 import sys
 import time
+import unicodedata
 from collections import defaultdict, deque
 from pathlib import Path
 
 import datasets
+import numpy as np
 import transformers
 
 import hf_tokembed as te
+from hf_tokembed.spans.schemes import find_entities
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "tests" / "data"))
-from scripted import ScriptedForTokenClassification
+from scripted import ScriptedForTokenClassification, perfect_model
 
-TOKENIZERS = ("google-bert/bert-base-uncased", "FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base")
+TOKENIZERS = (
+    "google-bert/bert-base-uncased",
+    "FacebookAI/roberta-base",
+    "FacebookAI/xlm-roberta-base",
+    "answerdotai/ModernBERT-base",
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
+)
 NER = "dslim/bert-base-NER"
+Spans = list[tuple[int, int, str]]
+Corpus = tuple[list[str], list[Spans]]
 
 
-def outermost(spans: list[tuple[int, int, str]]) -> list[tuple[int, int, str]]:
-    kept: list[tuple[int, int, str]] = []
+def read_iob2(content: str) -> Corpus:
+    """Each sentence has a `# text =` line, and for each word a line of its number, the word and its label."""
+    texts, spans = [], []
+    for block in content.strip().split("\n\n"):
+        lines = block.split("\n")
+        [text] = [line.removeprefix("# text = ") for line in lines if line.startswith("# text = ")]
+        words, labels = zip(*(line.split("\t")[1:3] for line in lines if not line.startswith("#")), strict=True)
+        places, end = [], 0
+        for word in words:
+            start = text.index(word, end)
+            places.append((start, end := start + len(word)))
+        ranges, kinds = find_entities(labels, np.arange(len(words)), np.zeros(len(words)))
+        texts.append(text)
+        spans.append([(places[a][0], places[b - 1][1], kind) for (a, b), kind in zip(ranges, kinds, strict=True)])
+    return texts, spans
+
+
+def read_corpus(path: Path) -> Corpus:
+    """Sentences from IOB2, and from JSON Lines whole documents with their outermost entities."""
+    content = (gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()).decode()
+    if ".iob2" in path.suffixes:
+        return read_iob2(content)
+    documents = defaultdict(list)
+    for row in map(json.loads, content.splitlines()):
+        documents[row["doc"]].append(row["text"])
+    texts, spans = te.read_tags([" ".join(sentences) for sentences in documents.values()])
+    return texts, list(map(outermost, spans))
+
+
+def outermost(spans: Spans) -> Spans:
+    kept: Spans = []
     for span in spans:
         if not kept or span[0] >= kept[-1][1]:
             kept.append(span)
     return kept
 
 
-def word_edges(stock: transformers.PreTrainedTokenizerBase, text: str) -> tuple[set[int], set[int]]:
-    """Where words start and where they end, by the stock tokenizer's own `word_to_chars`."""
-    encoding = stock(text, verbose=False)
-    words = (encoding.word_to_chars(word) for word in set(encoding.word_ids()) - {None})
-    extents = [(end - len(text[start:end].lstrip()), end) for start, end in words if text[start:end].strip()]
-    return {start for start, _ in extents}, {end for _, end in extents}
+def with_rows(spans: list[Spans]) -> set[tuple[int, int, int, str]]:
+    return {(row, *span) for row, found in enumerate(spans) for span in found}
 
 
-def round_trip(rows: list[dict[str, str]]) -> None:
-    """Each document's outermost entities become `labels`, and those the logits of a model that is never wrong."""
-    documents = defaultdict(list)
-    for row in rows:
-        documents[row["doc"]].append(row["text"])
-    texts, spans = te.read_tags([" ".join(sentences) for sentences in documents.values()])
-    spans = list(map(outermost, spans))
-    names = ["O", *(f"{p}-{name}" for name in sorted({s[2] for found in spans for s in found}) for p in "BI")]
+def scores_of(result: datasets.Dataset) -> dict[tuple[int, int, int, str], float]:
+    return {(span["row"], span["start"], span["end"], span["label"]): span["score"] for span in result.to_list()}
+
+
+def perfect(texts: list[str], spans: list[Spans], percent: str = "99") -> bool:
+    """The entities become `labels`, and those the logits of a model that is never wrong."""
+    gold, shares = with_rows(spans), []
     for name in TOKENIZERS:
-        stock = transformers.AutoTokenizer.from_pretrained(name)
-        tokenizer, expected = te.load_tokenizer(stock), set()
-        for row, (text, found) in enumerate(zip(texts, spans, strict=True)):
-            starts, ends = word_edges(stock, text)
-            expected |= {(row, *span) for span in found if span[0] in starts and span[1] in ends}
-        print(f"{name}: {len(texts)} documents, {sum(map(len, spans)):,} spans, {len(expected):,} on word edges")
+        tokenizer = te.load_tokenizer(name)
+        found = scores_of(te.predict_spans(perfect_model(tokenizer, texts, spans), tokenizer, texts)).keys()
+        missed = [texts[row][start:end] for row, start, end, _ in sorted(gold - found)]
+        shares.append(100 * len(gold & found) / len(gold))
+        print(f"{name}: {len(gold & found):,} of {len(gold):,} ({shares[-1]:.1f}%), missing {missed[:5]}")
+    return min(shares) >= float(percent)
+
+
+def in_windows(texts: list[str], spans: list[Spans]) -> bool:
+    """The same for long texts, whose entities must not depend on the length of the windows."""
+    gold, passed = with_rows(spans), True
+    names = ["O", *(f"{prefix}-{name}" for name in sorted({span[3] for span in gold}) for prefix in "BI")]
+    for name in TOKENIZERS[:3]:
+        tokenizer, results = te.load_tokenizer(name), []
         for max_length in (16, 24, 37, 64, 128, 512):
             options = {"max_length": max_length, "stride": (max_length - 2) // 4, "return_overflowing_tokens": True}
             label2id = {name: id for id, name in enumerate(names)}
@@ -62,42 +109,43 @@ def round_trip(rows: list[dict[str, str]]) -> None:
             for ids, answer in zip(windows["input_ids"], windows["labels"], strict=True):
                 labels[tuple(ids)].append(answer)
             model = ScriptedForTokenClassification(tokenizer, names, lambda ids, known=labels: known[ids].popleft())
-            result = te.predict_spans(model, tokenizer, texts, max_length=max_length)
-            found = {(span["row"], span["start"], span["end"], span["label"]) for span in result.to_list()}
-            missed = sorted(expected - found)
-            print(f"  {max_length=}: {len(windows['labels']):,} windows, {len(missed)} missed {missed[:5] or ''}")
+            results.append(gold & scores_of(te.predict_spans(model, tokenizer, texts, max_length=max_length)).keys())
+        print(f"{name}: of {len(gold):,} entities, {[len(found) for found in results]} return")
+        passed &= all(found == results[0] for found in results)
+    return passed
 
 
-def against_pipeline(rows: list[dict[str, str]], count: str = "1000") -> None:
-    texts = te.read_tags([row["text"] for row in rows[:: max(1, len(rows) // int(count))][: int(count)]])[0]
+def against_pipeline(texts: list[str], _: list[Spans], count: str = "400") -> bool:
+    """The two may differ only in a text with a symbol that BERT, unlike us, leaves inside a word."""
+    texts = texts[:: max(1, len(texts) // int(count))][: int(count)]
     stock = transformers.pipeline("token-classification", NER, aggregation_strategy="first", device="cpu")
     theirs = {
         (row, span["start"], span["end"], span["entity_group"]): span["score"]
         for row, spans in enumerate(stock(texts))
         for span in spans
     }
-    result = te.predict_spans(stock.model, te.load_tokenizer(NER), texts).to_list()
-    ours = {(span["row"], span["start"], span["end"], span["label"]): span["score"] for span in result}
-    both = ours.keys() & theirs.keys()
-    print(f"{len(texts):,} sentences: {len(ours):,} entities, the pipeline {len(theirs):,}, both {len(both):,}")
+    ours = scores_of(te.predict_spans(stock.model, te.load_tokenizer(NER), texts))
+    both, differing = ours.keys() & theirs.keys(), sorted(ours.keys() ^ theirs.keys())
+    print(f"{len(texts):,} texts: {len(ours):,} entities, the pipeline {len(theirs):,}, both {len(both):,}")
     print(f"Their scores differ by at most {max(abs(ours[span] - theirs[span]) for span in both):.1e}")
-    for span in sorted(ours.keys() ^ theirs.keys()):
+    for span in differing:
         row, start, end, label = span
         print("only ours:" if span in ours else "only the pipeline:", label, repr(texts[row][start:end]), f"({row=})")
+    return all(any(not c.isascii() and unicodedata.category(c)[0] == "S" for c in texts[row]) for row, *_ in differing)
 
 
-def long_text(rows: list[dict[str, str]], dtype: str = "float32") -> None:
-    words = " ".join(te.read_tags([row["text"] for row in rows])[0]).split()
+def long_text(texts: list[str], _: list[Spans], dtype: str = "float32") -> bool:
+    words = " ".join(texts).split()
     text = " ".join((words * (100_000 // len(words) + 1))[:100_000]) + ". Then Ada Lovelace went back to London."
     model = transformers.AutoModelForTokenClassification.from_pretrained(NER, dtype=dtype)
     started = time.process_time()
     result = te.predict_spans(model, te.load_tokenizer(NER), text).to_list()
     last = [(span["label"], text[span["start"] : span["end"]]) for span in result[-2:]]
     print(f"{len(result):,} entities in {time.process_time() - started:.0f} s of CPU time, the last {last}")
-    assert last == [("PER", "Ada Lovelace"), ("LOC", "London")]
+    return last == [("PER", "Ada Lovelace"), ("LOC", "London")]
 
 
 if __name__ == "__main__":
     datasets.disable_progress_bars()
-    check = {"round-trip": round_trip, "pipeline": against_pipeline, "long": long_text}[sys.argv[1]]
-    check([json.loads(line) for line in Path(sys.argv[2]).read_text(encoding="utf-8").splitlines()], *sys.argv[3:])
+    check = {"perfect": perfect, "pipeline": against_pipeline, "windows": in_windows, "long": long_text}[sys.argv[1]]
+    sys.exit(not check(*read_corpus(Path(sys.argv[2])), *sys.argv[3:]))

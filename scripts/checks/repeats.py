@@ -3,6 +3,7 @@
 python scripts/checks/repeats.py TEXT_FILE [SCALE...]
 
 TEXT_FILE holds about 1 MB of text. The largest case writes 2.7 GB under TMPDIR for each unit of scale.
+The status is 1 if any case neither ends nor is refused with the stated limit.
 """
 
 import os
@@ -57,18 +58,22 @@ def measure(command: list[str], texts: list[str], model: te.TokEmbedModel, token
     return f"{outcome} | {ended[2].ru_utime + ended[2].ru_stime:.0f} | {peak / 1000:.0f}"
 
 
-def main() -> None:
+def main() -> bool:
     text = Path(sys.argv[1]).read_text()
     tokenizer = te.WordPieceTokenizer.from_pretrained(BERT)
     model = te.TokEmbedModel(te.TokEmbedConfig.for_tokenizer(tokenizer, embedding_dim=4))
     print("| Route | Texts | Characters in each | Outcome | CPU seconds | MB |\n|---|--:|--:|---|--:|--:|")
+    failed = False
     for name, command in ROUTES.items():
         for scale in map(int, sys.argv[2:] or (1, 10)):
             # A text has 400 times as many words as windows.
             count = scale * (1 if "word" in command else 500)
             for texts in ([text[row : row + 100_000] for row in range(count)], [text * scale]):
-                print(f"| {name} | {len(texts):,} | {len(texts[0]):,} | {measure(command, texts, model, tokenizer)} |")
+                outcome = measure(command, texts, model, tokenizer)
+                print(f"| {name} | {len(texts):,} | {len(texts[0]):,} | {outcome} |", flush=True)
+                failed |= outcome.startswith("FAILED")
+    return failed
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -58,12 +58,17 @@ def finish(pid: int, *expected: int) -> int:
     return code
 
 
+def shards_in(folder: str) -> dict[str, Path]:
+    return {path.name: path for place in (".", ".unfinished") for path in Path(folder, place).glob("*.parquet")}
+
+
 def check_shards(complete: bool) -> None:
-    """Every shard in `out` is that of the unbroken run."""
-    found, expected = ({path.name for path in Path(folder).glob("*.parquet")} for folder in ("out", "whole"))
-    assert found == expected if complete else found <= expected
+    """Every shard in `out` is that of the unbroken run, and `datasets` sees all of them or none."""
+    found, expected = shards_in("out"), shards_in("whole")
+    in_sight = {path.name for path in Path("out").glob("*.parquet")}
+    assert in_sight == expected.keys() or (not complete and (not in_sight or Path("out/README.md").exists()))
     for name in found:
-        ours, whole = (pq.ParquetFile(f"{folder}/{name}").read(use_threads=False) for folder in ("out", "whole"))
+        ours, whole = (pq.ParquetFile(paths[name]).read(use_threads=False) for paths in (found, expected))
         assert ours.schema == whole.schema
         for column in whole.column_names:
             if column == "embedding":
@@ -88,7 +93,7 @@ def check_kills(job: str, kills: int) -> None:
             if finish(pid, 0, -signal.SIGKILL) == 0:
                 break
             check_shards(complete=False)
-            left.append(len(list(Path("out").glob("*.parquet"))))
+            left.append(len(shards_in("out")))
         check_shards(complete=True)
         shutil.rmtree("out")
         jobs += 1

@@ -7,13 +7,14 @@ import unittest
 from unittest import mock
 
 from tokenizers.models import WordPiece
-from transformers import AutoTokenizer, TokenizersBackend
+from transformers import AutoTokenizer, RobertaTokenizer, TokenizersBackend
 
 import hf_tokembed as te
 from tests import test_tokenization_common as common
 from tests import test_tokenizers_backend_mixin as backend
 
 BERT = "google-bert/bert-base-uncased"
+ROBERTA = "FacebookAI/roberta-base"
 TEXT = common.TokenizerTesterMixin.integration_test_input_string
 
 
@@ -31,23 +32,44 @@ class OurSuite(common.TokenizerTesterMixin):
     def test_chat_template_save_loading(self): ...
 
 
-class TestWordPiece(OurSuite, unittest.TestCase):
-    tokenizer_class = te.WordPieceTokenizer
-    from_pretrained_id = BERT
-
+class SameAsStock(OurSuite):
     @classmethod
     def setUpClass(cls):
         super().setUpClass()
-        stock = AutoTokenizer.from_pretrained(BERT)
+        stock = AutoTokenizer.from_pretrained(cls.from_pretrained_id[0])
         ids = stock.encode(TEXT, add_special_tokens=False)
         cls.integration_expected_tokens = stock.tokenize(TEXT)
         cls.integration_expected_token_ids = ids
         cls.integration_expected_decoded_text = stock.decode(ids, clean_up_tokenization_spaces=False)
 
 
+class TestWordPiece(SameAsStock, unittest.TestCase):
+    tokenizer_class = te.WordPieceTokenizer
+    from_pretrained_id = BERT
+
+
 class TestWordPieceAlignmentAndTraining(backend.TokenizersBackendTesterMixin, unittest.TestCase):
     tokenizer_class = te.WordPieceTokenizer
     from_pretrained_id = BERT
+
+
+class TestTagged(SameAsStock, unittest.TestCase):
+    tokenizer_class = te.TaggedTokenizer
+    from_pretrained_id = ROBERTA
+
+    def get_extracted_tokenizer(self, reference_tokenizer=None):
+        # A vocabulary and its merges do not say how to split a text, so a stock class builds the pipeline around them.
+        with mock.patch.object(self, "tokenizer_class", RobertaTokenizer):
+            stock = common.TokenizerTesterMixin.get_extracted_tokenizer(self, reference_tokenizer)
+        return te.TaggedTokenizer(stock)
+
+    @unittest.skip("it wants `tokenizer` and `tags` in init_kwargs, but like `vocab` they are saved in other ways")
+    def test_tokenizer_store_full_signature(self): ...
+
+
+class TestTaggedAlignmentAndTraining(backend.TokenizersBackendTesterMixin, unittest.TestCase):
+    tokenizer_class = te.TaggedTokenizer
+    from_pretrained_id = ROBERTA
 
 
 class TestCharacter(OurSuite, unittest.TestCase):

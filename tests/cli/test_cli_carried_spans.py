@@ -104,3 +104,12 @@ def test_a_fourth_item_is_written_as_the_segment(encoded, monkeypatch, block_row
     assert encoded(cells, "out.jsonl") == [[], [ADA], [ADA | {"segment": 0}]]
     assert encoded(cells) == [[], [ADA | {"segment": None}], [ADA | {"segment": 0}]]
     assert written_type() == pa.list_(pa.struct([*SPANS.value_type, ("segment", pa.int64())]))
+
+
+@pytest.mark.parametrize("job", ["encode MODEL --tags X", "embed MODEL --by tag"])
+def test_a_row_that_prodigy_rejected_stops_a_command_that_reads_its_spans(cli, job):
+    rows = [{"text": "ada", "spans": [[0, 3, "X"]], "_task_hash": 1, "answer": each} for each in ("accept", "reject")]
+    Path("a.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    message = cli(f"{job} a.jsonl -o out.parquet --spans-column spans", status=2).stderr
+    assert "a.jsonl, line 2: its answer in Prodigy is 'reject'" in message
+    cli("encode MODEL a.jsonl -o out.parquet")

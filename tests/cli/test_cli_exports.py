@@ -48,12 +48,12 @@ def column(rows, name="text"):
 @pytest.mark.parametrize("title", ["", "Chat export\n\n"])
 def test_a_data_row_that_holds_the_word_text_is_not_the_header(encode, title):
     content = f"{title},message,type\n0,hello world,text\n1,nice day,photo\n"
-    assert "--column with one of 'column_1', 'message', 'type'" in encode("a.csv", content, status=2)
+    assert "name the text column with --column" in encode("a.csv", content, status=2)
     assert column(encode("a.csv", content, "--column message"), "message") == ["hello world", "nice day"]
 
 
 def test_one_column_keeps_the_rows_above_the_word_text(encode):
-    assert column(encode("a.csv", "word\napple\ntext\nplum\n"), "word") == ["apple", "text", "plum"]
+    assert column(encode("a.csv", "word\napple\ntext\nplum\n", "--column word"), "word") == ["apple", "text", "plum"]
 
 
 @pytest.mark.parametrize(
@@ -61,16 +61,16 @@ def test_one_column_keeps_the_rows_above_the_word_text(encode):
     [
         ("word\ntext\nplum\n", "word", ["text", "plum"]),
         ("word\napple\n\ntext\nplum\n", "word", ["apple", "text", "plum"]),
-        ("By: us\nAt: noon\ntext\nplum\n", None, ["At: noon", "text", "plum"]),
-        ("# Exported\nreview\ngood\n", None, ["review", "good"]),
+        ("By: us\nAt: noon\ntext\nplum\n", "By: us", ["At: noon", "text", "plum"]),
+        ("# Exported\nreview\ngood\n", "# Exported", ["review", "good"]),
         ("id,kind\n1,photo\n\n2,text\n3,photo\n", "kind", ["photo", "text", "photo"]),
         ("who,kind,\nada,photo,\nbo,text,x\ncy,text,y\n", "who", ["ada", "bo", "cy"]),
     ],
 )
-def test_where_either_line_could_be_the_header_it_asks(encode, content, name, expected):
+def test_where_either_line_could_be_the_header_it_asks(cli, carried, encode, content, name, expected):
     assert "--skip-lines" in encode("a.csv", content, status=2)
-    rows = encode("a.csv", content, "--skip-lines 0" + f" --column {name}" * bool(name))
-    assert column(rows, name or content.split("\n")[0]) == expected
+    cli("encode MODEL a.csv -o out.jsonl --skip-lines 0 --column", name)
+    assert column(carried("out.jsonl"), name) == expected
 
 
 @pytest.mark.parametrize("last", [104, 1000])
@@ -92,14 +92,14 @@ def test_stray_quotes_do_not_swallow_rows(encode, suffix, header, last):
 )
 def test_prose_over_several_lines_is_one_cell(encode, text):
     file = io.StringIO()
-    csv.writer(file).writerows([["label", "text"], ["good", text], ["bad", "b"]])
-    assert column(encode("a.csv", file.getvalue())) == [text, "b"]
+    csv.writer(file).writerows([["label", "text"], ["good", text], ["bad", "b, c"]])
+    assert column(encode("a.csv", file.getvalue())) == [text, "b, c"]
 
 
 def test_stray_quotes_do_not_swallow_rows_that_stop_short(encode):
     content = 'id\ttext\tn\n1\t"Best buy\t3\n2\tfine\n3\tgood\n4\t27"\t4\n'
     assert "--no-quotes" in encode("a.tsv", content, status=2)
-    assert column(encode("a.tsv", content, "--no-quotes")) == ['"Best buy', "fine", "good", '27"']
+    assert column(encode("a.tsv", content, "--no-quotes --keep-blank")) == ['"Best buy', "fine", "good", '27"']
 
 
 @pytest.mark.parametrize(("quoting", "other"), [(csv.QUOTE_ALL, "b"), (csv.QUOTE_MINIMAL, 'a "b"')])
@@ -107,12 +107,6 @@ def test_a_file_that_shows_its_quoting_may_hold_lines_that_look_like_rows(encode
     file, code = io.StringIO(), "if a:\n\tb()\n\tc()"
     csv.writer(file, delimiter="\t", quoting=quoting).writerows([["id", "text"], [1, code], [2, other]])
     assert column(encode("a.tsv", file.getvalue())) == [code, other]
-
-
-def test_several_lines_in_the_only_column_of_a_csv_are_one_cell_and_counted(cli, carried):
-    Path("a.csv").write_text('text\n"Best\n27"\n')
-    assert "1 cell of several lines, which --no-quotes" in cli("encode MODEL a.csv -o out.jsonl").stderr
-    assert carried("out.jsonl") == [{"text": "Best\n27"}]
 
 
 @pytest.mark.parametrize("header", ["a_3,a,a,text", "column_2,,column_2_2,text", "a,a,a,text"])
@@ -214,7 +208,9 @@ def test_rows_with_a_column_of_their_own_are_refused_at_once_and_keep_reads_them
 
 def test_a_label_studio_export_asks_and_takes_a_nested_column(encode, tiny_stock):
     task = {"id": 1, "file_upload": "a.txt", "data": {"text": "red kettle"}}
-    assert "'file_upload' or in 'data.text'? Pass --column" in encode("a.json", json.dumps([task]), status=2)
+    assert "--column with one of 'id', 'file_upload', 'data', 'data.text'" in encode(
+        "a.json", json.dumps([task]), status=2
+    )
     pq.write_table(pa.Table.from_pylist([task]), "a.parquet")
     assert "'data.text'" in encode("a.parquet", status=2)
     for name in ("a.json", "a.parquet"):
@@ -225,7 +221,7 @@ def test_a_label_studio_export_asks_and_takes_a_nested_column(encode, tiny_stock
 def test_a_squad_file_is_not_taken_for_its_titles(encode):
     paragraph = {"context": "Ada met Bo in Paris.", "qas": [{"question": "Who?"}]}
     content = json.dumps({"version": "v2.0", "data": [{"title": "Paris", "paragraphs": [paragraph]}]})
-    assert "'title' or in 'paragraphs[].context'" in encode("a.json", content, status=2)
+    assert "'paragraphs[].context', save each item as a row" in encode("a.json", content, status=2)
     assert column(encode("a.json", content, "--column title"), "title") == ["Paris"]
 
 
@@ -325,11 +321,18 @@ def test_a_side_note_far_down_a_sheet_is_carried(encode):
     ]
 
 
-def test_nan_and_infinity_are_written_as_null_and_counted(cli, carried):
-    pq.write_table(pa.table({"text": ["NaN"], "x": [np.nan], "m": [{"y": [np.inf, 1.5]}]}), "a.parquet")
+def test_nan_is_written_as_null_and_counted(cli, carried):
+    pq.write_table(pa.table({"text": ["NaN"], "x": [np.nan], "m": [{"y": [np.nan, 1.5]}]}), "a.parquet")
     notes = cli("encode MODEL a.parquet -o out.jsonl").stderr
     assert carried("out.jsonl") == [{"text": "NaN", "x": None, "m": {"y": [None, 1.5]}}]
     assert "null for 2 values" in notes
+
+
+def test_infinity_is_not_lost_in_json(encode):
+    pq.write_table(pa.table({"text": ["a"], "m": [{"y": [-np.inf]}]}), "a.parquet")
+    assert "cannot hold the number -Infinity. Write to .parquet" in encode("a.parquet", status=2)
+    assert encode("a.parquet", output="out.parquet") == [{"text": "a", "m": {"y": [-np.inf]}}]
+    assert encode("a.parquet", flags="--drop m") == [{"text": "a"}]
 
 
 def test_a_date_past_9999_is_carried(encode):
@@ -358,7 +361,7 @@ def test_a_full_disk_in_merge_is_one_line_and_leaves_nothing(cli, monkeypatch, e
     monkeypatch.setattr(transformers.PreTrainedModel, "save_pretrained", save)
     Path("more.txt").write_text("dog\n")
     [message] = cli("merge MODEL more.txt -o merged --with-model", status=2).stderr.splitlines()
-    assert "No space left" in message
+    assert "Cannot write merged: No space left on device. Make room" in message
     assert os.listdir() == ["more.txt"]
 
 
@@ -406,17 +409,18 @@ def test_a_kept_column_survives_another_spelling_in_a_later_file(encode):
     assert column(encode("a[12].*", flags="--keep id"), "id") == ["1", "2"]
 
 
-@pytest.mark.filterwarnings("default")
-def test_one_files_class_names_are_not_given_to_anothers_numbers(cli, tmp_path):
+def test_numbers_that_stand_for_other_classes_in_each_file_are_never_mixed(cli, tmp_path):
     same = datasets.ClassLabel(names=["short", "long"])
     for number, names in enumerate([["bad", "good"], ["good", "bad"]]):
-        features = datasets.Features(text=datasets.Value("string"), mood=datasets.ClassLabel(names=names), size=same)
-        datasets.Dataset.from_dict({"text": ["ada"], "mood": [0], "size": [1]}, features).to_parquet(
-            f"a{number}.parquet"
-        )
-    assert "classes of 'mood' differently" in cli("encode MODEL a?.parquet -o out.parquet").stderr
-    found = datasets.Dataset.from_parquet("out.parquet", cache_dir=str(tmp_path)).features
-    assert (found["mood"], found["size"]) == (datasets.Value("int64"), same)
+        mood = datasets.List(datasets.ClassLabel(names=names))
+        features = datasets.Features(text=datasets.Value("string"), mood=mood, size=same)
+        rows = datasets.Dataset.from_dict({"text": ["ada"], "mood": [[0]], "size": [1]}, features)
+        rows.to_parquet(f"a{number}.parquet")
+    for job in ("encode MODEL -o a.jsonl", "encode MODEL -o b/", "embed MODEL -o c.parquet --keep mood"):
+        assert "a1.parquet: its numbers in 'mood' stand for" in cli(f"{job} a?.parquet", status=2).stderr
+    for job in ("encode MODEL --drop mood", "embed MODEL --keep size"):
+        cli(f"{job} a?.parquet -o out.parquet")
+        assert datasets.Dataset.from_parquet("out.parquet", cache_dir=str(tmp_path / job)).features["size"] == same
 
 
 def test_remedies_are_ones_that_the_command_offers(cli, encode, tiny_bert):

@@ -187,9 +187,10 @@ def test_every_row_and_value_comes_out_or_the_file_is_refused_with_a_cause(cli, 
             message = result.stderr.splitlines()[-1]
             assert (result.exit_code, make) == (2, random_table), (seed, message)
             assert message.startswith(f"error: {name}"), seed
-            assert any(flag in message for flag in ("--quotes", "--delimiter", "--skip-lines")), (seed, message)
+            flags = "--quotes", "--delimiter", "--skip-lines", "--keep-blank"
+            assert any(flag in message for flag in flags), (seed, message)
             delimiter = {"commas": ",", "semicolons": ";", "tabs": "\t", "bars": "|"}.get(writer.split()[1], ",")
-            cli(f"{command} --quotes --skip-lines 0", "--delimiter", delimiter)
+            cli(f"{command} --quotes --skip-lines 0 --keep-blank --column {text}", "--delimiter", delimiter)
             refused += 1
         found, expected = (
             [

@@ -10,7 +10,7 @@ import torch
 import transformers
 
 import hf_tokembed as te
-from hf_tokembed.data import repeats
+from hf_tokembed.data import job
 
 ROWS = [
     {"id": 7, "text": "ada met bo in paris " * 9, "notes": ["the cat", "sat"], "at": [[8, 10], [0, 3]]},
@@ -52,7 +52,7 @@ def test_predict_labels_the_targets_of_a_span_classifier(cli, tiny_bert):
     expected = te.predict_spans(*saved(model, tokenizer), TEXTS, target_spans=[row["at"] for row in ROWS]).to_list()
     cli("predict saved in.jsonl -o out.parquet --targets-column at")
     assert pq.read_table("out.parquet").to_pylist() == [pytest.approx(span, abs=1e-5) for span in expected]
-    assert "--targets-column NAME" in cli("predict saved in.jsonl -o o.jsonl", status=2).stderr
+    assert "with --targets-column." in cli("predict saved in.jsonl -o o.jsonl", status=2).stderr
     Path("bad.csv").write_text('text,at\nada,"[[0, 3]]"\nbo,"[[0, 3]]"\n')
     assert "bad.csv, line 3: " in cli("predict saved bad.csv -o o.jsonl --targets-column at", status=2).stderr
 
@@ -91,11 +91,11 @@ def test_segment_columns_give_a_rows_several_texts(cli, tiny_bert):
 )
 @pytest.mark.filterwarnings("default")
 def test_copies_of_a_text_are_written_in_pieces_or_refused_with_the_flag(cli, monkeypatch, line, remedy):
-    monkeypatch.setattr(repeats, "PIECE_BYTES", 2000)
+    monkeypatch.setattr(job, "PIECE_BYTES", 2000)
     assert remedy in cli(line).stderr
     assert pq.ParquetFile("out.parquet").num_row_groups > 3
     assert pq.read_table("out.parquet")["text"].to_pylist()[:46] == [TEXTS[0]] * 45 + [TEXTS[1]]
-    monkeypatch.setattr(repeats, "_MOST_BYTES_PER_ROW", 5000)
+    monkeypatch.setattr(job, "_MOST_BYTES_PER_ROW", 5000)
     refusal = cli(line, status=2).stderr
     assert refusal.startswith("error: in.jsonl, line 1: the column 'text' would be copied")
     assert remedy in refusal

@@ -30,7 +30,7 @@ WAYS = {
     ("csv", "tabs"): (table(delimiter="\t").encode(), ""),
     ("csv", "line breaks in cells"): (table(BROKEN).encode(), ""),
     ("csv", "spaces around names"): (table(header=(" id ", " Text ")).encode(), ""),
-    ("csv", "title"): (f"Reviews, by month\n\n{table()}".encode(), ""),
+    ("csv", "title"): (f"Reviews, by month\n\n{table()}".encode(), "--skip-lines 2"),
     ("csv", "padded title"): (f"Reviews,\n{table()}".encode(), ""),
     ("csv", "all at once"): (
         f"Reviews;\n\n{table(BROKEN, (' id', 'TEXT '), delimiter=';')}\n".replace("\n", "\r\n").encode("utf-16"),
@@ -46,7 +46,7 @@ for suffix, clean in CLEAN.items():
         (suffix, "BOM"): (clean.encode("utf-8-sig"), ""),
         (suffix, "UTF-16"): (clean.encode("utf-16"), ""),
         (suffix, "UTF-16 big-endian"): (f"\ufeff{clean}".encode("utf-16-be"), ""),
-        (suffix, "UTF-16 without a BOM"): (clean.encode("utf-16-le"), ""),
+        (suffix, "UTF-16 without a BOM"): (clean.encode("utf-16-le"), "--encoding utf-16-le"),
         (suffix, "Windows-1252"): (clean.encode("cp1252"), "--encoding windows-1252"),
         (suffix, "CRLF"): (clean.replace("\n", "\r\n").encode(), ""),
         (suffix, "CR"): (clean.replace("\n", "\r").encode(), ""),

@@ -7,10 +7,10 @@ import shutil
 import signal
 import socket
 import struct
-import subprocess
 import sys
 import tempfile
 import time
+from contextlib import redirect_stderr
 from pathlib import Path
 
 import datasets
@@ -22,6 +22,8 @@ from transformers import BertConfig
 
 import hf_tokembed as te
 from hf_tokembed.cli._hf_tokembed_cli import app
+from hf_tokembed.data.ray import run_on_ray
+from hf_tokembed.data.tokenize_job import TokenizeJob
 
 WORDS = ["ada", "met", "bo", "in", "paris", "the", "cat", "sat"]
 TEXTS = [f"<PER>{WORDS[row % 8]}</PER> {' '.join(WORDS[: row % 7])} {row}" for row in range(3000)]
@@ -37,8 +39,8 @@ def bring_up_loopback_alone():
         fcntl.ioctl(handle, set_flags, struct.pack("16sH22x", b"lo", up))
 
 
-class Watched(te.WordPieceTokenizer):
-    """A tokenizer that records each worker that loads it, waits for a second one, and can kill one."""
+class Watched(TokenizeJob):
+    """A job that records each worker that loads it, waits for a second one, and can kill one."""
 
     def watch(self, folder, fatal_text):
         self.folder, self.fatal_text = Path(folder).absolute(), fatal_text
@@ -46,21 +48,21 @@ class Watched(te.WordPieceTokenizer):
         return self
 
     def __setstate__(self, state):
-        super().__setstate__(state)
+        vars(self).update(state)
         with (self.folder / "loads").open("a") as file:
             print(os.getpid(), file=file)
 
     def loads(self):
         return (self.folder / "loads").read_text().split()
 
-    def encode_arrow(self, text, **options):
-        deadline = time.monotonic() + 200
+    def compute(self, inputs):
+        text, deadline = inputs.arguments["text"], time.monotonic() + 200
         while len(text) and len(self.loads()) < 2 and time.monotonic() < deadline:
             time.sleep(0.1)
         if self.fatal_text in map(str, text) and not (self.folder / "victim").exists():
             (self.folder / "victim").write_text(str(os.getpid()))
             os.kill(os.getpid(), signal.SIGKILL)
-        return super().encode_arrow(text, **options)
+        return super().compute(inputs)
 
 
 def rows_of(dataset):
@@ -80,9 +82,9 @@ def use(ray, address):
 
     windows = {"truncation": True, "max_length": 8, "return_overflowing_tokens": True}
     for name, fatal_text, options in (("tokenize", None, {}), ("killed", TEXTS[1500], windows)):
-        watched = Watched.from_pretrained("model").watch(name, fatal_text)
+        watched = Watched(tokenizer, "text", **options).watch(name, fatal_text)
         seen[name] = {
-            "ray": rows_of(te.tokenize_dataset(blocks, watched, **options)),
+            "ray": rows_of(run_on_ray(watched, blocks)),
             "alone": te.tokenize_dataset(alone, tokenizer, **options).to_list(),
             "loads": watched.loads(),
         }
@@ -128,6 +130,12 @@ def use(ray, address):
         "ray": rows_of(te.embed(sentence, None, ray.data.from_arrow(ROWS[:20]), prompt="the ")),
     }
 
+    judged = pa.table({"text": ["ada"], "at": [[{"start": 0, "end": 3}]], "_task_hash": [1], "answer": ["reject"]})
+    try:
+        rows_of(te.embed(model, tokenizer, ray.data.from_arrow(judged), by="tag", char_spans="at"))
+    except Exception as error:
+        seen["rejected"] = str(error)
+
     empty, filtered = ray.data.from_arrow(ROWS[:0]), blocks.filter(lambda row: False)
     seen["empty"] = [
         te.tokenize_dataset(empty, tokenizer).columns(),
@@ -136,42 +144,66 @@ def use(ray, address):
         te.embed(model, tokenizer, empty).columns(),
     ]
 
-    def command(line):
-        program = Path(sys.executable).with_name("hf-tokembed")
-        return subprocess.run([program, *line.split(), "--ray", address], stderr=subprocess.PIPE, text=True)
+    ray.shutdown()  # the command connects by itself
+    return seen | use_the_command(address, vectors)
 
-    for name, flags in (("encode", ""), ("embed", "--by tag")):
-        result = command(f"{name} model in.parquet -o {name}.parquet {flags}")
-        assert result.returncode == 0, result.stderr
-        seen[f"{name} command"] = {"ray": pq.read_table(f"{name}.parquet").to_pylist()}
-    seen["embed command"]["alone"] = vectors
+
+def command(line):
+    """Its status and its notes. It runs in this process, which has imported all that it needs."""
+    with Path("notes").open("w") as notes, redirect_stderr(notes):
+        status = app(line.split(), standalone_mode=False)
+    return status, Path("notes").read_text().splitlines()
+
+
+def use_the_command(address, vectors):
+    def on_ray(line):
+        status, notes = command(f"{line} --ray {address}")
+        assert not status, notes
+        return notes
+
+    def warnings_in(notes):
+        return [note for note in notes if note.startswith("warning")]
+
+    Path("long.txt").write_text("the cat sat " * 9000)
+    line = "encode model in.parquet long.txt --windows --max-length 64 -o encode.parquet"
+    seen = {"copies": {"alone": warnings_in(command(line)[1]), "ray": warnings_in(on_ray(line))}}
+    encoded = pq.read_table("encode.parquet")[: len(ROWS)].drop_columns("overflow_to_sample_mapping")
+    seen["encode command"] = {"ray": encoded.to_pylist()}
+
+    on_ray("embed model in.parquet -o embed.parquet --by tag")
+    seen["embed command"] = {"alone": vectors, "ray": pq.read_table("embed.parquet").to_pylist()}
+
+    line = "embed model in.parquet -o cut.npy --long-text truncate --max-length 12"
+    seen["cut"] = {"alone": warnings_in(command(line)[1]), "ray": warnings_in(on_ray(line))}
 
     line = "encode model in.parquet --pack 64 --no-tag-tokens --shard-rows 700 --resume -o"
-    app(f"{line} alone/".split(), standalone_mode=False)
+    command(f"{line} alone/")
     shutil.copytree("alone", "shards", ignore=shutil.ignore_patterns("*[134].parquet"))
-    result = command(f"{line} shards/")
-    assert result.returncode == 0, result.stderr
+    on_ray(f"{line} shards/")
     seen["shards"] = {name: pq.read_table(name).to_pylist() for name in ("alone", "shards")}
 
     Path("bad.txt").write_text("ada\n<PER>bo\n")
-    result = command("encode model in.parquet bad.txt -o bad.parquet")
-    seen["fault"] = {"status": result.returncode, "stderr": result.stderr, "wrote": Path("bad.parquet").exists()}
+    status, notes = command(f"encode model in.parquet bad.txt -o bad.parquet --ray {address}")
+    seen["fault"] = {"status": status, "stderr": "\n".join(notes), "wrote": Path("bad.parquet").exists()}
     return seen
 
 
 def main():
     bring_up_loopback_alone()
     import ray.data
+    from ray.cluster_utils import Cluster
 
     # Ray's socket paths must be short, which pytest's folders are not.
     with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as session:
-        cluster = ray.init(
-            address="local", num_cpus=2, object_store_memory=200 << 20, include_dashboard=False, _temp_dir=session
-        )
+        os.environ["RAY_TMPDIR"] = session
+        head = {"num_cpus": 2, "object_store_memory": 200 << 20, "include_dashboard": False}
+        cluster = Cluster(initialize_head=True, head_node_args=head)
         try:
-            Path("seen.json").write_text(json.dumps(use(ray, cluster.address_info["gcs_address"])))
+            ray.init(address=cluster.address)
+            Path("seen.json").write_text(json.dumps(use(ray, cluster.address)))
         finally:
             ray.shutdown()
+            cluster.shutdown()
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 """`embed` as a user calls it: units, inputs, models and errors."""
 
 import copy
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import datasets
 import numpy as np
@@ -12,8 +14,9 @@ from accelerate import cpu_offload
 from transformers import AutoConfig, AutoModel, AutoTokenizer, BertConfig, BertModel, BertTokenizer
 
 import hf_tokembed as te
-from hf_tokembed.data import tasks
-from hf_tokembed.data.embed import EmbedTask
+from hf_tokembed.data import model_job
+from hf_tokembed.data.embed import EmbedJob
+from hf_tokembed.data.job import Inputs
 
 PIECES = "[PAD] [UNK] [CLS] [SEP] [MASK] a b c un ##able ,".split()  # noqa: SIM905
 VOCAB = {piece: id_ for id_, piece in enumerate(PIECES)}
@@ -33,7 +36,11 @@ def bert():
 
 
 def tagged_model(tok, model_class=te.TokEmbedModel):
+    """A stock tokenizer gets the tags as plain added tokens, as it has them in an earlier folder."""
     torch.manual_seed(0)
+    if isinstance(tok, BertTokenizer):
+        tok, stock = te.load_tokenizer(tok), tok
+        stock.add_tokens(["<X>", "</X>", "<Y>", "</Y>"])
     return model_class(te.TokEmbedConfig.for_tokenizer(tok, text_config=BertConfig(**SIZES), tags=["X", "Y"])).eval()
 
 
@@ -156,15 +163,15 @@ def test_no_units_still_give_the_columns_and_the_width(bert, tok, texts):
 def test_a_large_corpus_is_read_lazily_and_kept_on_disk(bert, tok, monkeypatch):
     texts = [" ".join("abc"[: 1 + row % 3]) for row in range(10)]
     expected = te.embed(bert, tok, texts, by="word")
-    monkeypatch.setattr(tasks, "_CHUNK_ROWS", 3)
+    monkeypatch.setattr(model_job, "_CHUNK_ROWS", 3)
     result = te.embed(bert, tok, texts, by="word")
-    assert result.cache_files
+    assert not result.data["embedding"].chunks[0].values.buffers()[1].is_mutable  # as a mapped file's is
     assert result.features == expected.features
     assert units(result, texts) == units(expected, texts)
     torch.testing.assert_close(vectors(result), vectors(expected))
 
     stream, progress = iter(texts), []
-    table = next(EmbedTask(bert, tok).tables(stream, first_row=100, on_progress=progress.append))
+    table = next(EmbedJob(bert, tok).tables(Inputs({"text": stream}, {}, progress.append), first_row=100))
     assert table["row"].to_pylist() == [100, 101, 102]
     assert sum(progress) == 3
     assert len(list(stream)) >= 6
@@ -224,7 +231,7 @@ def test_equals_sentence_transformers_on_minilm():
     ],
 )
 def test_a_bad_row_is_named_by_its_place_in_the_whole_input(tok, monkeypatch, text, spans, error, message):
-    monkeypatch.setattr(tasks, "_CHUNK_ROWS", 3)
+    monkeypatch.setattr(model_job, "_CHUNK_ROWS", 3)
     with pytest.raises(error, match=message) as caught:
         te.embed(tagged_model(tok), tok, ["a"] * 7 + [text], char_spans=spans and [[]] * 7 + [spans])
     assert caught.value.row == 7
@@ -274,8 +281,9 @@ def test_a_padded_table_is_not_taken_for_trained_tag_rows(tmp_path):
     model = BertModel(BertConfig(vocab_size=len(VOCAB) + 2, **SIZES)).eval()
     tok.add_tags(["X"])
     without, with_tags = (hidden(model, tok, given).mean(0) for given in ("a b", text))
-    with pytest.warns(UserWarning, match="records no such tags"):
-        torch.testing.assert_close(vectors(te.embed(model, tok, text))[0], without)
+    with pytest.raises(ValueError, match=r"records no such tags.*tag_tokens=True.*tag_tokens=False"):
+        te.embed(model, tok, text)
+    torch.testing.assert_close(vectors(te.embed(model, tok, text, tag_tokens=False))[0], without)
     torch.testing.assert_close(vectors(te.embed(model, tok, text, tag_tokens=True))[0], with_tags)
 
     # Version 0.1.0 recorded a stock model's tags only in the tokenizer beside it.
@@ -314,6 +322,7 @@ def test_an_encoder_decoder_embeds_as_its_encoder(tok, family, ours):
     sizes = {"t5": {"d_ff": 8, "num_layers": 1}, "bart": {"encoder_layers": 1, "decoder_layers": 1}}[family]
     config = AutoConfig.for_model(family, vocab_size=len(VOCAB), d_model=16, **sizes)
     if ours:
+        tok = te.load_tokenizer(tok)
         model = te.TokEmbedForSeq2SeqLM(te.TokEmbedConfig.for_tokenizer(tok, text_config=config, tags=["X"])).eval()
     else:
         model = AutoModel.from_config(config).eval()
@@ -361,3 +370,40 @@ def test_tags_written_in_a_later_text_name_their_row_and_segment():
     assert (unit["row"], unit["segment"], unit["start"], unit["end"], unit["label"]) == (1, 1, 5, 6, "Y")
     with pytest.raises(ValueError, match=r"Row 1: .*<Y>"):
         te.embed(model, tok, pa.table({"parts": [["a", "b"], ["c", "a <Y>b"]]}), **options)
+
+
+@pytest.mark.parametrize("ours", [False, True])
+def test_a_thread_that_finishes_first_leaves_dropout_off_for_the_other(bert, ours):
+    tok = te.WordPieceTokenizer(vocab=VOCAB)
+    model, texts = tagged_model(tok) if ours else bert, ["a <X>b</X> c", "<Y>c</Y> unable"]
+    expected = [vectors(te.embed(model, tok, text)) for text in texts]
+    first_is_in, second_is_in, first_is_out = (threading.Event() for _ in range(3))
+
+    def hold(*_):
+        mine, awaited = (second_is_in, first_is_out) if first_is_in.is_set() else (first_is_in, second_is_in)
+        mine.set()
+        assert awaited.wait(60)
+
+    next(each for each in model.train().modules() if type(each) is torch.nn.Dropout).register_forward_pre_hook(hold)
+    with ThreadPoolExecutor(2) as pool:
+        first = pool.submit(te.embed, model, tok, texts[0])
+        first.add_done_callback(lambda _: first_is_out.set())
+        assert first_is_in.wait(60)
+        second = pool.submit(te.embed, model, tok, texts[1])
+    torch.testing.assert_close([vectors(each.result()) for each in (first, second)], expected)
+    assert all(module.training for module in model.modules())
+
+
+def test_tags_that_are_plain_added_tokens_keep_their_ids_and_are_never_parted():
+    stock = AutoTokenizer.from_pretrained("openai-community/gpt2")
+    config = {"model_type": "gpt2", "n_embd": 8, "n_layer": 1, "n_head": 2, "n_positions": 8}
+    model = te.TokEmbedModel(te.TokEmbedConfig.for_tokenizer(te.load_tokenizer(stock, tags=["X"]), text_config=config))
+    stock.add_tokens(["<X>", "</X>"])
+    text, long = "a <X>b</X>", "a b c " * 9
+    torch.testing.assert_close(
+        vectors(te.embed(model, stock, [text, long]))[0], hidden(model.eval(), stock, text).mean(0)
+    )
+    with pytest.raises(ValueError, match=r"Row 1: .*several windows.*load_tokenizer"):
+        te.embed(model, stock, [text, text + long])
+    with pytest.raises(ValueError, match=r"char_spans cannot reach the model.*load_tokenizer"):
+        te.embed(model, stock, "a", char_spans=[(0, 1, "X")])

@@ -1,7 +1,5 @@
 """`embed` with a `SentenceTransformer`, and its prompts, cuts and widths with any model."""
 
-import subprocess
-import sys
 import warnings
 
 import cloudpickle
@@ -14,8 +12,8 @@ from sentence_transformers.sentence_transformer import modules
 from transformers import AutoModel, AutoTokenizer, BertConfig, BertModel, BertTokenizer, GPT2Config, GPT2Model
 
 import hf_tokembed as te
-from hf_tokembed.data import tasks
-from hf_tokembed.data.embed import EmbedTask
+from hf_tokembed.data import model_job
+from hf_tokembed.data.embed import EmbedJob
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* cut to the limit")
 
@@ -80,7 +78,7 @@ def test_a_real_checkpoint_equals_encode_on_our_tokenizer():
     model = SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2", device="cpu")
     texts = ["Ada visited Paris.", "", "It rained on Zoë's 🦉. " * 40]
     assert_close(te.embed(model, None, texts), model.encode(texts))
-    assert type(EmbedTask(model, None).reader.tokenizer) is te.WordPieceTokenizer
+    assert type(EmbedJob(model, None).reader.cutter.tokenizer) is te.WordPieceTokenizer
 
 
 def test_named_and_default_prompts_and_the_models_own_width_apply(build):
@@ -99,7 +97,7 @@ def test_the_librarys_lower_casing_and_the_tokenizers_side_apply(folders):
 
 
 def test_cut_texts_are_counted_in_one_warning(build, monkeypatch):
-    monkeypatch.setattr(tasks, "_CHUNK_ROWS", 2)
+    monkeypatch.setattr(model_job, "_CHUNK_ROWS", 2)
     with warnings.catch_warnings(record=True, action="always") as caught:
         te.embed(build(), None, [LONG, "a " * 10, "a " * 11, "", LONG])
         te.embed(build(), None, [LONG], long_text="windows")
@@ -157,14 +155,23 @@ def test_every_window_starts_with_the_prompt_and_keeps_its_tags_and_segments(tag
     }
 
 
-def test_a_unit_past_the_cut_keeps_its_row_with_zeros(build):
+@pytest.mark.parametrize("by", ["word", "tag", "segment"])
+def test_no_unit_is_zeros_for_lying_past_the_limit(build, by):
+    model, text = build("mean", modules.Dense(8, 5)), f"{LONG}[SEP] {LONG}"
+    spans = [(start, start + 1) for start in range(0, len(LONG), 2)] if by == "tag" else None
+    with warnings.catch_warnings(action="error"):
+        result = te.embed(model, None, text, by=by, char_spans=spans)
+    assert len(result) == {"word": 64, "tag": 32, "segment": 2}[by]
+    assert vectors(result).all()
+
+
+def test_a_unit_past_a_cut_that_was_asked_for_keeps_its_row_with_zeros(build):
     model = build("mean", modules.Dense(8, 5))
     with pytest.warns(UserWarning, match="1 text was cut.*A word past the cut has a vector of zeros"):
-        result = te.embed(model, None, LONG, by="word")
+        result = te.embed(model, None, LONG, by="word", long_text="truncate")
     assert len(result) == 32
     assert_close(result.select(range(10)), vectors(te.embed(model, None, LONG[:20], by="word")))
     assert not vectors(result)[10:].any()
-    assert vectors(te.embed(model, None, LONG, by="word", long_text="windows")).all()
 
 
 def test_a_plain_model_truncates_as_its_tokenizer_does(folders):
@@ -222,7 +229,6 @@ def test_other_modules_give_text_vectors_and_are_refused_by_name_for_the_rest(bu
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"pooling": "max"}, "pooling of its own"),
         ({"prompt_name": "x"}, "'x' is not among.*'query'"),
         ({"prompt": "a", "prompt_name": "query"}, "Leave out one"),
         ({"prompt": LONG}, "32 tokens leave too little room"),
@@ -241,46 +247,8 @@ def test_options_that_cannot_be_met_are_refused(build, options, message):
 
 def test_a_job_survives_the_trip_to_a_worker_and_reports_there(build):
     model = build("cls", modules.Dense(8, 5))
-    job = cloudpickle.loads(cloudpickle.dumps(EmbedTask(model, None).job("text", reports=True)))
+    job = cloudpickle.loads(cloudpickle.dumps(EmbedJob(model, None)))
+    [table] = job(pa.table({"text": TEXTS}))
     with pytest.warns(UserWarning, match="1 text was cut"):
-        [table] = job(pa.table({"text": TEXTS}), 0)
+        job.report()
     np.testing.assert_allclose(table["embedding"].to_pylist(), model.encode(TEXTS), atol=1e-5)
-
-
-def test_a_plain_model_warns_once_when_its_checkpoint_has_another_recipe(build, tmp_path):
-    def warned(folder, **options):
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            te.embed(AutoModel.from_pretrained(folder), te.load_tokenizer(folder), ["a"], **options)
-        return [str(warning.message) for warning in caught]
-
-    build("cls", modules.Normalize()).save(str(tmp_path / "one"))
-    assert not warned(tmp_path / "one", pooling="first", normalize=True, long_text="truncate")
-    assert not warned(tmp_path / "one", by="word")
-    [message] = warned(tmp_path / "one", long_text="windows")
-    assert "it pools by cls, normalises. To get those, give embed a SentenceTransformer" in message
-    assert not warned(tmp_path / "one")
-
-    build("mean", modules.Dense(8, 5), prompts={"q": "query: "}, default_prompt_name="q").save(str(tmp_path / "two"))
-    [message] = warned(tmp_path / "two")
-    assert "it puts 'query: ' before each text, cuts long texts, has a Dense module." in message
-
-
-def test_a_plain_models_checkpoint_is_consulted_once(build, tmp_path, monkeypatch):
-    build("mean").save(str(tmp_path))
-    model, tokenizer, asked = AutoModel.from_pretrained(tmp_path), te.load_tokenizer(tmp_path), []
-    monkeypatch.setattr("hf_tokembed.data.checkpoints.checkpoint_file", lambda model, file: asked.append(file))
-    for query in ("a", "b"):
-        te.embed(model, tokenizer, [query])
-    assert asked == ["modules.json"]
-
-
-@pytest.mark.unsanitized
-def test_a_plain_model_of_a_hub_checkpoint_is_warned_of_without_the_library():
-    code = (
-        "import sys, transformers, hf_tokembed as te; name = 'sentence-transformers/all-MiniLM-L6-v2';"
-        "te.embed(transformers.AutoModel.from_pretrained(name), te.load_tokenizer(name), 'a');"
-        "assert not {'sentence_transformers', 'model2vec'} & sys.modules.keys()"
-    )
-    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert run.returncode == 0, run.stderr
-    assert "it cuts texts at 256 tokens, normalises." in run.stderr

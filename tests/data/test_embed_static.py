@@ -12,7 +12,7 @@ from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 
 import hf_tokembed as te
-from hf_tokembed.data import embed, static, tasks
+from hf_tokembed.data import embed, model_job, static
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* cut to the limit")
 
@@ -92,7 +92,7 @@ def test_model2vecs_two_cuts_are_counted_and_can_be_lifted(pieces):
 
 def test_a_long_job_reads_a_copy_of_the_table_and_the_next_sees_its_changes(pieces, monkeypatch):
     monkeypatch.setattr(static, "_READS_PER_COPY", 0)
-    monkeypatch.setattr(tasks, "_CHUNK_ROWS", 2)
+    monkeypatch.setattr(model_job, "_CHUNK_ROWS", 2)
     first = modules.StaticEmbedding(tokenizers.Tokenizer.from_str(pieces.to_str()), table(pieces.get_vocab_size()))
     model, texts = SentenceTransformer(modules=[first], device="cpu"), random_texts()
     for _ in range(2):
@@ -101,6 +101,12 @@ def test_a_long_job_reads_a_copy_of_the_table_and_the_next_sees_its_changes(piec
         assert (list(result["row"]), list(result["end"])) == (list(range(len(texts))), list(map(len, texts)))
         first.embedding.weight.data *= 2
         first.tokenizer.normalizer = tokenizers.normalizers.Replace("bo", "in")
+
+
+def test_spare_rows_of_a_static_table_are_not_taken_for_tags(pieces):
+    first = modules.StaticEmbedding(tokenizers.Tokenizer.from_str(pieces.to_str()), table(pieces.get_vocab_size() + 8))
+    model = SentenceTransformer(modules=[first], device="cpu")
+    assert_close(te.embed(model, te.load_tokenizer(model.tokenizer, tags=["X"]), "<X>ada</X>"), model.encode(["ada"]))
 
 
 def test_a_static_models_spans_equal_its_vectors_for_their_text(pieces):

@@ -1,6 +1,7 @@
 """`embed` on text longer than the model."""
 
 import random
+from itertools import product
 
 import pyarrow as pa
 import pytest
@@ -14,15 +15,17 @@ VOCAB = {piece: id_ for id_, piece in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SE
 SIZES = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
 
 
-@pytest.fixture(params=["stock", "ours"])
-def tok(request):
-    return (BertTokenizer if request.param == "stock" else te.WordPieceTokenizer)(vocab=VOCAB)
+@pytest.fixture
+def tok():
+    return te.WordPieceTokenizer(vocab=VOCAB)
 
 
 def layer_alone(tok):
     """Its vectors depend on a token's id, segment and open tags only, so cutting the text must change nothing."""
     torch.manual_seed(0)
-    return te.TokEmbedModel(te.TokEmbedConfig.for_tokenizer(tok, embedding_dim=4, tags=["X", "Y"]))
+    model = te.TokEmbedModel(te.TokEmbedConfig.for_tokenizer(tok, embedding_dim=4, tags=["X", "Y"]))
+    torch.nn.init.normal_(model.embedding.segment_embeddings.weight[1:])
+    return model
 
 
 def random_document(rng, words):
@@ -54,14 +57,15 @@ def assert_same(windowed, whole):
     torch.testing.assert_close(*(torch.tensor(result[:]["embedding"]) for result in (windowed, whole)))
 
 
-@pytest.mark.parametrize("by", ["text", "segment", "word", "tag"])
-@pytest.mark.parametrize("pooling", ["mean", "max", "first"])
+@pytest.mark.parametrize(
+    ("by", "pooling"),
+    # A text's first-token vector is the mean of its windows', so there the cuts do show.
+    sorted(set(product(["text", "segment", "word", "tag"], ["mean", "max", "first"])) - {("text", "first")}),
+)
 def test_every_token_keeps_its_tags_and_segment_and_counts_once(tok, by, pooling):
     model, rng = layer_alone(tok), random.Random(0)
     marked, _, plain, spans = zip(*(random_document(rng, words) for words in [0, 3, 20, 120]), strict=True)
-    ways = [{"texts": marked}, {"texts": plain, "char_spans": spans}]
-    if not isinstance(tok, BertTokenizer):
-        ways.append({"texts": marked, "tag_tokens": False})
+    ways = [{"texts": marked}, {"texts": plain, "char_spans": spans}, {"texts": marked, "tag_tokens": False}]
     for way in ways:
         whole = te.embed(model, tok, by=by, pooling=pooling, max_length=10_000, **way)
         for max_length in (9, 30):

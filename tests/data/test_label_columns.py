@@ -57,6 +57,14 @@ def test_span_columns_give_what_a_call_gives(tokenized, shared_bert, form):
             assert tokenized(with_spans(form), **options) == expected
 
 
+@pytest.mark.parametrize("key", ["type", "entity_group", "tag"])
+def test_a_class_label_gives_its_names_under_any_key_for_a_label(tokenized, key):
+    rows = [[dict(zip(("start", "end", key), span, strict=True)) for span in spans] for spans in SPANS]
+    feature = List({"start": Value("int32"), "end": Value("int32"), key: ClassLabel(names=NAMES)})
+    dataset = Dataset.from_dict({"text": TEXTS, "at": rows}, Features({"text": Value("string"), "at": feature}))
+    assert tokenized(dataset, label_spans_column="at") == tokenized(with_spans("class labels"), label_spans_column="at")
+
+
 def test_each_class_label_names_only_its_own_column(tokenized, bert):
     bert.add_tags(NAMES)
     dataset = with_spans("class labels").add_column("asked", [[{"start": 0, "end": 3, "label": 1}], [], []])

@@ -3,6 +3,8 @@
 import random
 
 import pytest
+import torch
+import transformers
 from datasets import Dataset, IterableDataset
 
 import hf_tokembed as te
@@ -20,7 +22,7 @@ def random_text(rng, depth=0):
 
 
 def reference(tok, texts, length, **options):
-    rows = tok(texts, **options)
+    rows = tok(texts, return_segment_ids=True, **options)
     spans, total = [], 0
     for ids, own in zip(rows["input_ids"], rows.pop("tag_spans"), strict=True):
         spans += [(start + total, end + total, tag) for start, end, tag in own if start >= 0]
@@ -96,13 +98,89 @@ def test_labels_and_offsets_stay_with_their_tokens(tiny):
     assert packed["offset_mapping"][1] == [[0, 4], [0, 0]]
 
 
-def test_any_tokenizer_packs_and_no_rows_give_the_columns():
-    tok = te.load_tokenizer("openai-community/gpt2")
-    dataset = Dataset.from_dict({"text": ["a b c", "", "d"]})
-    rows = te.tokenize_dataset(dataset, tok, pack=2)["input_ids"][:]
-    assert tok.batch_decode(rows) == ["a b", " cd"]
-    assert te.tokenize_dataset(dataset.select([]), tok, pack=2).column_names == ["input_ids", "attention_mask"]
-    assert len(te.tokenize_dataset(dataset.select([1]), tok, pack=2)) == 0
+@pytest.fixture(scope="module")
+def gpt2():
+    return te.load_tokenizer("openai-community/gpt2")
+
+
+def joined(tok, texts, **options):
+    """Each column of the packed rows, end to end."""
+    columns = texts if isinstance(texts, dict) else {"text": texts}
+    packed = te.tokenize_dataset(Dataset.from_dict(columns), tok, pack=3, batch_size=2, **options)
+    return {name: [item for row in rows for item in row] for name, rows in packed[:].items()}
+
+
+def test_each_text_ends_with_the_end_token_once(gpt2):
+    texts = ["the end", "less is more", "", "so<|endoftext|>", "<|endoftext|>it is"]
+    expected = "the end|less is more||so||it is|".replace("|", "<|endoftext|>")
+    for tok in (gpt2, transformers.AutoTokenizer.from_pretrained("openai-community/gpt2")):
+        assert tok.decode(joined(tok, texts)["input_ids"]) == expected
+    assert gpt2.decode(joined(gpt2, texts[:2], add_special_tokens=False)["input_ids"]) == "the endless is more"
+    empty = te.tokenize_dataset(Dataset.from_dict({"text": []}), gpt2, pack=2)
+    assert empty.column_names == ["input_ids", "attention_mask"]
+
+
+@pytest.mark.parametrize("starts", [False, True])
+def test_every_column_has_for_the_end_token_what_the_tokenizer_would_give_it(gpt2, starts):
+    tok = te.load_tokenizer(gpt2, tags=["A"], tag_tokens=False, bos_token="<start>", add_bos_token=starts)
+    columns = {
+        "text": ["<A>Ada</A> ran <A>far</A>", "x", "on <A></A>"],
+        "at": [[{"start": 3, "end": 6, "label": "X"}], [], []],
+    }
+    options = {f"return_{name}": True for name in ("token_type_ids", "special_tokens_mask", "offsets_mapping")}
+    options |= {"return_segment_ids": True, "label_spans_column": "at", "label2id": {"O": 0, "X": 1}}
+    found = joined(tok, columns, **options)
+    assert len(found) == 8
+    assert found == joined(te.load_tokenizer(tok, add_eos_token=True), columns, **options)
+
+
+def test_the_end_token_is_in_the_last_text_of_a_pair(gpt2):
+    options = {"pair_column": "b", "return_segment_ids": True, "return_token_type_ids": True}
+    found = joined(gpt2, {"text": ["a", "c"], "b": ["b", "d"]}, **options)
+    assert found["segment_ids"] == found["token_type_ids"] == [0, 1, 1] * 2
+
+
+@pytest.mark.parametrize("name", ["google-bert/bert-base-uncased", "FacebookAI/roberta-base", "google-t5/t5-small"])
+def test_a_tokenizer_that_ends_its_texts_gets_no_second_end(name):
+    tok, texts = te.load_tokenizer(name), ["the end", "less is more"]
+    found = joined(tok, texts)
+    assert found["input_ids"] == [id for ids in tok(texts).input_ids for id in ids]
+    assert set(found["segment_ids"]) == {0}
+
+
+def test_segment_numbers_stop_at_the_highest_that_their_narrow_column_holds(tiny):
+    rows = te.tokenize_dataset(Dataset.from_dict({"text": ["[SEP]" * 70_000, "un"]}), tiny, pack=80_000)
+    assert rows.features["segment_ids"].feature.dtype == "int16"
+    assert rows[0]["segment_ids"] == [0, *(min(number, 2**15 - 1) for number in range(70_001)), 0, 0, 0]
+
+
+def test_a_tokenizer_without_an_end_token_is_refused_and_both_remedies_work():
+    tok = te.CharacterTokenizer(["a", "b"], bos_token=None, eos_token=None, add_bos_token=False)
+    with pytest.raises(ValueError, match=r"no end token.*eos_token.*add_special_tokens=False"):
+        joined(tok, ["a", "b"])
+    assert tok.decode(joined(tok, ["a", "b"], add_special_tokens=False)["input_ids"]) == "ab"
+    tok.add_special_tokens({"eos_token": "<END>"})
+    assert tok.decode(joined(tok, ["a", "b"])["input_ids"]) == "a<END>b<END>"
+
+
+@pytest.mark.parametrize("options", [{}, {"pair_column": "b"}], ids=["texts", "pairs"])
+def test_our_layer_gives_a_packed_token_the_vector_that_it_has_in_its_own_row(tiny, options):
+    model = te.TokEmbedModel(te.TokEmbedConfig.for_tokenizer(tiny, embedding_dim=4)).eval()
+    torch.nn.init.normal_(model.embedding.segment_embeddings.weight)
+    dataset = Dataset.from_dict({"text": ["un cafe", "cafe", "un [SEP] un"], "b": ["cafe cafe cafe", "un", "un"]})
+
+    def vectors(**more):
+        rows = te.tokenize_dataset(dataset, tiny, remove_columns=["text", "b"], **options, **more).with_format("torch")
+        with torch.no_grad():
+            return torch.cat([model(**row).last_hidden_state[0] for row in rows.iter(1)])
+
+    torch.testing.assert_close(vectors(pack=7), vectors())
+    assert not torch.allclose(vectors(pack=7, return_segment_ids=False), vectors())
+
+
+def test_a_text_of_very_many_segments_never_gets_a_negative_one(tiny):
+    [row] = te.tokenize_dataset(Dataset.from_dict({"text": ["[SEP]" * 40_000]}), tiny, pack=50_000)
+    assert row["segment_ids"] == sorted(row["segment_ids"])
 
 
 @pytest.mark.parametrize(
@@ -124,3 +202,8 @@ def test_a_fault_names_its_row(tok):
     for source in (dataset, dataset.to_iterable_dataset()):
         with pytest.raises(ValueError, match="Row 5"):
             list(te.tokenize_dataset(source, tok, pack=4, batch_size=2))
+
+
+def test_true_is_no_length_to_pack_to(tiny):
+    with pytest.raises(TypeError, match="pack=True is not an integer"):
+        te.tokenize_dataset(Dataset.from_dict({"text": ["cafe"]}), tiny, pack=True)

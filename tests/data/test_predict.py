@@ -1,14 +1,16 @@
 """`predict_spans` with token classifiers and the span classifier."""
 
 import random
-import warnings
+import string
+import tracemalloc
+import unicodedata
 
 import peft
 import pyarrow as pa
 import pytest
 import torch
-from scripted import ScriptedForTokenClassification
-from transformers import AutoTokenizer, BertConfig, BertModel, pipeline
+from scripted import ScriptedForTokenClassification, perfect_model
+from transformers import AutoTokenizer, BertConfig, BertModel, LlamaTokenizer, pipeline
 
 import hf_tokembed as te
 
@@ -47,7 +49,7 @@ def random_entities(rng, words):
     return text, spans
 
 
-@pytest.mark.parametrize("prefixes", ["BI", "BIES", "BILU"])
+@pytest.mark.parametrize("prefixes", ["BI", "BIES", "BILU", "BMES"])
 @pytest.mark.parametrize("max_length", [14, 33, 512])
 def test_perfect_logits_give_back_the_spans_that_were_labelled(real, prefixes, max_length):
     rng = random.Random(0)
@@ -70,12 +72,46 @@ def test_perfect_logits_give_back_the_spans_that_were_labelled(real, prefixes, m
     assert result["score"] == pytest.approx([1] * len(result))
 
 
+def llama(*tokens):
+    """Llama's pipeline, to which a whole text is one word, with merges that make these tokens."""
+    merges = [(token[:at], token[at]) for token in tokens for at in range(1, len(token))]
+    pieces = dict.fromkeys(["<unk>", "<s>", "</s>", "▁", *string.printable, *map("".join, merges)])
+    return LlamaTokenizer(vocab={piece: id for id, piece in enumerate(pieces)}, merges=list(dict.fromkeys(merges)))
+
+
+@pytest.mark.parametrize(
+    ("name", "markup"),
+    [
+        ("FacebookAI/xlm-roberta-base", "Mira flew to <LOC>Lisbon</LOC>, then (<LOC>Porto</LOC>)."),
+        ("FacebookAI/xlm-roberta-base", "<PER>李华</PER>访问<LOC>上海</LOC>。"),
+        ("FacebookAI/xlm-roberta-base", "\x1b\x1bThe <ORG>firm</ORG> is in <LOC>Oslo</LOC>'s port"),
+        ("answerdotai/ModernBERT-base", unicodedata.normalize("NFD", "<PER>Chloé</PER> visited <LOC>서울</LOC> today")),
+        (llama("▁moved", "▁Lis"), "<PER>Mira</PER> moved to <LOC>Lisbon</LOC>, in <DATE>1843</DATE>"),
+    ],
+    ids=["punctuation", "Chinese", "controls", "NFD", "one word"],
+)
+def test_a_perfect_model_finds_the_entities_whatever_the_tokenizer_takes_for_a_word(name, markup):
+    tok, (text, spans) = te.load_tokenizer(name), te.read_tags(markup)
+    assert spans_of(te.predict_spans(perfect_model(tok, [text], [spans]), tok, text)) == [(0, *span) for span in spans]
+
+
+@pytest.mark.parametrize("token", ["▁moved", "a▁moved▁to▁", "ed▁to▁", "▁moved▁to"])
+@pytest.mark.parametrize("spans", [[(0, 4, "A"), (14, 20, "B")], [(0, 13, "A")]])
+def test_a_token_may_reach_across_whitespace(token, spans):
+    tok, text = te.load_tokenizer(llama(token)), "Mira moved to Lisbon"
+    model = perfect_model(tok, [text], [spans])
+    assert token in tok.tokenize(text)
+    assert spans_of(te.predict_spans(model, tok, text)) == [(0, *span) for span in spans]
+    assert te.embed(model, tok, text, by="word")["label"] == text.split()
+
+
 @pytest.mark.parametrize(
     ("labels", "entities"),
     [
         ("I-A I-A O I-A", [(0, 2, "A"), (3, 4, "A")]),
         ("B-A I-B I-B B-B", [(0, 1, "A"), (1, 3, "B"), (3, 4, "B")]),
         ("E-A I-A S-A E-A", [(0, 1, "A"), (1, 2, "A"), (2, 3, "A"), (3, 4, "A")]),
+        ("B-A M-A E-A M-A", [(0, 3, "A"), (3, 4, "A")]),
         ("A A B O", [(0, 2, "A"), (2, 3, "B")]),
         ("O O O O", []),
         ("O B-O I-O O", [(1, 3, "O")]),
@@ -133,23 +169,37 @@ def test_target_spans_are_labelled_in_the_order_given(tok):
 
 
 @pytest.mark.parametrize("max_length", [10, 13])
-def test_a_target_is_read_whole_if_any_window_holds_it_and_otherwise_reported(tok, max_length):
+def test_a_target_is_read_whole_if_a_window_has_room_and_otherwise_refused(tok, max_length):
     model, text = our_model(te.TokEmbedForSpanClassification, tok), " ".join(WORDS[:19])
     options = {"truncation": True, "max_length": max_length, "return_overflowing_tokens": True, "padding": True}
     for target in [(4 * start, 4 * (start + size) - 1) for size in range(1, 11, 3) for start in range(20 - size)]:
+        if target[1] - target[0] > 4 * (max_length - 2):
+            with pytest.raises(ValueError, match=r"Row 0: the target span .* has 10 tokens.*raise max_length"):
+                te.predict_spans(model, tok, text, target_spans=[target], max_length=max_length)
+            continue
         inputs = tok(text, target_spans=[target], stride=(max_length - 2) // 4, return_tensors="pt", **options)
         del inputs["overflow_to_sample_mapping"]
         possible = model(**inputs).logits[inputs["target_spans"][..., 0] >= 0].softmax(-1).amax(-1).tolist()
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            [span] = te.predict_spans(model, tok, text, target_spans=[target], max_length=max_length)
-        assert any("Row 0: no window holds all" in str(warning.message) for warning in caught) != bool(possible)
-        assert not possible or span["score"] in [pytest.approx(score, abs=1e-5) for score in possible]
+        [span] = te.predict_spans(model, tok, text, target_spans=[target], max_length=max_length)
+        assert span["score"] in [pytest.approx(score, abs=1e-5) for score in possible]
+
+
+def test_predicting_takes_more_targets_than_every_window_could_list(tok):
+    model, count = our_model(te.TokEmbedForSpanClassification, tok), 2**16
+    text, targets = "w10 " * count, [(4 * at, 4 * at + 3) for at in range(count)]
+    with pytest.raises(ValueError, match="Every window lists all the target spans"):
+        tok(text, target_spans=targets, max_length=66, return_overflowing_tokens=True)
+    tracemalloc.start()
+    found = te.predict_spans(model, tok, text, target_spans=targets, max_length=66)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (len(found), found.data["label"].null_count) == (count, 0)
+    assert peak < 1000 * count
 
 
 def test_a_target_that_covers_no_token_keeps_its_row_without_a_label(tok):
     model = our_model(te.TokEmbedForSpanClassification, tok)
-    with pytest.warns(UserWarning, match=r"Row 1: .*\(3, 4\)"):
-        result = te.predict_spans(model, tok, ["w10", "w10 w11"], target_spans=[[], [(3, 4), (0, 3)]])
+    result = te.predict_spans(model, tok, ["w10", "w10 w11"], target_spans=[[], [(3, 4), (0, 3)]])
     assert result[0] == {"row": 1, "start": 3, "end": 4, "label": None, "score": None}
     assert result[1]["label"] in "abc"
 
@@ -178,14 +228,14 @@ def test_no_texts_still_give_the_columns(tok):
 
 
 def test_char_spans_that_no_tag_would_carry_are_refused(tiny):
-    with pytest.raises(ValueError, match="char_spans= marks tags, and the tokenizer has none"):
+    with pytest.raises(ValueError, match="char_spans marks tags, and the tokenizer has none"):
         te.predict_spans(our_model(te.TokEmbedForTokenClassification, tiny), tiny, "cafe", char_spans=[(0, 4, "A")])
 
 
 def test_a_model_that_does_not_fit_the_call_is_refused_with_the_remedy(tok):
     with pytest.raises(TypeError, match=r"BertModel labels neither.*AutoModelForTokenClassification"):
         te.predict_spans(BertModel(BertConfig(**SIZES)), tok, "w10")
-    with pytest.raises(ValueError, match="Give them with target_spans="):
+    with pytest.raises(ValueError, match="Give them with target_spans"):
         te.predict_spans(our_model(te.TokEmbedForSpanClassification, tok), tok, "w10")
     with pytest.raises(ValueError, match="finds its own spans"):
         te.predict_spans(our_model(te.TokEmbedForTokenClassification, tok), tok, "w10", target_spans=[(0, 3)])

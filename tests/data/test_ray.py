@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import re
 import signal
 import subprocess
 import sys
@@ -75,6 +76,17 @@ def test_a_sentence_transformer_gives_the_vectors_of_its_encode(seen):
 
 def test_the_encode_command_writes_the_same_rows(seen):
     assert seen["encode command"]["ray"] == seen["tokenize"]["alone"]
+
+
+def test_the_command_shows_the_workers_warnings_and_adds_up_their_counts(seen):
+    [copies], [cut] = seen["copies"]["ray"], seen["cut"]["ray"]
+    assert copies.endswith("Leave it out with --drop text.")
+    assert re.match(r"warning: [\d,]{3,} texts were cut", cut)
+    assert ([copies], [cut]) == (seen["copies"]["alone"], seen["cut"]["alone"])
+
+
+def test_a_row_that_prodigy_rejected_stops_the_job(seen):
+    assert "Row 0: its answer in Prodigy is 'reject'" in seen["rejected"]
 
 
 def test_a_cluster_finishes_the_packed_shards_that_one_process_began(seen):

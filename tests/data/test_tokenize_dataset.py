@@ -224,7 +224,7 @@ def test_padding_goes_by_the_batches_of_map(bert, stock_bert):
 
 @pytest.mark.parametrize(("last", "sizes"), [("a", [10_000, 2000]), ("a " * 2500, [1000] * 12)], ids=["short", "long"])
 def test_a_batch_is_larger_only_if_all_rows_are_short(bert, monkeypatch, last, sizes):
-    seen, tokens = [], TokenizeJob.tokens
-    monkeypatch.setattr(TokenizeJob, "tokens", lambda job, *batch: seen.append(batch[1]) or tokens(job, *batch))
+    seen, call = [], TokenizeJob.__call__
+    monkeypatch.setattr(TokenizeJob, "__call__", lambda job, *batch: seen.append(len(batch[0])) or call(job, *batch))
     te.tokenize_dataset(Dataset.from_dict({"text": ["a"] * 11_000 + [last] * 1000}), bert, truncation=True)
     assert seen == sizes

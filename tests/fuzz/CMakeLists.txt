@@ -14,7 +14,7 @@ target_compile_options(core PUBLIC -Wall -Wextra -Wshadow -Wconversion -Werror)
 target_compile_definitions(core PUBLIC _GLIBCXX_ASSERTIONS TOKEMBED_CACHE_BITS=4)
 target_link_libraries(core PUBLIC Threads::Threads)
 
-add_library(harness OBJECT cases.cpp results.cpp)
+add_library(harness OBJECT cases.cpp results.cpp vocabularies.cpp)
 target_link_libraries(harness PUBLIC core)
 if(LIBFUZZER)
   # Only the core's coverage guides the search.
@@ -24,7 +24,7 @@ else()
   target_sources(harness PRIVATE driver.cpp)
 endif()
 
-foreach(target text tags rows doors arrow)
+foreach(target text tags rows doors arrow pipelines)
   add_executable(${target} ${target}.cpp)
   target_link_libraries(${target} PRIVATE harness)
 endforeach()

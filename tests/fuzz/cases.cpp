@@ -11,7 +11,7 @@ constexpr int32_t kUnknown = 1, kBegin = 2, kEnd = 3, kFirstAdded = 500;
 // clang-format off
 constexpr std::u32string_view kPlain[] = {
     U"a", U"b", U"ab", U"A", U"x", U"the", U"The quick brown fox, who is 12, JUMPS ", U"abababababababab", U"_", U"#",
-    U" ", U" ", U" ", U"  ", U"\n", U"\t", U"\u00A0", U"\u3000", U"\u2003", U"\u0120", U".", U"[", U"]", U"[X]",
+    U" ", U" ", U" ", U"  ", U"\n", U"\t", U"\u00A0", U"\u3000", U"\u2003", U"\u0120", U"\u2581", U"'s", U".", U"[", U"]", U"[X]",
     U"é", U"É", U"ß", U"İ", U"Σ", U"«", U"—", U"中", U"한", U"\uF900", U"\U0002F800", U"\U0001F600", U"\U00010100",
     // Marks that are stripped, marks that are only sorted, and characters that decompose into them.
     U"\u0301", U"\u0323", U"\u0344", U"\u0F73", U"\u302E", U"\U0001D165", U"\U0001D16D", U"\U0001D160", U"\u1FED",
@@ -37,14 +37,20 @@ Layout make_layout(Choices& choices, bool pair, bool special_tokens) {
     return layout;
 }
 
-EngineSpec make_spec(uint32_t seed, bool with_tags) {
+EngineSpec make_spec(uint32_t seed, bool with_tags, bool is_pipeline, bool vectorized) {
     std::mt19937 random(seed);
     uint8_t bytes[128];
     for (uint8_t& byte : bytes) byte = static_cast<uint8_t>(random());
     Choices choices(bytes, sizeof bytes);
 
     EngineSpec spec;
-    if (seed % 8 == 7) {
+    spec.tuning.vectorized = vectorized;
+    if (is_pipeline) {
+        spec.pipeline = make_up_pipeline(seed, {std::begin(kPieces), std::end(kPieces)},
+                                         vectorized ? best_kernels() : plain_kernels());
+        spec.trim_offsets = choices.below(4) == 0;
+        spec.keep_first_space = spec.trim_offsets && choices.flag();
+    } else if (seed % 8 == 7) {
         spec.characters = CharacterSpec{static_cast<CharacterSpec::OnUnknown>(seed % 3), kUnknown, seed};
     } else {
         const NormalizerSpec normalizer{!choices.rarely(), !choices.rarely(), choices.below(3) > 0, choices.flag()};
@@ -94,14 +100,14 @@ Stored encoded(const std::u32string& text, Encoding encoding) {
 }  // namespace
 
 Subject& choose_subject(Choices& choices, bool with_tags) {
-    constexpr uint32_t kSubjects = 64;
+    constexpr uint32_t kSubjects = 128;
     static std::map<uint32_t, std::unique_ptr<Subject>> known;
     const uint32_t seed = choices.below(kSubjects) + kSubjects * with_tags;
     std::unique_ptr<Subject>& subject = known[seed];
     if (!subject) {
-        EngineSpec plain = make_spec(seed, with_tags);
-        plain.tuning.vectorized = false;
-        subject.reset(new Subject{Engine(plain), Engine(make_spec(seed, with_tags))});
+        const bool is_pipeline = seed % kSubjects >= kSubjects / 2;
+        subject.reset(new Subject{Engine(make_spec(seed, with_tags, is_pipeline, false)),
+                                  Engine(make_spec(seed, with_tags, is_pipeline, true))});
     }
     return *subject;
 }

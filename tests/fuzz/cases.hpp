@@ -8,6 +8,7 @@
 
 #include "engine.hpp"
 #include "inputs.hpp"
+#include "subwords/pipeline.hpp"
 
 // Each target defines this. libFuzzer or driver.cpp calls it.
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size);
@@ -58,6 +59,13 @@ struct Subject {
 
 // One of a fixed set of tokenizers, kept between inputs since each takes milliseconds to compile.
 Subject& choose_subject(Choices& choices, bool with_tags);
+
+std::string sound_character_map();
+// Its tokens are runs of `parts`.
+std::shared_ptr<Vocabulary> make_vocabulary(uint32_t seed, Spelling spelling, bool is_unigram,
+                                            const std::vector<std::string_view>& parts);
+std::shared_ptr<const Pipeline> make_up_pipeline(uint32_t seed, const std::vector<std::string_view>& parts,
+                                                 const Kernels& kernels);
 
 // Text rich in what the core treats specially, up to `parts` pieces of it. `markup` adds tags, whole and broken.
 std::u32string choose_text(Choices& choices, size_t parts, bool markup);

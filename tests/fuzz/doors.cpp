@@ -17,6 +17,7 @@ void split(LibraryText& text, bool words, Choices& choices) {
             text.places.push_back({at, at + size, word, kNoSurface});
             if (choices.below(32) == 31)
                 text.places.back() = {choices.below(256), choices.below(256), word, kNoSurface};
+            text.places.back().surface = static_cast<int32_t>(text.surfaces.size());
             text.surfaces.push_back(choices.flag() ? "a" : " a");
             at += size;
         }
@@ -43,6 +44,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     const bool words = inputs.split_into_words = choices.rarely(), has_spans = !words && choices.rarely();
     const uint32_t count = 1 + choices.below(3);
     inputs.segmented = true;
+    inputs.in_step = cuts.flag();
     inputs.segment_ends = {count};
     std::vector<CharSpan> spans;
     for (uint32_t i = 0; i < count; ++i) {
@@ -54,9 +56,12 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
         if (words) inputs.columns[0].word_ends.push_back(inputs.columns[0].texts.size());
     }
     if (has_spans) Call::add_spans(inputs.tags, spans);
-    for (SpanTable* table : {&inputs.label_spans, &inputs.target_spans}) {
+    for (SpanTable* table : {&inputs.target_spans, &inputs.label_spans}) {
         table->labels.assign(std::size(kTagNames), {"X", 1, 2, 3, 4});
         if (!words) Call::add_spans(*table, spans);
+        // A label span that covers no token is an error, and short ones often cover none.
+        const auto is_short = [](const CharSpan& span) { return span.end - span.start < 12; };
+        spans.erase(std::remove_if(spans.begin(), spans.end(), is_short), spans.end());
     }
 
     try {
@@ -79,6 +84,17 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
         }
         for (uint32_t i = 0; i < count; ++i)
             CHECK(ids[i] == Numbers(library[0][i].ids.begin(), library[0][i].ids.end()));
+
+        for (uint32_t i = 0; !words && i < count; ++i) {
+            const Sequence& sequence = whole.rows[0].window(static_cast<int>(i)).sequence;
+            Words found(engine, options, pulse, cuts.flag());
+            found.read(inputs.source(0, i), sequence, whole.rows[0].side(static_cast<int>(i)).tokens);
+            uint32_t first = sequence.first;
+            for (const Word& word : found.list()) {
+                CHECK(std::exchange(first, word.first) <= word.first && word.first < word.last);
+                CHECK(word.last <= sequence.last && word.start < word.end && word.end <= found.extent());
+            }
+        }
 
         const Batch windows = encode(engine, inputs, windowed, {}, &library);
         for (size_t r = 0; r < std::min<size_t>(windows.rows.size(), 64); ++r) {

@@ -96,9 +96,14 @@ def check(data):
         changed = gzip.compress(contents, 1)
     elif change.startswith("\r"):
         changed = contents if re.search(r"\r|\\", text) else text.replace("\n", change).encode()
-    else:  # Without a mark, only an ASCII start shows the encoding.
-        is_evident = change in ("utf-8-sig", "utf-16") or text[:2].isascii()
-        changed = text.encode(change) if is_evident else contents
+    elif change in ("utf-8-sig", "utf-16"):
+        changed = text.encode(change)
+    elif text[:1].isascii() and "\u0a00" not in text:  # no mark, so it is refused until its encoding is named
+        changed = text.encode(change)
+        assert isinstance(outcome(path, changed, options, roles)[0], str), (path, options, contents, change)
+        options = options | {"encoding": change}
+    else:
+        return
     again = outcome(path, changed, options, roles)
     assert shown(again) == shown(found), (path, options, roles, contents, change, found, again)
 

@@ -16,8 +16,8 @@ from guided import fuzz, places_in, without_models
 without_models()
 
 from hf_tokembed import _core
-from hf_tokembed.tokenization.document import Document, document_of
-from hf_tokembed.tokenization.spec import Added, CharacterModel, Joining, Spec, Template, WordPieceModel
+from hf_tokembed.tokenization.engine.document import Document, document_of
+from hf_tokembed.tokenization.engine.spec import Added, CharacterModel, Joining, Spec, Template, WordPieceModel
 from hf_tokembed.vocab import Vocab
 from hf_tokembed.vocab_files import FORMATS, ID_LIMIT
 

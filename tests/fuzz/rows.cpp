@@ -84,6 +84,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     cut.overflow = false;
     const Result kept = run_tuned(subject, inputs, cut, tunings);
     for (const Written& row : kept.rows) check_shape(row, options);
+    // A bad tag is an error however little of the text is read.
+    CHECK(windows.error.find("on_bad_tags") == std::string::npos || !kept.error.empty());
     if (!windows.error.empty()) return 0;
     const bool is_balanced = options.bad_tags != BadTags::keep;
     // With no room at all, the reference gives the whole text as a second window.

@@ -15,9 +15,11 @@ from guided import fuzz, places_in
 
 import hf_tokembed as te
 from hf_tokembed.errors import RowError
-from hf_tokembed.tokenization.spans import read_spans, read_word_labels
+from hf_tokembed.spans.records import read_spans, read_word_labels
 
-TOKENIZER = te.WordPieceTokenizer(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "##b", "é", "中"])
+TOKENIZER = te.WordPieceTokenizer(
+    ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "##b", "é", "中"], strip_accents=False
+)
 TOKENIZER.add_tags(["A", "B"])
 TEXT = "ab é中 a a"
 LABEL2ID = {"O": 0, "B-A": 1, "I-A": 2, "A": 3, "B": 4}
@@ -79,6 +81,7 @@ def plain_span(span):
     if isinstance(span, dict):
         span = [next((span[key] for key in keys if span.get(key) is not None), None) for keys in FIELDS]
     start, end, label, segment = only([span], list) + [None] * (4 - len(span))
+    start, end = (int(at) if at == "0" or (isinstance(at, float) and at.is_integer()) else at for at in (start, end))
     label = only(label if isinstance(label, list) else [label], str | int | float | None)
     return only([start], int), only([end], int), label, only([segment], int | None) or 0
 
@@ -190,6 +193,8 @@ def check(data):
     except ValueError:
         assert found in range(len(plain) + 1), (argument, given, found)
         return
+    if any(span[2] is None for row in plain for span in row) and isinstance(found, int):
+        return  # a tuple may leave out its label, and a record may not
     expected = outcome(texts, argument, plain)
     assert found == expected, (argument, given, plain, found, expected)
     if argument == "target_spans" and isinstance(found, dict):
@@ -200,5 +205,5 @@ def check(data):
 
 
 if __name__ == "__main__":
-    warnings.filterwarnings("ignore", ".*covers no token")
-    fuzz(check, "hf_tokembed.tokenization.spans")
+    warnings.filterwarnings("ignore", ".*lies within a token")
+    fuzz(check, "hf_tokembed.spans")

@@ -73,13 +73,21 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     if (has_spans || options.bad_tags != BadTags::keep) covered_tokens(row, 0);
     if (options.tag_tokens) {
         if (has_spans) CHECK(found.size() == 2 * wide.inputs.tags.spans.size());
-        if (!has_spans && options.bad_tags != BadTags::repair) CHECK(found == written);
+        if (has_spans || options.bad_tags == BadTags::repair) return 0;
+        // With BPE and Unigram, tags that share a token change places so that they nest.
+        const bool may_move = subject.plain.spec.pipeline != nullptr;
+        CHECK(may_move ? std::is_permutation(found.begin(), found.end(), written.begin(), written.end())
+                       : found == written);
         return 0;
     }
     // Markup still parts an added token in two, or ends a run of marks, so only text that has neither is compared.
     const bool is_ascii =
         std::all_of(rest.begin(), rest.end(), [](char32_t code) { return code < 0x80 && code != '['; });
     if (!has_spans && (!is_ascii || subject.plain.spec.added_tokens.size() > 1)) return 0;
+    // Where an opener and a closer meet, the text is parted.
+    const std::atomic<bool> never{false};
+    Pulse pulse(nullptr, never);
+    if (remove_markup(subject.plain, wide.inputs.source(0, 0), options, pulse).parts().size() > 1) return 0;
     Call untagged = call_of(Stored(has_spans ? text : rest, Encoding::ucs4));
     Call::add_spans(untagged.inputs.tags, {});
     CHECK(run_plainly(subject, untagged.inputs, options).rows.at(0)[Column::ids] == row[Column::ids]);

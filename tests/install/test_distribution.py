@@ -31,7 +31,7 @@ def declared(scope):
         if isinstance(node, ast.ClassDef):
             found[node.name] = declared(node)
         elif isinstance(node, ast.FunctionDef):
-            found[node.name] = "property" if node.decorator_list else parameters(node)
+            found[node.name] = "property" if "property" in map(ast.unparse, node.decorator_list) else parameters(node)
     return found
 
 

@@ -95,6 +95,14 @@ def test_segments_stop_at_the_last_row_and_can_be_switched_off(options, expected
     assert readable("[SEP] [SEP] x", layer_options=options) == expected
 
 
+def test_a_boundary_may_be_two_separators():
+    assert readable("x [SEP] [SEP] y [SEP] [SEP] x", layer_options={"sep_count": 2}) == [18, 6, 6, 120, 106, 106, 218]
+
+
+def test_a_separator_that_also_pads_is_counted_without_a_mask():
+    assert readable("x [SEP] y", layer_options={"pad_token_id": 3}) == [18, 6, 120]
+
+
 def test_given_segments_replace_the_separators():
     assert readable("x [SEP] y pad", segment_ids=[2, 0, 99, -100]) == [218, 6, 1520, 0]
 

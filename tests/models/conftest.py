@@ -1,6 +1,6 @@
 import pytest
 import torch
-from tiny_models import ALL_HEADS, stock_config, stock_tokenizer
+from tiny_models import ALL_HEADS, letters, stock_config
 
 
 @pytest.fixture(autouse=True)
@@ -31,7 +31,7 @@ def checkpoint(tmp_path_factory):
 
 @pytest.fixture
 def tok():
-    return stock_tokenizer()
+    return letters()
 
 
 @pytest.fixture

@@ -1,10 +1,13 @@
 """A model starts out equal to its checkpoint, and what cannot be served is refused."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 import torch
 import transformers
 from tiny_models import DECODERS, FAMILY_HEADS, HEADS, PLAIN, TAGGED, TOKENS, encode, stock_config, stock_tokenizer
-from transformers import AutoModel, AutoTokenizer
+from transformers import AutoModel
 
 import hf_tokembed as te
 
@@ -37,8 +40,10 @@ def test_untagged_text_gives_the_checkpoints_output(checkpoint, tok, family, hea
     ("family", "head", "options"),
     [
         ("albert", "MaskedLM", {"embedding_size": 8}),  # a table narrower than the model
+        ("rembert", "MaskedLM", {"input_embedding_size": 8, "output_embedding_size": 8}),
         ("gemma", "CausalLM", {"head_dim": 8, "num_key_value_heads": 2}),  # a table that scales its rows
         ("opt", "CausalLM", {"ffn_dim": 32, "word_embed_proj_dim": 8}),  # a head that bypasses its base model
+        ("esm", "MaskedLM", {"token_dropout": True, "mask_token_id": 4}),  # vectors that depend on all the ids
         ("bloom", "CausalLM", {}),  # no position ids
         ("big_bird", "QuestionAnswering", {"sep_token_id": 2, "attention_type": "original_full"}),  # a head reading ids
         ("bert", "MaskedLM", {"tie_word_embeddings": False}),
@@ -60,7 +65,7 @@ def test_unusual_families_equal_their_checkpoints_also_after_a_save(checkpoint, 
     ],
 )
 def test_real_checkpoints_are_matched(name, head):
-    tok = AutoTokenizer.from_pretrained(name)
+    tok = te.load_tokenizer(name)
     tok.pad_token = tok.pad_token or tok.eos_token
     ours = HEADS[head].ours.from_backbone(name, tok, tags=["PER"])
     assert_equals_checkpoint(ours, HEADS[head].auto.from_pretrained(name), tok, ["Ada wrote a fine program.", "No"])
@@ -196,7 +201,7 @@ def test_taking_the_base_model_keeps_the_pooler_of_a_model_whose_config_is_share
 @pytest.mark.parametrize(
     ("config", "head", "message"),
     [
-        (transformers.T5Config(), "SequenceClassification", "'t5' is an encoder-decoder.*TokEmbedForSeq2SeqLM"),
+        (transformers.T5Config(), "TokenClassification", "'t5' is an encoder-decoder.*TokEmbedForSeq2SeqLM"),
         (transformers.MarianConfig(share_encoder_decoder_embeddings=False), "Model", "a vocabulary of its own"),
         (transformers.ViTConfig(), "Model", "'vit' cannot be a backbone: it is not a plain text model"),
         (transformers.CLIPConfig(), "Model", "not a plain text model"),
@@ -209,11 +214,6 @@ def test_other_backbones_are_refused_before_weights_are_read(tok, tmp_path, conf
     with pytest.raises(ValueError, match=message):
         HEADS[head].ours.from_backbone(tmp_path, tok, tags=["A"])
     assert len(tok) == len(TOKENS)
-
-
-def test_a_backbone_that_treats_vectors_unlike_ids_is_refused(checkpoint, tok):
-    with pytest.raises(ValueError, match="answers token vectors differently"):
-        te.TokEmbedModel.from_backbone(checkpoint("esm", token_dropout=True, mask_token_id=4), tok)
 
 
 def test_an_encoder_is_a_causal_model_only_as_a_decoder(checkpoint, tok):
@@ -239,10 +239,91 @@ def test_a_checkpoint_that_lacks_only_a_special_token_draws_none(checkpoint, tok
     assert not recwarn
 
 
-def test_a_stock_tokenizers_special_token_cannot_be_a_tag(checkpoint, tok):
-    tok.add_special_tokens({"bos_token": "<s>", "eos_token": "</s>"})
-    with pytest.raises(ValueError, match="<s> is one of the tokenizer's special tokens"):
-        te.TokEmbedModel.from_backbone(checkpoint("llama"), tok, tags=["s"])
+@pytest.mark.parametrize("has_layer", [False, True])
+def test_a_tokenizer_with_other_ids_than_the_checkpoints_own_is_refused(checkpoint, tok, tmp_path, recwarn, has_layer):
+    shutil.copytree(checkpoint("bert"), tmp_path, dirs_exist_ok=True)
+    if has_layer:
+        te.TokEmbedModel.from_backbone(checkpoint("bert"), tok).save_pretrained(tmp_path)
+    tok.save_pretrained(tmp_path)
+    with pytest.raises(ValueError, match="another vocabulary: there 'a' has the id 5, and in this tokenizer 30"):
+        te.TokEmbedModel.from_backbone(tmp_path, te.WordPieceTokenizer([*TOKENS[:5], *reversed(TOKENS[5:])]))
+    renamed_and_longer = te.WordPieceTokenizer([*TOKENS[:-1], "zebra", "more"])
+    assert te.TokEmbedModel.from_backbone(tmp_path, renamed_and_longer).config.vocab_size == 32
+    assert not recwarn
+
+
+def test_a_special_token_cannot_be_a_tag(checkpoint, tok):
+    for each in (tok, transformers.ByT5Tokenizer()):
+        each.add_special_tokens({"bos_token": "<s>", "eos_token": "</s>"})
+        with pytest.raises(ValueError, match="s> is one of the tokenizer's special tokens"):
+            te.TokEmbedModel.from_backbone(checkpoint("llama"), each, tags=["s"])
+
+
+def test_a_stock_tokenizer_takes_tags_only_through_load_tokenizer(checkpoint):
+    stock = stock_tokenizer()
+    with pytest.raises(ValueError, match=r"BertTokenizer would take the tags \['A'\].*load_tokenizer\(tokenizer\)"):
+        te.TokEmbedModel.from_backbone(checkpoint("bert"), stock, tags=["A"])
+    with pytest.raises(ValueError, match="load_tokenizer"):
+        te.TokEmbedConfig.for_tokenizer(stock, embedding_dim=4, tags=["A"])
+    assert len(stock) == len(TOKENS)
+    assert te.TokEmbedModel.from_backbone(checkpoint("bert"), stock).config.sep_token_id == stock.sep_token_id
+
+
+def test_a_tokenizer_that_load_tokenizer_refuses_gets_its_tags_as_added_tokens(checkpoint):
+    tok = transformers.ByT5Tokenizer(extra_ids=0)
+    folder = checkpoint("t5", "Seq2SeqLM", vocab_size=len(tok), pad_token_id=0)
+    model = te.TokEmbedForSeq2SeqLM.from_backbone(folder, tok, tags=["A"])
+    opener, closer = model.config.tag_ids["A"]
+    ids, table = encode(tok, "<A>a</A>a").input_ids, model.get_input_embeddings()
+    assert ids[0, [0, 2]].tolist() == [opener, closer]
+    vectors = model.get_encoder().eval()(ids, output_hidden_states=True).hidden_states[0][0]
+    torch.testing.assert_close(vectors[1] - vectors[3], table.weight[opener])
+    assert (model.config.sep_token_id, model.config.sep_count) == (tok.eos_token_id, 1)
+
+
+def test_a_folder_whose_tags_are_added_tokens_goes_on_with_its_stock_tokenizer():
+    folder, kind = Path(__file__).parents[1] / "saved/model/stock_tokenizer", te.TokEmbedForSequenceClassification
+    tok = transformers.AutoTokenizer.from_pretrained(folder)
+    models, inputs = (kind.from_backbone(folder, tok), kind.from_pretrained(folder)), encode(tok, "a<A>b</A>", "c")
+    assert torch.equal(*(model(**inputs).logits for model in models))
+    with pytest.raises(ValueError, match="load_tokenizer"):
+        kind.from_backbone(folder, tok, tags=["B"])
+
+
+def test_the_checkpoint_of_a_t5_encoder_gives_that_encoders_output(tok, tmp_path):
+    stock = transformers.T5EncoderModel(stock_config("t5")).eval()
+    stock.save_pretrained(tmp_path)
+    inputs = encode(tok, PLAIN, return_token_type_ids=False)
+    torch.testing.assert_close(te.TokEmbedModel.from_backbone(tmp_path, tok)(**inputs)[0], stock(**inputs)[0])
+
+
+@pytest.mark.parametrize("family", ["t5", "bart"])
+def test_an_encoder_decoder_classifies_as_its_checkpoint_does(checkpoint, tok, family):
+    folder = checkpoint(family, "SequenceClassification", eos_token_id=2)
+    model = te.TokEmbedForSequenceClassification.from_backbone(folder, tok, tags=["A"])
+    stock, inputs = HEADS["SequenceClassification"].auto.from_pretrained(folder), encode(tok, PLAIN)
+    torch.testing.assert_close(model(**inputs).logits, stock(inputs.input_ids, inputs.attention_mask).logits)
+    assert len(te.embed(model, tok, PLAIN)) == len(PLAIN)
+    with pytest.raises(ValueError, match="is an encoder-decoder"):
+        te.TokEmbedForSequenceClassification.from_backbone(folder, tok, pool_tags=["A"])
+
+
+def test_big_bird_keeps_the_attention_that_it_was_loaded_with(checkpoint, tok):
+    folder = checkpoint("big_bird", block_size=2, num_random_blocks=1)
+    model, stock = te.TokEmbedModel.from_backbone(folder, tok), AutoModel.from_pretrained(folder)
+    assert model.backbone.base_model.attention_type == "block_sparse"
+    inputs = encode(tok, "a b c " * 7)  # 23 tokens, which it pads to whole blocks
+    torch.testing.assert_close(model(**inputs)[0], stock(**inputs)[0])
+
+
+def test_buffers_that_a_backbone_fills_from_above_survive_a_save(checkpoint, tok, tmp_path):
+    sizes = {"mamba_d_ssm": 16, "mamba_n_heads": 2, "mamba_d_state": 4, "mamba_chunk_size": 4, "num_key_value_heads": 2}
+    folder = checkpoint("falcon_h1", "CausalLM", ssm_multipliers=[2.0, 3.0, 4.0, 5.0, 6.0], **sizes)
+    model = te.TokEmbedForCausalLM.from_backbone(folder, tok)
+    model.save_pretrained(tmp_path)
+    loaded, ids = te.TokEmbedForCausalLM.from_pretrained(tmp_path), encode(tok, PLAIN[0]).input_ids
+    torch.testing.assert_close(dict(loaded.named_buffers()), dict(model.named_buffers()))
+    assert torch.equal(loaded(ids).logits, model(ids).logits)
 
 
 @pytest.mark.parametrize(

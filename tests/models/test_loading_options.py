@@ -8,7 +8,7 @@ import pytest
 import torch
 import transformers
 from peft import LoraConfig, PrefixTuningConfig, PromptEncoderConfig, PromptTuningConfig, get_peft_model
-from tiny_models import ALL_HEADS, PLAIN, TAGGED, encode, needs_later_torch, stock_tokenizer, word_pieces
+from tiny_models import ALL_HEADS, PLAIN, TAGGED, encode, letters, needs_later_torch, word_pieces
 from transformers import BitsAndBytesConfig
 
 import hf_tokembed as te
@@ -27,7 +27,7 @@ def test_a_tags_first_row_depends_only_on_the_checkpoint_and_its_name(checkpoint
     stock = transformers.AutoModelForCausalLM.from_pretrained(checkpoint("llama", "CausalLM"))
     stock.resize_token_embeddings(31 + spare_rows)
     stock.save_pretrained(tmp_path)
-    first = te.TokEmbedForCausalLM.from_backbone(tmp_path, stock_tokenizer(), tags=["A", "B"])
+    first = te.TokEmbedForCausalLM.from_backbone(tmp_path, letters(), tags=["A", "B"])
     tok = word_pieces("C")
     second = te.TokEmbedForCausalLM.from_backbone(tmp_path, tok, tags=["B"])
     tok.add_tags(["A"], model=second)
@@ -138,7 +138,7 @@ def assert_same_in_onnxruntime(model, example, other):
         torch.testing.assert_close(torch.from_numpy(found), model(**inputs).logits)
 
 
-@pytest.mark.parametrize("make", [stock_tokenizer, word_pieces])
+@pytest.mark.parametrize("make", [letters, word_pieces])
 @pytest.mark.parametrize("pooled", ["A", "e1"])
 def test_from_backbone_takes_our_folders_with_their_layer(build, tok, tmp_path, make, pooled):
     masked = build("bert", "MaskedLM", scale=2.0)

@@ -142,7 +142,7 @@ def test_a_truncated_file_is_named(build, tmp_path, name):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"tokembed_format": 3}, "format 3.*Upgrade hf_tokembed"),
+        ({"tokembed_format": 4}, "format 4.*Upgrade hf_tokembed"),
         ({"tokembed_format": "1"}, "not a format version"),
         ({"tag_ids": {"A": [31]}}, "tag_ids"),
         ({"tag_ids": {"A": [31, 99]}}, "99"),

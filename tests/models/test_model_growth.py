@@ -135,6 +135,17 @@ def test_a_folder_whose_tokenizer_has_other_tags_draws_a_warning(checkpoint, tmp
         AutoModel.from_pretrained(tmp_path)
 
 
+def test_a_folder_whose_tokenizer_misplaces_the_models_tags_is_refused(checkpoint, tmp_path):
+    tok = word_pieces("A", "B")
+    te.TokEmbedModel.from_backbone(checkpoint("bert"), tok).save_pretrained(tmp_path)
+    for wrong in (word_pieces("B", "A"), word_pieces("A")):
+        wrong.save_pretrained(tmp_path)
+        with pytest.raises(ValueError, match="Save the tokenizer that the model was built with"):
+            AutoModel.from_pretrained(tmp_path)
+    tok.save_pretrained(tmp_path)
+    assert list(AutoModel.from_pretrained(tmp_path).config.tag_ids) == ["A", "B"]
+
+
 def test_the_model_inside_a_wrapper_takes_on_new_tags(checkpoint):
     tok = word_pieces()
     model = te.TokEmbedModel.from_backbone(checkpoint("bert"), tok)
@@ -152,9 +163,10 @@ def test_a_stock_models_spare_rows_are_drawn_anew_for_tags(checkpoint):
     assert (table != before).any(-1).nonzero().flatten().tolist() == [33, 34]
 
 
+@pytest.mark.parametrize("file", ["tokenizer.json", "tokenizer_config.json"])
 @pytest.mark.parametrize("trained_with", [[], ["<A>", "</A>"]])
 def test_a_checkpoints_tokenizer_tells_whether_rows_that_are_nearly_alike_were_trained(
-    checkpoint, tok, tmp_path, trained_with
+    checkpoint, tok, tmp_path, trained_with, file
 ):
     stock = AutoModel.from_pretrained(checkpoint("bert"))
     before = stock.resize_token_embeddings(40).weight
@@ -162,6 +174,8 @@ def test_a_checkpoints_tokenizer_tells_whether_rows_that_are_nearly_alike_were_t
     stock.save_pretrained(tmp_path)
     tok.add_tokens(trained_with)
     tok.save_pretrained(tmp_path)
+    if file != "tokenizer.json":
+        (tmp_path / "tokenizer.json").unlink()
     table = te.TokEmbedModel.from_backbone(tmp_path, word_pieces("A")).get_input_embeddings().weight
     assert torch.equal(table, before) == bool(trained_with)
 
@@ -206,8 +220,8 @@ def test_a_separator_added_later_starts_segments(tmp_path):
     model = te.TokEmbedModel(te.TokEmbedConfig.for_tokenizer(tok, embedding_dim=4))
     tok.add_special_tokens({"sep_token": "<SEP>"})
     tok.add_tags(["A"], model=model)
+    segments = torch.nn.init.normal_(model.embedding.segment_embeddings.weight)
     model.save_pretrained(tmp_path)
-    segments = model.embedding.segment_embeddings.weight
     for each in (model, AutoModel.from_pretrained(tmp_path)):
         vectors = each(**encode(tok, "a<SEP>a")).last_hidden_state[0]
         torch.testing.assert_close(vectors[3] - vectors[1], segments[1] - segments[0])

@@ -1,8 +1,10 @@
 """Classifying from the first token joined with the tags' pooled spans."""
 
+import json
+
 import pytest
 import torch
-from tiny_models import encode
+from tiny_models import encode, stock_config
 
 import hf_tokembed as te
 
@@ -59,6 +61,35 @@ def test_the_pooling_mode_is_followed(classifier, tok):
 def test_an_encoder_reads_its_first_real_token_and_a_decoder_its_last(classifier, tok, family, side, summary, a_token):
     model = classifier(family)
     assert_reads(model, encode(tok, ["a b c d e", "<A> a </A>"], padding_side=side), summary, [], [a_token])
+
+
+@pytest.mark.parametrize(
+    ("family", "options", "summary"),
+    [
+        *((family, {}, 4) for family in ("gpt2", "gpt_neox", "gpt_neox_japanese", "bloom", "mamba", "openai-gpt")),
+        *((family, {}, 0) for family in ("deberta-v2", "modernbert", "bert-generation")),
+        ("bert", {"is_decoder": True}, 4),
+        ("llama", {"is_causal": False}, 0),
+    ],
+)
+def test_every_causal_backbone_is_read_at_its_last_token(tok, family, options, summary):
+    text_config = stock_config(family, **options)
+    config = te.TokEmbedConfig.for_tokenizer(tok, text_config=text_config, tags=["A", "B"], pool_tags=["B", "A"])
+    model = te.TokEmbedForSequenceClassification(config).eval()
+    assert_reads(model, encode(tok, "<A> a </A>"), summary, [], [2])
+    firsts = [model.base_model(**encode(tok, text))[0][0, 0] for text in ("a", "b")]
+    assert torch.equal(*firsts) == bool(summary)
+
+
+def test_an_earlier_folder_is_read_at_the_token_that_it_was_trained_on(classifier, tok, tmp_path):
+    classifier("gpt_neox").save_pretrained(tmp_path)
+    settings = json.loads((tmp_path / "config.json").read_text())
+    assert settings.pop("pool_last_token")
+    (tmp_path / "config.json").write_text(json.dumps(settings | {"tokembed_format": 1}))
+    for _ in range(2):
+        model = te.TokEmbedForSequenceClassification.from_pretrained(tmp_path)
+        assert_reads(model, encode(tok, "<A> a </A>"), 0, [], [2])
+        model.save_pretrained(tmp_path)
 
 
 def test_every_weight_is_trained_and_saved(classifier, tok, tmp_path):

@@ -38,7 +38,7 @@ def test_untagged_text_gives_the_checkpoints_logits_and_tokens(checkpoint, tok, 
     built.save_pretrained(tmp_path)
     stock, loaded = (AutoModelForSeq2SeqLM.from_pretrained(path) for path in (folder, tmp_path))
     assert type(loaded) is te.TokEmbedForSeq2SeqLM
-    assert json.loads((tmp_path / "config.json").read_text())["tokembed_format"] == 2
+    assert json.loads((tmp_path / "config.json").read_text())["tokembed_format"] == 3
     for model, side in ((built, "left"), (loaded, "right")):
         inputs = encode(tok, PLAIN, padding_side=side, return_token_type_ids=False)
         found, expected = (each(**inputs, labels=TARGETS).logits for each in (model, stock))
@@ -136,11 +136,10 @@ def test_tags_added_later_can_be_targets(checkpoint, tmp_path, family):
     assert losses[0] == losses[1] > 0
 
 
-def test_generating_warns_once_of_the_other_mode(checkpoint, recwarn):
-    model, tok = tagging(checkpoint, "t5", True)
-    for _ in range(2):
-        model.generate(**marked(tok, False), max_new_tokens=1)
-    assert sum("built for tag_tokens=True" in str(warning.message) for warning in recwarn) == 1
+def test_generating_without_the_models_tag_spans_is_refused(checkpoint):
+    model, tok = tagging(checkpoint, "t5", False)
+    with pytest.raises(ValueError, match="built for tag_tokens=False"):
+        model.generate(**marked(tok, True), max_new_tokens=1)
 
 
 def test_seq2seq_trainer_learns_to_copy_what_only_the_tag_term_marks(tmp_path):
@@ -182,9 +181,9 @@ def test_other_backbones_are_refused(checkpoint, tok):
         te.TokEmbedForSeq2SeqLM.from_backbone(checkpoint("bert"), tok)
 
 
-def test_t5_has_no_separator_so_it_takes_its_segments_from_the_tokenizers_column():
+def test_t5_trains_the_rows_of_its_later_segments():
     tok = te.load_tokenizer("google-t5/t5-small")
     model = te.TokEmbedForSeq2SeqLM(te.TokEmbedConfig.for_tokenizer(tok, text_config=stock_config("t5")))
     rows = [tok(segments=texts, text_target="yes") for texts in (["a", "the", "no"], ["a the", "no"])]
     model(**transformers.DataCollatorForSeq2Seq(tok, model)(rows)).loss.backward()
-    assert model.embedding.segment_embeddings.weight.grad.any(-1).nonzero().flatten().tolist() == [0, 1, 2]
+    assert model.embedding.segment_embeddings.weight.grad.any(-1).nonzero().flatten().tolist() == [1, 2]

@@ -1,12 +1,14 @@
 """Labelling given spans."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
+from functools import wraps
 
 import pytest
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
-from tiny_models import encode, stock_config, trainer
-from transformers import AutoModel
+from tiny_models import encode, needs_later_torch, stock_config, trainer
+from transformers import AutoModel, DataCollatorWithPadding, default_data_collator
 
 import hf_tokembed as te
 
@@ -80,6 +82,64 @@ def test_it_learns_and_is_scored_under_a_plain_trainer(tok, tmp_path):
     assert result.predictions.shape == (40, 3, 3)
     assert (result.predictions.argmax(-1) == result.label_ids)[:, :2].all()
     assert result.metrics["test_loss"] < 0.2
+
+
+def uneven_rows(tok):
+    letters = "a b c d e f"
+    return [
+        {**tok(letters), "target_spans": [[i + 1, i + 2] for i in range(count)], "span_labels": [count % 3] * count}
+        for count in (0, 1, 2, 6)
+    ]
+
+
+def test_accumulated_steps_weigh_each_span_equally(classifier, tok, tmp_path):
+    weights = []
+    for size, steps in ((4, 1), (1, 4)):
+        torch.manual_seed(0)
+        model = classifier()
+        model.train = lambda mode=True: None  # No dropout.
+        options = {"per_device_train_batch_size": size, "gradient_accumulation_steps": steps, "max_steps": 1}
+        options |= {"optim": "sgd", "learning_rate": 0.1, "max_grad_norm": 0}
+        run = trainer(model, uneven_rows(tok), tmp_path, collator=DataCollatorWithPadding(tok), **options)
+        run.train()
+        weights.append(model.state_dict())
+    torch.testing.assert_close(*weights)
+    assert run.predict(uneven_rows(tok)).label_ids.shape == (4, 6)
+
+
+def test_label_smoothing_applies(classifier, tok, tmp_path):
+    model, batch = classifier(), DataCollatorWithPadding(tok)(uneven_rows(tok))
+    logits, labels = model(**batch).logits.flatten(0, 1), batch["span_labels"].flatten()
+    found = trainer(model, None, tmp_path, label_smoothing_factor=0.3).compute_loss(model, dict(batch))
+    torch.testing.assert_close(found, torch.nn.functional.cross_entropy(logits, labels, label_smoothing=0.3))
+
+
+@pytest.mark.parametrize("setting", [{"gradient_accumulation_steps": 2}, {"label_smoothing_factor": 0.1}])
+@pytest.mark.parametrize("how", ["plain", "adapter", "thread", pytest.param("compiled", marks=needs_later_torch)])
+def test_a_setting_that_trainer_would_ignore_is_refused(classifier, tok, tmp_path, setting, how):
+    model, rows = classifier(), uneven_rows(tok)[2:3] * 4
+    forward = model.forward
+    if how == "adapter":
+        model = get_peft_model(model, LoraConfig(task_type="TOKEN_CLS", target_modules=["query"]))
+    elif how == "thread":  # as under DataParallel
+
+        def in_a_thread(**inputs):
+            with ThreadPoolExecutor(1) as pool:
+                return pool.submit(forward, **inputs).result()
+
+        model.forward = wraps(forward)(in_a_thread)
+    elif how == "compiled":
+        torch.compiler.reset()
+        model.compile(backend="eager")
+
+    def copying(rows):
+        batch = default_data_collator(rows)
+        return batch | {"labels": batch["span_labels"]}
+
+    with pytest.raises(ValueError, match=rf"follows {next(iter(setting))} only .*DataCollatorWithPadding"):
+        trainer(model, rows, tmp_path, max_steps=1, **setting).train()
+    if how != "compiled":
+        assert trainer(model, rows, tmp_path, collator=copying, max_steps=1, **setting).train().training_loss > 0
 
 
 def test_a_folder_loads_whole_and_under_other_heads(classifier, tok, tmp_path):

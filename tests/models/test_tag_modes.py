@@ -1,11 +1,11 @@
-"""Declaring tags with a model, and the warnings about input that does not fit it."""
+"""Declaring tags with a model, and input that does not fit it."""
 
 import json
 import warnings
 
 import pytest
 import torch
-from tiny_models import encode, stock_config, stock_tokenizer, word_pieces
+from tiny_models import encode, letters, stock_config, word_pieces
 from transformers import AutoModel, pipeline
 
 import hf_tokembed as te
@@ -24,7 +24,7 @@ def configure(request, checkpoint):
     return lambda tok, **options: te.TokEmbedModel.from_backbone(checkpoint("bert"), tok, **options).config
 
 
-@pytest.mark.parametrize("make", [stock_tokenizer, word_pieces])
+@pytest.mark.parametrize("make", [letters, word_pieces])
 @pytest.mark.parametrize(("tags", "order"), [(set("EBDCA"), "ABCDE"), (["B", "A", "B"], "BA"), ("PER", ["PER"])])
 def test_tags_get_ids_in_their_order_and_a_set_is_sorted(configure, make, tags, order):
     tok = make()
@@ -32,7 +32,7 @@ def test_tags_get_ids_in_their_order_and_a_set_is_sorted(configure, make, tags, 
     assert tok.convert_tokens_to_ids([f"<{name}>" for name in order]) == list(range(31, 31 + 2 * len(order), 2))
 
 
-@pytest.mark.parametrize("make", [stock_tokenizer, word_pieces])
+@pytest.mark.parametrize("make", [letters, word_pieces])
 @pytest.mark.parametrize("fault", [{"pool_tags": ["B"]}, {"max_segments": -1}, {"tags": ["A", "b c"]}])
 def test_a_failure_leaves_the_tokenizer_unchanged(configure, make, fault):
     tok = make()
@@ -42,19 +42,17 @@ def test_a_failure_leaves_the_tokenizer_unchanged(configure, make, fault):
 
 
 @pytest.mark.parametrize("mode", [True, False])
-def test_a_model_records_its_mode_and_warns_once_of_the_other(configure, tmp_path, mode):
+def test_a_model_records_its_mode_and_takes_tag_spans_in_either(configure, tmp_path, mode):
     tok = word_pieces("A")
     tok.tag_tokens = mode
     te.TokEmbedModel(configure(tok)).save_pretrained(tmp_path)
-    assert json.loads((tmp_path / "config.json").read_text())["tokembed_format"] == 1
+    assert json.loads((tmp_path / "config.json").read_text())["tokembed_format"] == 3
     model = AutoModel.from_pretrained(tmp_path)
+    assert model.config.tag_tokens is mode
     with no_warning():
-        model(**encode(tok, TEXT, tag_tokens=mode))
-        model(**encode(tok, "a b", tag_tokens=False))
-    with pytest.warns(UserWarning, match=f"built for tag_tokens={mode}"):
-        model(**encode(tok, TEXT, tag_tokens=not mode))
-    with no_warning():
-        model(**encode(tok, TEXT, tag_tokens=not mode))
+        model(**encode(tok, TEXT))
+        tagged, plain = (model(**encode(tok, text, tag_tokens=False))[0] for text in (TEXT, "a b"))
+    assert not torch.allclose(tagged, plain)
 
 
 def test_a_model_of_unknown_mode_takes_both_until_it_adopts_tags(configure):
@@ -69,32 +67,17 @@ def test_a_model_of_unknown_mode_takes_both_until_it_adopts_tags(configure):
     assert model.config.tag_tokens is False
 
 
-def test_generate_warns_of_a_prompt_in_the_other_mode(checkpoint):
-    tok = word_pieces("A")
-    model = te.TokEmbedForCausalLM.from_backbone(checkpoint("gpt2", "CausalLM"), tok)
-    with pytest.warns(UserWarning, match="built for tag_tokens=True"):
-        model.generate(**encode(tok, TEXT, tag_tokens=False), max_new_tokens=2)
-
-
-def test_a_prompt_whose_tag_spans_were_left_behind_draws_a_warning(checkpoint):
+def test_our_folder_takes_another_mode_only_when_asked(checkpoint, tmp_path):
     tok = word_pieces("A")
     tok.tag_tokens = False
-    with no_warning():
-        model = te.TokEmbedForCausalLM.from_backbone(checkpoint("gpt2", "CausalLM"), tok)
-        model.generate(**encode(tok, "a b"), max_new_tokens=2)
-        model.generate(max_new_tokens=2)
-    with pytest.warns(UserWarning, match="no tag_spans.*text-generation pipeline"):
-        pipeline("text-generation", model, tokenizer=tok, device="cpu")(TEXT, max_new_tokens=2)
+    te.TokEmbedModel.from_backbone(checkpoint("bert"), tok).save_pretrained(tmp_path)
+    assert te.TokEmbedModel.from_backbone(tmp_path, tok).config.tag_tokens is False
+    with pytest.raises(ValueError, match=r"built for tag_tokens=False.*give from_backbone tag_tokens=True"):
+        te.TokEmbedModel.from_backbone(tmp_path, word_pieces())
+    assert te.TokEmbedModel.from_backbone(tmp_path, word_pieces(), tag_tokens=True).config.tag_tokens
 
 
-def test_our_folder_warns_when_it_takes_another_mode_or_vocabulary(checkpoint, tmp_path):
-    tok = word_pieces("A")
-    tok.tag_tokens = False
-    te.TokEmbedModel.from_backbone(checkpoint("bert"), tok).save_pretrained(tmp_path / "tagged")
-    with no_warning():
-        te.TokEmbedModel.from_backbone(tmp_path / "tagged", tok)
-    with pytest.warns(UserWarning, match="built for tag_tokens=False, and now takes the tokenizer's tag_tokens=True"):
-        assert te.TokEmbedModel.from_backbone(tmp_path / "tagged", word_pieces()).config.tag_tokens
+def test_our_folder_warns_of_a_larger_vocabulary(checkpoint, tmp_path):
     te.TokEmbedModel.from_backbone(checkpoint("bert"), word_pieces()).save_pretrained(tmp_path / "plain")
     larger = te.WordPieceTokenizer(vocab=word_pieces().get_vocab() | {"ab": 31})
     with pytest.warns(UserWarning, match="32 pieces, but .* was trained with 31"):
@@ -130,12 +113,12 @@ def test_off_the_cpu_the_layer_waits_for_values_ever_more_seldom(mode):
     assert waited == [1, 2, 4, 8, 16]
 
 
-def test_off_the_cpu_the_first_call_names_faults_and_warns(checkpoint):
+def test_off_the_cpu_the_first_call_names_faults(checkpoint):
     tok = word_pieces("A")
     model = te.TokEmbedForCausalLM.from_backbone(checkpoint("gpt2", "CausalLM"), tok)
     inputs = on_accelerator(encode(tok, TEXT, tag_tokens=False))
     inputs["tag_spans"][0, 0, 1] = 99
-    with pytest.warns(UserWarning, match="built for tag_tokens=True"), pytest.raises(ValueError, match="Row 0 has"):
+    with pytest.raises(ValueError, match="Row 0 has"):
         model.generate(**inputs, max_new_tokens=1)
 
 
@@ -151,8 +134,9 @@ def test_the_first_row_that_lacks_a_pooled_tag_draws_a_warning(build, tok):
 
 
 @pytest.mark.parametrize("use_tags", [True, False])
-def test_spans_that_a_pipeline_leaves_over_left_padding_are_refused(checkpoint, use_tags):
-    tok, texts = word_pieces("A"), ["c d e f <A> g </A>", TEXT]
+@pytest.mark.parametrize("first", ["c d e f <A> g </A>", "c d <A> g </A>"], ids=["on padding", "on another word"])
+def test_spans_that_a_pipeline_leaves_behind_under_left_padding_are_refused(checkpoint, use_tags, first):
+    tok, texts = word_pieces("A"), [first, TEXT]
     tok.padding_side, tok.tag_tokens = "left", False
     kind = te.TokEmbedForSequenceClassification
     model = kind.from_backbone(checkpoint("llama"), tok, pool_tags=["A"], use_tags=use_tags)

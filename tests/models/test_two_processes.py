@@ -9,7 +9,7 @@ import pytest
 import torch
 import two_processes
 from peft import LoraConfig, get_peft_model
-from tiny_models import ALL_HEADS, TAGGED, encode, needs_later_torch, stock_tokenizer
+from tiny_models import ALL_HEADS, TAGGED, encode, letters, needs_later_torch
 
 import hf_tokembed as te
 
@@ -18,13 +18,15 @@ pytestmark = pytest.mark.unsanitized
 
 @pytest.fixture(scope="module")
 def outcomes(checkpoint, tmp_path_factory):
-    folder, tok = tmp_path_factory.mktemp("two"), stock_tokenizer()
+    folder, tok = tmp_path_factory.mktemp("two"), letters()
     torch.manual_seed(0)
-    for family, head in two_processes.MODELS.items():
-        model = ALL_HEADS[head].ours.from_backbone(checkpoint(family, head), tok, tags=["A", "B"])
+    sources = {family: (head, checkpoint(family, head)) for family, head in two_processes.MODELS.items()}
+    sources["tied"] = "CausalLM", checkpoint("llama", "CausalLM", tie_word_embeddings=True)
+    for name, (head, source) in sources.items():
+        model = ALL_HEADS[head].ours.from_backbone(source, tok, tags=["A", "B"])
         torch.nn.init.normal_(model.embedding.segment_embeddings.weight, std=0.2)
         model.resize_token_embeddings(36)  # Tensor parallelism halves the output table.
-        model.save_pretrained(folder / family)
+        model.save_pretrained(folder / name)
 
     shutil.copytree(checkpoint("llama", "CausalLM"), folder / "stock")
     base = te.TokEmbedForCausalLM.from_backbone(folder / "stock", tok, tags=["A", "B"])

@@ -45,6 +45,7 @@ _SIZES = {
     **dict.fromkeys(["bart", "led", "marian", "m2m_100", "mbart", "pegasus"], _BART_SIZES),
     "t5": {"d_model": 16, "d_ff": 32, "d_kv": 8, "num_layers": 2, "num_heads": 2, "decoder_start_token_id": 1},
     "distilbert": {"dim": 16, "hidden_dim": 32, "n_layers": 2, "n_heads": 2},
+    "xlnet": {"d_model": 16, "d_inner": 16, "n_layer": 1, "n_head": 2, "summary_type": "first", "use_mems_eval": False},
     "gpt2": {"n_embd": 16, "n_layer": 2, "n_head": 2},
 }
 _USUAL_SIZES = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
@@ -52,6 +53,11 @@ _USUAL_SIZES = {"hidden_size": 16, "intermediate_size": 32, "num_hidden_layers":
 
 def stock_tokenizer():
     return BertTokenizer(vocab={token: id_ for id_, token in enumerate(TOKENS)})
+
+
+def letters(*tags):
+    """Prompts leave tags open, and scripts close ones that are not."""
+    return te.load_tokenizer(stock_tokenizer(), tags=tags, on_bad_tags="keep")
 
 
 def word_pieces(*tags):
@@ -62,6 +68,8 @@ def word_pieces(*tags):
 
 def stock_config(family, **options):
     shared = {"vocab_size": len(TOKENS), "max_position_embeddings": 64, "initializer_range": 0.2}
+    if family == "xlnet":  # It has no limit, and refuses one.
+        del shared["max_position_embeddings"]
     special_ids = {"pad_token_id": 1, "bos_token_id": 0, "eos_token_id": None}
     return AutoConfig.for_model(family, **shared | special_ids | _SIZES.get(family, _USUAL_SIZES) | options)
 

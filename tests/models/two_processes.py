@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 from peft import PeftModel
-from tiny_models import ALL_HEADS, encode, stock_tokenizer
+from tiny_models import ALL_HEADS, encode, letters
 from torch import distributed
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
@@ -49,8 +49,7 @@ def load(folder, family, **options):
 
 
 def batch(rows):
-    tok = stock_tokenizer()
-    tok.add_tokens(["<A>", "</A>", "<B>", "</B>"])
+    tok = letters("A", "B")
     inputs = encode(tok, [["a <A> b </A> [SEP] c", "<B> d [SEP] e f </B>"][row] for row in rows])
     return {**inputs, "labels": inputs.input_ids % 2}
 
@@ -72,9 +71,17 @@ def generates_as_one_process(distribute, folder):
     assert torch.equal(*(m.generate(prompt, max_new_tokens=5) for m in (load(folder, "llama"), distribute(folder))))
 
 
+def shards_a_tied_table(folder):
+    plans = ({}, {"distributed_config": DistributedConfig(tp_size=2)})
+    whole, sharded = (te.TokEmbedForCausalLM.from_pretrained(folder / "tied", **plan) for plan in plans)
+    assert "backbone.model.embed_tokens" in sharded.tp_plan
+    ids = batch([0, 1])["input_ids"]
+    torch.testing.assert_close(sharded(ids).logits, whole(ids).logits, atol=1e-4, rtol=0)
+
+
 def an_adapter_finds_its_tag_rows(folder):
     torch.manual_seed(distributed.get_rank() + 100)
-    base = te.TokEmbedForCausalLM.from_backbone(folder / "stock", stock_tokenizer(), tags=["A", "B"])
+    base = te.TokEmbedForCausalLM.from_backbone(folder / "stock", letters(), tags=["A", "B"])
     inputs, expected = torch.load(folder / "logits.pt")
     torch.testing.assert_close(PeftModel.from_pretrained(base, folder / "adapter")(inputs).logits, expected)
 
@@ -88,6 +95,7 @@ SCENARIOS = {
     "tensor-parallel-generate": partial(
         generates_as_one_process, lambda folder: load(folder, "llama", distributed_config=DistributedConfig(tp_size=2))
     ),
+    "tensor-parallel-tied": shards_a_tied_table,
     "adapter": an_adapter_finds_its_tag_rows,
 }
 

@@ -12,12 +12,11 @@ import differential
 import pytest
 import tokenizers
 from datasets.fingerprint import Hasher
-from tag_oracle import LIBRARY_MODELS, as_spans, check_windows, random_markup
+from tag_oracle import LIBRARY_MODELS, as_spans, check_windows, has_joint, random_markup
 from transformers import AutoConfig, AutoTokenizer, ByT5Tokenizer, NllbTokenizer, TokenizersBackend
 
 import hf_tokembed as te
 from hf_tokembed.errors import RowValueError
-from hf_tokembed.tokenization.tagged import as_ours
 
 ROBERTA, _, _, GPT2, CHAT, T5 = NAMES = LIBRARY_MODELS
 TAGS = ["A", "B", "PER", "LOC"]
@@ -38,7 +37,6 @@ def load():
 
 
 @pytest.mark.parametrize("name", NAMES)
-@pytest.mark.filterwarnings("ignore:.*starts with a control character")
 def test_without_tags_every_key_and_value_is_stocks(load, name):
     stock, ours = load(name)
     assert type(ours) is te.TaggedTokenizer
@@ -73,12 +71,11 @@ def test_chat_templates_are_stocks(load):
         (GPT2, "<A>a </A>b", "<A> a </A> Ġb"),
         (GPT2, "cat<A>s</A>", "<A> cats </A>"),
         (GPT2, "a <A>🦉</A>", "a <A> ĠðŁ ¦ ī </A>"),
-        (GPT2, "<A>c</A><B>at dog</B>", "<B> <A> cat </A> Ġdog </B>"),
+        (GPT2, "<A>c</A>a<B>t dog</B>", "<B> <A> cat </A> Ġdog </B>"),
         (GPT2, "<A>a<B/></A> b", "<A> a <B> </B> </A> Ġb"),
         (T5, "<A>a</A> b", "<A> ▁ a </A> ▁ b"),
     ],
 )
-@pytest.mark.filterwarnings("ignore:Two tags meet")
 def test_a_tag_covers_the_tokens_that_it_overlaps(load, name, text, tokens):
     assert " ".join(load(name)[1].tokenize(text)) == tokens
 
@@ -107,24 +104,11 @@ def test_a_letter_after_a_special_token_is_covered_though_its_offsets_are_empty(
     assert tok("x</s>I am", label_spans=[(5, 6, "A")], label2id={"O": 0, "A": 1})["labels"] == [-100, 0, 0, 1, 0, -100]
 
 
-@pytest.mark.filterwarnings("error")
-def test_offsets_that_the_library_is_known_to_shift_get_a_warning(load):
-    tok = load(T5)[1]
-    with pytest.warns(UserWarning, match=r"'\\x01\\x02Ada met' starts with a control character"):
-        tok(["a", "\x01\x02<A>Ada</A> met"])
-    assert tok.tokenize("\n \x02<A>Paris</A> met") == ["<A>", "▁Paris", "</A>", "▁met"]
-    assert tok("Ada").char_to_token(0) == 0  # after which results come with their offsets
-    result = tok("\x01\x02Ada met")
-    with pytest.warns(UserWarning, match="starts with a control character"):
-        result.char_to_token(2)
-
-
 @pytest.mark.parametrize("name", NAMES)
-@pytest.mark.filterwarnings("ignore:Two tags meet")
 def test_tags_never_change_the_texts_own_tokens(load, name):
     stock, tok = load(name)
     rng = random.Random(name)
-    texts = [random_markup(rng, TAGS) for _ in range(150)]
+    texts = [text for _ in range(300) if not has_joint(text := random_markup(rng, TAGS))]
     plain, spans = zip(*map(as_spans, texts), strict=True)
     expected = stock(list(plain))["input_ids"]
     assert tok(texts, tag_tokens=False)["input_ids"] == expected
@@ -301,21 +285,20 @@ def test_tags_survive_every_way_to_load_a_folder_or_it_warns(name, tmp_path):
     stock = TokenizersBackend.from_pretrained(tmp_path)
     tok = te.load_tokenizer(stock)
     assert (list(tok.tag_ids), tok.tokenize("<A>a</A>")) == (["A"], ["a"])
-    assert dict(as_ours(stock)("a <A>b</A>")) == dict(stock("a <A>b</A>"))
     assert list(AutoTokenizer.from_pretrained(tmp_path, tags="B").tag_ids) == ["A", "B"]
+    assert te.load_tokenizer(tmp_path / "tokenizer.json").tokenize("<A>a</A>") == ["a"]
+    (tmp_path / "tokenizer_config.json").unlink()
     with pytest.warns(UserWarning, match=r"add_tags\(\['A'\]\)"):
         te.load_tokenizer(tmp_path / "tokenizer.json")
 
 
-def test_a_setting_that_changes_the_pieces_is_obeyed_or_refused(load, tmp_path):
+def test_a_setting_that_changes_the_pieces_is_obeyed(load, tmp_path):
     te.load_tokenizer(GPT2, add_prefix_space=True).save_pretrained(tmp_path)
     assert AutoTokenizer.from_pretrained(tmp_path).add_prefix_space
     for source in (tmp_path, tmp_path / "tokenizer.json"):
         assert te.load_tokenizer(source, add_prefix_space=True).tokenize("a") == ["Ġa"]
-        with pytest.raises(ValueError, match="add_prefix_space=False cannot be changed"):
-            te.load_tokenizer(source, add_prefix_space=False)
-    with pytest.raises(ValueError, match="add_prefix_space=True cannot be changed"):
-        te.TaggedTokenizer(load(GPT2)[0], add_prefix_space=True)
+        assert te.load_tokenizer(source, add_prefix_space=False).tokenize("a") == ["a"]
+    assert te.TaggedTokenizer(load(GPT2)[0], add_prefix_space=True).tokenize("a") == ["Ġa"]
     assert te.load_tokenizer(tmp_path, add_bos_token=True)("a")["input_ids"] == [50256, 257]
 
 
@@ -334,7 +317,7 @@ def test_word_pieces_cannot_be_merged_into_it(load):
 def test_the_mode_is_a_saved_setting(name, tmp_path):
     te.load_tokenizer(name, tags="A", tag_tokens=False).save_pretrained(tmp_path)
     tok = AutoTokenizer.from_pretrained(tmp_path)
-    assert json.loads((tmp_path / "tokenizer_config.json").read_text())["tokembed_format"] == 2
+    assert json.loads((tmp_path / "tokenizer_config.json").read_text())["tokembed_format"] == 3
     assert (tok.tokenize("<A>a</A>"), tok.tokenize("<A>a</A>", tag_tokens=True)) == (["a"], ["<A>", "a", "</A>"])
     assert tok.tag_ids["A"][0] in tok("a", text_target="<A>a</A>")["labels"]
     tok.tag_tokens = True

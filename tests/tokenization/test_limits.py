@@ -44,6 +44,10 @@ REFUSALS = {
         lambda tok: tok("<b>" * 2**15 + "." * 2**15 + "</b>" * 2**15, max_length=8, tag_tokens=False, **WINDOWS),
         "more than 33554432 tags",
     ),
+    "targets in windows": (
+        lambda tok: tok("." * 2**16, target_spans=[(0, 1)] * 2**13, max_length=10, **WINDOWS),
+        "past the limit of 33554432",
+    ),
     "tags deeper than a window": (
         lambda tok: tok("<b>" * 99 + "un" + "</b>" * 99, max_length=100, truncation=True),
         "no text token fits",

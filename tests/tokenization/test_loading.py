@@ -105,8 +105,8 @@ def test_settings_tags_and_added_tokens_survive_saving(tiny, tmp_path):
 def test_a_newer_format_is_refused(tiny, tmp_path):
     tiny.save_pretrained(tmp_path)
     file = tmp_path / "tokenizer_config.json"
-    file.write_text(json.dumps(json.loads(file.read_text()) | {"tokembed_format": 3}))
-    with pytest.raises(ValueError, match=r"format 3.*Upgrade"):
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"tokembed_format": 4}))
+    with pytest.raises(ValueError, match=r"format 4.*Upgrade"):
         AutoTokenizer.from_pretrained(tmp_path)
 
 

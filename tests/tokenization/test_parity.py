@@ -73,7 +73,7 @@ def test_the_vector_path_equals_the_plain_one(bert, tune):
     tune(vectorized=False)
     plain = copy.deepcopy(bert)
     assert dict(plain(texts, **options)) == expected
-    assert plain._compiled.engine.kernels == "plain"
+    assert plain._compiled.current.engine.kernels == "plain"
 
 
 def test_a_cold_a_warm_and_an_overfull_word_cache_agree(bert, stock_bert):

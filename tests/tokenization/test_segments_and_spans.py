@@ -1,17 +1,18 @@
 """Segments, label spans, word labels and target spans, by worked values and against plain references."""
 
+import copy
 import json
 import random
-import warnings
 
 import numpy as np
 import pyarrow as pa
 import pytest
 from datasets import Dataset
-from tag_oracle import WORDS
+from tag_oracle import WORDS, plain_word_starts
 
 import hf_tokembed as te
-from hf_tokembed.errors import RowError, RowValueError, rows_counted_from
+from hf_tokembed.errors import Option, RowError, RowValueError, rows_counted_from
+from hf_tokembed.tokenization.calls.call import encode_rows
 
 ADA = "Ada Lovelace met Bo"
 BIO = {"O": 0, "B-PER": 1, "I-PER": 2}
@@ -69,7 +70,36 @@ def test_a_written_separator_counts_from_the_start_of_the_text(tok):
     rows = tok("a [SEP] b c [SEP] d", return_segment_ids=True, max_length=5, return_overflowing_tokens=True)
     assert rows["segment_ids"] == [[0, 0, 0, 1, 1], [1, 1, 1, 2, 2]]
     assert tok("a [SEP] b", "c", return_segment_ids=True)["segment_ids"] == [0, 0, 0, 1, 1, 2, 2]
-    assert tok(segments=["a [SEP] b", "c"])["segment_ids"] == [0, 0, 0, 0, 0, 1, 1]
+    assert tok(segments=["a [SEP] b", "c"])["segment_ids"] == [0, 0, 0, 1, 1, 2, 2]
+
+
+@pytest.mark.parametrize("side", ["right", "left"])
+@pytest.mark.parametrize(("name", "separator", "width"), [(0, "[SEP]", 1), (1, "</s>", 2), (3, "</s>", 1)])
+def test_segment_ids_count_the_separators_among_the_ids(loaded, name, separator, width, side):
+    tok, rng = copy.copy(loaded[KINDS[name]]), random.Random(4)
+    tok.truncation_side = side
+    words = ["a ", "b ", "<PER>c d</PER>", separator, separator]
+    for _ in range(100):
+        texts = ["".join(rng.choices(words, k=rng.randint(1, 9))) for _ in range(rng.randint(1, 3))]
+        options = {"return_segment_ids": True, "truncation": True, "max_length": rng.randint(21, 30)}
+        row = tok(segments=texts, **options)
+        is_separator = np.array(row["input_ids"]) == tok.convert_tokens_to_ids(separator)
+        assert row["segment_ids"] == ((is_separator.cumsum() - is_separator) // width).tolist()
+        assert len(texts) == 3 or dict(tok(*texts, **options)) == dict(row)
+
+
+def test_a_text_that_no_separator_parts_from_the_last_still_starts_a_segment(loaded):
+    assert loaded[KINDS[2]]("a b", "c", return_segment_ids=True)["segment_ids"] == [0, 0, 1]
+    assert loaded[KINDS[1]](segments=["a", "b", "c"], add_special_tokens=False)["segment_ids"] == [0, 1, 2]
+
+
+def test_windows_in_step_are_linear_in_the_text(tok):
+    options = {"truncation": True, "return_overflowing_tokens": True, "in_step": True}
+    rows = encode_rows(tok, segments=["a b c d e", "f g h", "i"], max_length=9, **options).lists(["input_ids"], list)
+    assert tok.batch_decode(rows["input_ids"], skip_special_tokens=True) == ["a b f g i", "c d h i", "e h i"]
+    assert len(encode_rows(tok, segments=["a b c d"] * 20, max_length=61, **options)) == 2
+    rows = encode_rows(tok, segments=["a b [SEP] c", "d"], max_length=6, **options).lists(["segment_ids"], list)
+    assert rows["segment_ids"] == [[0, 0, 0, 0, 2, 2], [0, 0, 1, 1, 2, 2]]
 
 
 def random_text(rng, most=12):
@@ -262,20 +292,34 @@ def test_label_spans_count_characters_whatever_the_offsets_count(each):
 
 def test_overlapping_spans_are_an_error_unless_the_longest_is_to_win(tok):
     options = {"label_spans": [(0, 3, "PER"), (0, 12, "PER"), (4, 12, "PER")], "label2id": BIO}
-    with pytest.raises(RowValueError, match=r'\(0, 3, PER\) and \(0, 12, PER\) overlap.*on_overlap="longest"'):
+    with pytest.raises(RowValueError, match=r"\(0, 3, PER\) and \(0, 12, PER\) overlap.*on_overlap='longest'"):
         tok(ADA, **options)
     assert tok(ADA, **options, on_overlap="longest")["labels"] == [-100, 1, 2, -100, 0, 0, -100]
 
 
-@pytest.mark.parametrize("spans", [[(3, 4, "PER")], [(5, 5, "PER")], [(0, 1, "PER"), (1, 3, "PER")]])
-def test_a_label_span_with_no_token_is_reported(tok, spans):
-    with rows_counted_from(10), pytest.warns(UserWarning, match=r"Row 11: the label span \(\d, \d, PER\) covers no"):
-        tok([ADA, ADA], label_spans=[[], spans], label2id=BIO, verbose=False)
+@pytest.mark.parametrize("name", ["label_spans", "target_spans"])
+@pytest.mark.parametrize("span", [(3, 4, "PER"), (5, 5, "PER")])
+def test_a_span_with_no_token_is_refused(each, name, span):
+    with pytest.raises(RowValueError, match=r"Row 1: the \w+ span \(\d, \d, PER\) covers no token"):
+        each([ADA, ADA], **{name: [[], [span]]}, label2id=BIO | {"PER": 3})
 
 
-def test_a_label_span_with_no_token_is_reported_beside_target_spans(tok):
-    with pytest.warns(UserWarning, match="the label span"):
-        tok(ADA, label_spans=[(3, 4, "PER")], target_spans=[(0, 3)], label2id=BIO, verbose=False)
+def test_a_label_span_whose_only_token_is_taken_is_reported(tok):
+    with rows_counted_from(10), pytest.warns(UserWarning, match=r"Row 11: the label span \(1, 3, PER\) lies within"):
+        tok([ADA, ADA], label_spans=[[], [(0, 1, "PER"), (1, 3, "PER")]], label2id=BIO, verbose=False)
+
+
+@pytest.mark.parametrize("name", ["char_spans", "label_spans", "target_spans"])
+def test_a_span_past_the_first_of_two_texts_is_told_how_to_name_the_second(each, name):
+    with pytest.raises(RowValueError, match=r'does not lie in its text.*"segment"'):
+        each("Who", ADA, **{name: [(4, 12, "PER")]}, label2id=BIO | {"PER": 3})
+
+
+def test_m_marks_the_inside_of_a_span(tok):
+    label2id = {"O": 0, "B-X": 1, "M-X": 2, "E-X": 3, "S-X": 4}
+    assert tok("a b c d", label_spans=[(0, 5, "X"), (6, 7, "X")], label2id=label2id)["labels"][1:-1] == [1, 2, 3, 4]
+    options = {"is_split_into_words": True, "label2id": label2id, "label_all_tokens": True}
+    assert tok(["Lovelace"] * 3, word_labels=["B-X", "M-X", "E-X"], **options)["labels"][1:-1] == [1, 2, 2, 2, 3, 2]
 
 
 def test_a_scheme_that_lacks_a_needed_label_is_refused(tok):
@@ -288,6 +332,7 @@ def test_a_scheme_that_lacks_a_needed_label_is_refused(tok):
 def plain_labels(text, row, spans, all_tokens):
     """BIOES for spans that start and end where tokens do, one token at a time."""
     words, offsets = row.word_ids(), row["offset_mapping"]
+    starts_word = plain_word_starts(text, offsets, words)
     inked = [(end - len(text[start:end].lstrip()), end) for start, end in offsets]
     owner = [next((s for s in spans if a < b and a < s[1] and b > s[0]), None) for a, b in inked]
     for span in spans:
@@ -296,7 +341,7 @@ def plain_labels(text, row, spans, all_tokens):
         while first and words[first - 1] == words[first] and inked[first - 1][0] == inked[first - 1][1]:
             first -= 1
         owner[first : inside[-1] + 1] = [span] * (inside[-1] + 1 - first)
-    heads = [at == 0 or words[at] != words[at - 1] or owner[at] != owner[at - 1] for at in range(len(words))]
+    heads = [starts_word[at] or owner[at] != owner[at - 1] for at in range(len(words))]
     labels = []
     for at, span in enumerate(owner):
         starts = [i for i, found in enumerate(owner) if found == span and heads[i]]
@@ -334,9 +379,11 @@ def test_labels_and_targets_equal_a_plain_reference_in_every_window(each):
             ]
             assert (first, last) == (under[0], under[-1] + 1)
 
-        rows = each(text, max_length=9, stride=2, truncation=True, return_overflowing_tokens=True, **options)
-        begin = 0
-        for index, labels in enumerate(rows["labels"]):
+        windowing = {"max_length": 12, "stride": 2, "truncation": True, "return_overflowing_tokens": True}
+        rows = each(text, **windowing, **options)
+        indices = encode_rows(each, text, **windowing, **options).lists(["token_index"], list)["token_index"]
+        begins = [min((at for at in window if at is not None and at >= 0), default=0) for window in indices]
+        for index, (labels, begin) in enumerate(zip(rows["labels"], begins, strict=True)):
             inside = [at for at, number in enumerate(rows.sequence_ids(index)) if number == 0]
             assert [labels[at] for at in inside] == expected[begin : begin + len(inside)]
             assert labels.count(-100) - [labels[at] for at in inside].count(-100) == len(labels) - len(inside)
@@ -345,8 +392,8 @@ def test_labels_and_targets_equal_a_plain_reference_in_every_window(each):
                 shift = inside[0] - begin
                 assert rows["target_spans"][index][at] == ([first + shift, last + shift] if held else [-1, -1])
                 assert rows["span_labels"][index][at] == ("XY".index(spans[at][2]) if held else -100)
-            begin, windows = begin + len(inside) - 2, windows + 1
-    assert windows > 300
+            windows += 1
+    assert windows > 250
 
 
 @pytest.mark.parametrize("labels", [["B-PER", "I-PER", "O", "B-PER"], [1, 2, 0, 1], np.array([1, 2, 0, 1])])
@@ -364,8 +411,10 @@ def test_bad_word_labels_are_refused_or_reported(tok):
         tok([["a"], ["b", "c"]], is_split_into_words=True, word_labels=[["O"], ["O", "B-ORG"]], label2id=BIO)
     with pytest.raises(ValueError, match="needs is_split_into_words=True"):
         tok("a", word_labels=[0])
-    with pytest.warns(UserWarning, match="the label B-PER of word 0 covers no token"):
-        tok(["\u200b"], is_split_into_words=True, word_labels=["B-PER"], label2id=BIO)
+    with pytest.raises(RowValueError, match="word 0 gives no token, so its label B-PER would be lost"):
+        tok(["\u200b", "a"], is_split_into_words=True, word_labels=["B-PER", "I-PER"], label2id=BIO)
+    row = tok(["a", "\u200b"], is_split_into_words=True, word_labels=["B-PER", "I-PER"], label2id=BIO)
+    assert row["labels"] == [-100, 1, -100]
 
 
 # Targets
@@ -391,6 +440,44 @@ def test_a_call_pads_the_new_columns_as_pad_does(tok, side):
     assert padded["target_spans"][1].tolist() == [[7, 8] if side == "left" else [1, 2], [-1, -1]]
 
 
+def test_a_window_starts_early_enough_to_hold_a_target(tok):
+    rows = tok("a b c d", target_spans=[(2, 5)], max_length=4, truncation=True, return_overflowing_tokens=True)
+    assert tok.batch_decode(rows["input_ids"], skip_special_tokens=True) == ["a b", "b c", "d"]
+    assert rows["target_spans"] == [[[-1, -1]], [[1, 3]], [[-1, -1]]]
+
+
+@pytest.mark.parametrize("side", ["right", "left"])
+@pytest.mark.parametrize("tag_tokens", [True, False])
+def test_every_target_that_fits_lies_whole_in_some_window(tok, side, tag_tokens):
+    tok, rng = copy.copy(tok), random.Random(5)
+    tok.truncation_side, text = side, " ".join("abcdefghijklmnopqrstuvwxyz")
+    for _ in range(100):
+        targets = [(2 * at, 2 * (at + rng.randint(1, 4)) - 1) for at in rng.sample(range(22), 8)]
+        tags = [(2 * at, 2 * at + 11, "PER") for at in range(rng.randrange(7), 20, 7)]
+        options = {"max_length": 12, "stride": rng.randrange(3), "truncation": True, "tag_tokens": tag_tokens}
+        rows = tok(
+            "who",
+            text,
+            return_overflowing_tokens=True,
+            **options,
+            char_spans=[(*tag, 1) for tag in tags],
+            target_spans=[(*span, None, 1) for span in targets],
+        )
+        held = {
+            (number, tok.decode(ids[start:end], skip_tags=True))
+            for ids, spans in zip(rows["input_ids"], rows["target_spans"], strict=True)
+            for number, (start, end) in enumerate(spans)
+            if start >= 0
+        }
+        assert held == {(number, text[start:end]) for number, (start, end) in enumerate(targets)}
+        assert set(text) <= set(" ".join(tok.batch_decode(rows["input_ids"], skip_special_tokens=True, skip_tags=True)))
+
+
+def test_a_target_that_no_window_has_room_for_is_refused(tok):
+    with pytest.raises(RowValueError, match=r"Row 1: the target span \(0, 5\) has 3 tokens.*raise max_length"):
+        tok(["a", "a b c d"], target_spans=[[], [(0, 5)]], max_length=4, return_overflowing_tokens=True)
+
+
 # read_tags
 
 
@@ -404,25 +491,29 @@ def test_read_tags_takes_the_names_given_or_all():
     assert te.read_tags("a <A>b", on_bad_tags="repair") == ("a b", [(2, 3, "A")])
 
 
-@pytest.mark.parametrize("markup", ["inline", "html", "xml"])
+@pytest.mark.parametrize("markup", ["inline", "xml"])
 def test_read_tags_names_the_row_of_bad_markup(markup):
     with pytest.raises(RowValueError, match="Row 1: ") as caught:
         te.read_tags(["<b>a</b>", "a</b>"], markup=markup)
     assert caught.value.row == 1
 
 
-@pytest.mark.parametrize("name", KINDS[:2])
-def test_cells_that_run_together_warn_once_and_name_the_route(name):
-    cells, tok = "<tr><td>12</td><td>34</td></tr>", te.load_tokenizer(name, tags=["tr", "td"], tag_tokens=False)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        tok("<td>12</td> <td>34</td><td>, 5</td>")
-        assert not caught
-        tok(cells), tok(cells)
-    assert ['markup="html"' in str(warning.message) for warning in caught] == [True]
-    text, spans = te.read_tags(cells, ["td"], markup="html")
-    row = tok(text, char_spans=spans)
-    assert [row.tokens()[start:end] for start, end, _ in row["tag_spans"]] == [["12"], ["34"]]
+@pytest.mark.parametrize(
+    ("arguments", "options"),
+    [
+        ({"text": "a</PER>"}, [("on_bad_tags", "repair"), ("on_bad_tags", "keep")]),
+        ({"text": "a b c", "max_length": 1}, [("max_length", 1), ("add_special_tokens", False)]),
+        ({"segments": THREE, "cut_segment": -4}, [("cut_segment", -4)]),
+        (
+            {"text": "a b c", "max_length": 4, "stride": 2, "return_overflowing_tokens": True},
+            [("stride", 2), ("stride", ...), ("max_length", ...)],
+        ),
+    ],
+)
+def test_an_error_from_the_core_carries_its_options(tok, arguments, options):
+    with pytest.raises(RowValueError) as caught:
+        tok(**arguments)
+    assert [part for part in caught.value.args[0].parts if isinstance(part, Option)] == options
 
 
 def test_options_that_are_equal_act_alike_whatever_came_before(tiny):

@@ -4,7 +4,7 @@ import re
 import pyarrow as pa
 import pytest
 from datasets import Dataset
-from tag_oracle import as_spans, check_windows
+from tag_oracle import as_spans, check_windows, has_joint
 from transformers import BertConfig, BertModel, DataCollatorWithPadding
 
 import hf_tokembed as te
@@ -87,8 +87,20 @@ def test_bad_tags_are_refused_repaired_or_kept(tagged):
     assert words(tagged, "<LOC>Paris</PER>") == ["<LOC> paris </PER>"]
 
 
-def test_a_bad_tag_far_past_the_cut_is_never_read(tagged):
-    assert words(tagged, "a " * 5000 + "</PER>", max_length=4) == ["a a"]
+@pytest.mark.parametrize("split", [False, True])
+@pytest.mark.parametrize("text", ["{}</PER>", "<PER>{}", "{}<PER>b</PER> <LOC>c"])
+def test_a_bad_tag_far_past_the_cut_is_the_same_error_as_without_a_cut(tagged, stock_bert, text, split):
+    text, messages = text.format("a " * 5000), set()
+    for tok in (tagged, te.TaggedTokenizer(stock_bert, tags=["PER", "LOC"])):
+        for max_length in (6, None):
+            with pytest.raises(ValueError, match="on_bad_tags") as caught:
+                tok(text.split() if split else text, is_split_into_words=split, max_length=max_length)
+            messages.add(str(caught.value))
+    assert len(messages) == 1
+
+
+def test_a_tag_that_closes_far_past_the_cut_is_no_error(tagged):
+    assert words(tagged, f"<PER>{'a ' * 5000}</PER>", max_length=6) == ["<PER> a a </PER>"]
 
 
 def test_tag_tokens_are_special_but_decode(tagged):
@@ -201,7 +213,8 @@ def test_written_tags_and_character_spans_agree(tagged, container):
     assert sum(map(len, spans)) > 500
     for options in ({}, {"tag_tokens": False}, {"max_length": 12, "stride": 2, "return_overflowing_tokens": True}):
         assert dict(tagged(container(texts), char_spans=spans, **options)) == dict(tagged(container(markup), **options))
-    assert tagged(markup, tag_tokens=False)["input_ids"] == tagged(list(texts))["input_ids"]
+    markup = [text for text in markup if not has_joint(text)]
+    assert tagged(markup, tag_tokens=False)["input_ids"] == tagged([as_spans(text)[0] for text in markup])["input_ids"]
 
 
 def test_add_tags_reuses_ids_and_grows_a_stock_model():

@@ -15,7 +15,8 @@ PIECES = [*SPECIALS, "un", "##aff", "##able", "cafe", "中"]
 
 
 def wordpiece(pieces=PIECES, **options):
-    return te.WordPieceTokenizer(vocab={piece: id for id, piece in enumerate(pieces)}, **options)
+    as_bert = {"do_lower_case": True, "strip_accents": None, "tokenize_chinese_chars": True}  # whatever the pieces
+    return te.WordPieceTokenizer(vocab={piece: id for id, piece in enumerate(pieces)}, **as_bert | options)
 
 
 def masked_lm(rows):

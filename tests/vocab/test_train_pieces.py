@@ -12,8 +12,8 @@ from datasets import Dataset
 from transformers import BertTokenizer
 
 import hf_tokembed as te
-from hf_tokembed.tokenization import training
-from hf_tokembed.tokenization.training import train_pieces
+from hf_tokembed.tokenization.vocabularies import training
+from hf_tokembed.tokenization.vocabularies.training import train_pieces
 
 SPECIALS = ["[PAD]", "[UNK]"]
 
@@ -71,7 +71,7 @@ import json, sys, types, tokenizers
 for name, path in {packages!r}.items():
     sys.modules[name] = types.ModuleType(name)
     sys.modules[name].__path__ = path
-from hf_tokembed.tokenization.training import train_pieces
+from hf_tokembed.tokenization.vocabularies.training import train_pieces
 backend = tokenizers.Tokenizer.from_str({bert_backend().to_str()!r})
 vocab = train_pieces(backend, json.load(sys.stdin), vocab_size=200, special_tokens={SPECIALS!r}, prefix="##")
 print(json.dumps(list(vocab)))

@@ -116,6 +116,7 @@ def test_each_form_reads_the_same_however_it_is_saved(tmp_path, form, encoding, 
     ("content", "expected"),
     [
         ("a\nb\na\n", {"b": 1, "a": 2}),
+        ("\0\na\nb\n", {"\0": 0, "a": 1, "b": 2}),
         ("a\n\nb\n", {"a": 0, "": 1, "b": 2}),
         ("a\r\n\r\nb\r\n", {"a": 0, "": 1, "b": 2}),
         ("a\r\nb\n\r\nc\n", {"a": 0, "b": 1, "\r": 2, "c": 3}),
@@ -135,7 +136,7 @@ def test_untidy_files_keep_their_ids(tmp_path, content, expected):
 
 def test_whole_numbers_that_could_be_counts_need_a_format(tmp_path):
     content = "a\t0\nb\t70\nc\t5\n"
-    with pytest.raises(ValueError, match=r'line 2 .*format="ids".*format="scores"'):
+    with pytest.raises(ValueError, match=r"line 2 .*format='ids'.*format='scores'"):
         read(tmp_path, content)
     assert read(tmp_path, content, format="ids") == {"a": 0, "b": 70, "c": 5}
     assert read(tmp_path, content, format="scores") == {"a": 0, "b": 1, "c": 2}

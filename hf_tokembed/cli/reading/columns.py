@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import deque
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import chain, compress
@@ -13,7 +14,9 @@ import pyarrow.compute as pc
 from hf_tokembed.cli.reading.source import Source, folded
 from hf_tokembed.cli.terminal import listed
 from hf_tokembed.cli.values import array_of, values_of
-from hf_tokembed.tokenization.inputs import SURROGATE
+from hf_tokembed.data.columns import VERDICT_COLUMNS, check_accepted
+from hf_tokembed.errors import RowError
+from hf_tokembed.inputs import SURROGATE
 
 _NUMBER_OR_DATE = re.compile(r"[\W\d]*(\d[TZeE][\W\d]*)*")
 _STRINGS = (pa.string(), pa.large_string(), pa.string_view())
@@ -26,18 +29,23 @@ def is_text(cell: str) -> bool:
     return not _NUMBER_OR_DATE.fullmatch(cell[:64])
 
 
-def longest_texts(rows: Iterable[Any]) -> dict[tuple[str, ...], int]:
-    """The length of the longest text at each path of keys."""
-    found: dict[tuple[str, ...], int] = {}
-    pending: list[tuple[tuple[str, ...], Any]] = [((), row) for row in rows]
+def is_number(cell: str) -> bool:
+    """Whether it is a number or a date."""
+    return not is_text(cell) and any(map(str.isdigit, cell))
+
+
+def _paths_to_text(rows: Iterable[Any]) -> dict[tuple[str, ...], None]:
+    """Each path of keys at which some row holds text, the shortest first."""
+    found: dict[tuple[str, ...], None] = {}
+    pending: deque[tuple[tuple[str, ...], Any]] = deque(((), row) for row in rows)
     while pending:
-        path, value = pending.pop()
+        path, value = pending.popleft()
         if isinstance(value, dict):
             pending += [((*path, key), item) for key, item in value.items()]
         elif isinstance(value, list):
             pending += [((*path, _ITEM), item) for item in value if isinstance(item, str | dict | list)]
-        elif isinstance(value, str) and len(value) > found.get(path, 0) and is_text(value):
-            found[path] = len(value)
+        elif isinstance(value, str) and path not in found and is_text(value):
+            found[path] = None
     return found
 
 
@@ -71,32 +79,32 @@ class Columns:
         outer = values_of(self.values(column)) if column in self.names else [None] * len(self.places)
         return [nested(value, keys) for value in outer]
 
+    def spelling(self, wanted: str) -> str:
+        """The one column that differs from `wanted` only in letter case or surrounding spaces, or else `wanted`."""
+        alike = [] if wanted in self.names else [name for name in self.names if folded(name) == folded(wanted)]
+        return alike[0] if len(alike) == 1 else wanted
+
     def named(self, wanted: str) -> str:
-        found = [wanted] if wanted in self.names else [name for name in self.names if folded(name) == folded(wanted)]
-        found = found or [wanted] * any(value is not None for value in self.values(wanted))
-        if len(found) != 1:
+        name = self.spelling(wanted)
+        if name not in self.names and all(value is None for value in self.values(name)):
             raise self.source.error(f"there is no column {wanted!r}. Choose among {listed(list(self.names))}.")
-        return found[0]
+        return name
 
     def text_column(self, taken: Iterable[str]) -> str:
+        """The column named "text", or else the only place that holds more than numbers and dates."""
         names = [name for name in self.names if name not in taken]
-        named = [name for name in names if folded(name) == "text"]
-        if len(named) == 1:
+        if len(named := [name for name in names if folded(name) == "text"]) == 1:
             return named[0]
         rows = self.rows if self.is_json else values_of(self.rows.to_struct_array())
-        texts = {path: length for path, length in longest_texts(rows).items() if path[0] not in taken}
-        found = named or [name for name in names if (name,) in texts]
-        inner = sorted((path for path in texts if len(path) > 1), key=lambda path: -texts[path])
-        if len(found) != 1:
-            choices = names + [".".join(path) for path in inner if _ITEM not in path]
-            raise self.source.error(f"which column has the text? Pass --column with one of {listed(choices)}.")
-        for path in inner:
-            if texts[path] > texts[found[0],] or (folded(path[-1]) == "text" and _ITEM not in path):
-                other = ".".join(path).replace(f".{_ITEM}", _ITEM)
-                remedy = "the first, or save each item of that list as a row" if _ITEM in path else "either name"
-                raise self.source.error(f"is the text in {found[0]!r} or in {other!r}? Pass --column with {remedy}.")
-        self.source.note(f"reading the text from column {found[0][:60]!r}.")
-        return found[0]
+        paths = [path for path in _paths_to_text(rows) if path[0] not in taken]
+        if len(paths) == 1 and len(paths[0]) == 1:
+            self.source.note(f"reading the text from column {paths[0][0][:60]!r}.")
+            return paths[0][0]
+        choices = listed(names + [".".join(path) for path in paths if len(path) > 1 and _ITEM not in path])
+        remedy = f"Pass --column with one of {choices}."
+        if items := [".".join(path).replace(f".{_ITEM}", _ITEM) for path in paths if _ITEM in path]:
+            remedy += f" For text in a list, such as {items[0][:60]!r}, save each item as a row."
+        raise self.source.error(f"which column has the text? {remedy}")
 
     def texts(self, name: str) -> pa.ChunkedArray:
         """Strings, with no nulls."""
@@ -115,10 +123,28 @@ class Columns:
                 self.source.tally("broken character", "replaced with U+FFFD", first, sum(counts))
                 values = pa.array(values, pa.string())
         texts = pc.fill_null(values.cast(pa.string()), "")
+        for place, text in zip(self.places, texts.to_pylist(), strict=True) if self.source.uncalculated else ():
+            if (place, text) in self.source.uncalculated:
+                raise self.source.error(
+                    f"column {name!r} holds a formula for which no text was saved. Open and save the workbook in a "
+                    "spreadsheet program, or put text in its place. For text that starts with =, save as CSV.",
+                    place,
+                )
         if len(empty := pc.indices_nonzero(pc.equal(pc.binary_length(texts), 0))):
+            if self.is_json and not self.source.options.keep_blank:
+                self._check_text_is_not_elsewhere(name)
             first = self.places[empty[0].as_py()]
             self.source.tally("row", f"with nothing in {name!r}, kept as empty text", first, len(empty))
         return texts
+
+    def _check_text_is_not_elsewhere(self, name: str) -> None:
+        """As in files that were joined, of which one says "content" for "text"."""
+        key = name if name in self.names else name.partition(".")[0]
+        usual = set(chain.from_iterable(row for row in self.rows if key in row))
+        for place, row in zip(self.places, self.rows, strict=True):
+            if key not in row and (others := [path[0] for path in _paths_to_text([row]) if path[0] not in usual]):
+                problem = f"this row has no {name!r}, and holds text in {others[0][:60]!r}."
+                raise self.source.error(f"{problem} Rename that key, or pass --keep-blank for an empty text.", place)
 
     def segments(self, name: str, has_had_lists: set[str]) -> pa.ChunkedArray:
         """As `texts`, or lists of texts for the library to judge. A block of nulls goes by the blocks before it."""
@@ -132,6 +158,10 @@ class Columns:
 
     def spans(self, name: str) -> pa.ChunkedArray:
         """For the library to judge. A table's cell holds them as JSON text. A span in a list is carried as a record."""
+        try:
+            check_accepted({column: self.values(column) for column in VERDICT_COLUMNS if column in self.names})
+        except RowError as error:
+            raise self.source.error(error.problem, self.places[error.row]) from None
         values: Any = self.values(name)
         if not isinstance(values, list) and values.type.num_fields:
             if pa.types.is_struct(values.type) or not values.null_count:

@@ -3,14 +3,14 @@
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 
 import pyarrow as pa
 
 from hf_tokembed.cli.reading.columns import Columns
 from hf_tokembed.cli.reading.formats import blocks_of, files_in
-from hf_tokembed.cli.reading.source import BLOCK_ROWS, InputError, ReadOptions, Source, folded, size_of
+from hf_tokembed.cli.reading.source import BLOCK_ROWS, InputError, ReadOptions, Source, size_of
 from hf_tokembed.cli.terminal import in_flags, listed, progress_bar
 from hf_tokembed.cli.values import array_of, arrow_name
 from hf_tokembed.errors import RowError
@@ -42,7 +42,7 @@ class Batch:
     def blame(self, error: Exception) -> InputError:
         if isinstance(error, RowError):
             return self.source.error(in_flags(error.problem), self.places[error.row - self.first_row])
-        return InputError(f"{self.source.where(self.places[0])} or below: {in_flags(str(error))}")
+        return InputError(f"{self.source.where(self.places[0])} or below: {in_flags(error)}")
 
 
 @dataclass
@@ -90,7 +90,8 @@ class Corpus:
 
     def _read(self, path: str) -> Iterator[tuple[Batch, float]]:
         """Each batch, and about how far into the file it ends."""
-        with Source(path, self.options) as source:
+        options = replace(self.options, column=self.segment_columns[0]) if self.segment_columns else self.options
+        with Source(path, options, self.other_texts) as source:
             try:
                 inputs, after = None, 0.0
                 for places, rows in blocks_of(source):
@@ -142,12 +143,9 @@ class Corpus:
         if not (block.is_json or self.rows) and len(self.paths) == 1:  # no other column can come
             self._check_all_found(len(block.places))
         columns = {}
-        # A later file may spell a name of --keep in its own way.
-        spelled = {folded(name): name for name in block.names if self.keep and name not in self.keep}
         for own in block.names | inputs | carried:
             if own in inputs:
                 columns[inputs[own][0]] = inputs[own][1](block, own)
             elif own in carried and own not in self.drop and own not in columns:
-                values = block.values(own if own in block.names else spelled.get(folded(own), own))
-                columns[arrow_name(own)] = array_of(values, self.typed)
+                columns[arrow_name(own)] = array_of(block.values(block.spelling(own)), self.typed)
         return pa.table(columns, metadata=None if block.is_json else block.rows.schema.metadata)

@@ -8,9 +8,9 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from hf_tokembed.cli.reading import json_rows, tables, workbooks
+from hf_tokembed.cli.reading import delimited, json_rows, workbooks
 from hf_tokembed.cli.reading.source import BLOCK_BYTES, Block, InputError, Source, in_blocks
-from hf_tokembed.cli.terminal import counted, note
+from hf_tokembed.text_files import encoding_of
 
 
 def _read_text(source: Source) -> Iterator[Block]:
@@ -58,8 +58,8 @@ def _arrow_blocks(source: Source, batches: Iterable[pa.RecordBatch | pa.Table], 
 
 _READERS: dict[str, Callable[[Source], Iterator[Block]]] = {
     "text": _read_text,
-    "csv": tables.read_csv,
-    "tsv": lambda source: tables.read_csv(source, tabs=True),
+    "csv": delimited.read_csv,
+    "tsv": delimited.read_csv,
     "json": json_rows.read_json,
     "jsonl": json_rows.read_jsonl,
     "parquet": _read_parquet,
@@ -69,6 +69,9 @@ _READERS: dict[str, Callable[[Source], Iterator[Block]]] = {
 _SUFFIXES = {f".{name}": name for name in _READERS}
 _SUFFIXES |= {".txt": "text", ".tab": "tsv", ".ndjson": "jsonl", ".feather": "arrow", ".xlsm": "xlsx"}
 _SIGNATURES = {b"PAR1\x15": "parquet", b"ARROW1\0\0": "arrow", b"\xff\xff\xff\xff": "arrow", b"PK\x03\x04": "xlsx"}
+# Hidden files, the "~$" lock beside a workbook that Excel has open, a finished job's mark, and a data set's own papers.
+# `.unfinished` has the shards of a job that was stopped.
+_NO_DATA = re.compile(r"(?is)(\.(?!unfinished$)|~\$).*|_SUCCESS|(readme|licen[cs]e)(\.md)?")
 _UNREADABLE = {
     rb"\xd0\xcf\x11\xe0": "an old or password-protected Office file. Save it as .xlsx or CSV",
     rb"%PDF-": "a PDF. Extract its text first",
@@ -86,14 +89,14 @@ def files_in(name: str) -> list[str]:
     marks = [(path / mark).is_file() for mark in ("dataset_dict.json", "state.json", "dataset_info.json")]
     if name == "-" or not path.is_dir() or marks[0] or all(marks[1:]):  # a saved dataset is one input
         return [name]
-    # Hidden files, the "~$" lock beside a workbook that Excel has open, and a finished job's mark are nobody's data.
-    entries = {entry for entry in path.iterdir() if not entry.name.startswith((".", "~$", "_SUCCESS"))}
-    files = {entry for entry in entries if entry.is_file() and _suffix_format(entry)}
-    if not files:
-        raise InputError(f"{name}: this folder has no file ending in {', '.join(_SUFFIXES)}. Name the files to read.")
-    if rest := entries - files:
-        note(f"{name}: left out {counted(len(rest), 'other item')}, such as {min(rest).name!r}. A glob can name them.")
-    return [str(file) for file in sorted(files)]
+    entries = sorted(entry for entry in path.iterdir() if not _NO_DATA.fullmatch(entry.name))
+    if not entries:
+        raise InputError(f"{name}: this folder holds no data files.")
+    data = {each for each in entries if each.is_file() and _suffix_format(each) and not _NO_DATA.fullmatch(each.stem)}
+    if other := next((entry for entry in entries if entry not in data), None):
+        glob = other / "*" if other.is_dir() and not data else path / f"*{min(data, default=other).suffix}"
+        raise InputError(f"{name}: {other.name!r} may or may not be data. Name the files to read, as with '{glob}'.")
+    return list(map(str, entries))
 
 
 def blocks_of(source: Source) -> Iterator[Block]:
@@ -107,10 +110,12 @@ def _format(source: Source) -> str:
             raise source.error(f"this is {what}.")
     marked = next((name for signature, name in _SIGNATURES.items() if head.startswith(signature)), None)
     name = marked or options.format or _suffix_format(source.path) or "text"
+    if not head and name in _SIGNATURES.values():
+        raise source.error("the file is empty. Save or download it again.")
     if name != "text" or options.format:
         return name
     # The name settles nothing: Excel saves its "Unicode text" tables as .txt, and a pipe has no name.
-    start = head.decode(source.encoding, "ignore").lstrip()
+    start = head.decode(encoding_of(head, options.encoding), "ignore").lstrip()
     header = re.split("[,;\t]", re.split("[\r\n]", start)[0].casefold().replace('"', ""))
     is_json = re.match(r'(\[\s*)?\{\s*"[^"\r\n]*"\s*:', start)
     is_table = (len(header) > 1 and "text" in header) or options.delimiter or options.column not in (None, "text")

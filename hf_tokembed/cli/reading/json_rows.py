@@ -10,15 +10,15 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.json
 
-from hf_tokembed.cli.reading.columns import longest_texts, nested
-from hf_tokembed.cli.reading.source import Block, Source, in_blocks
+from hf_tokembed.cli.reading.columns import nested
+from hf_tokembed.cli.reading.source import Block, Line, Source, in_blocks
 
 # Not strict: a tab typed inside a string has only one meaning.
 _JSON = json.JSONDecoder(strict=False)
 _EXACT_TYPES = {str: pa.string(), int: pa.int64(), bool: pa.bool_()}
 
 
-def read_jsonl(source: Source, lines: Iterator[tuple[int, str]] | None = None) -> Iterator[Block]:
+def read_jsonl(source: Source, lines: Iterator[Line] | None = None) -> Iterator[Block]:
     rows: dict[int, dict[str, Any]] = {}
     for places, texts in in_blocks(lines or source.lines()):
         if rows and (table := _rows_like(next(iter(rows.values())), texts)):
@@ -32,11 +32,8 @@ def read_jsonl(source: Source, lines: Iterator[tuple[int, str]] | None = None) -
                 if end < len(line):
                     raise json.JSONDecodeError("Extra data", line, end)
             except json.JSONDecodeError as error:
-                remedy = "Each line must hold one JSON value."
-                if line in ("[", "{") or error.msg == "Extra data":
-                    remedy += " If the file is one JSON document, pass --format json."
-                elif not line.startswith(("{", '"')):
-                    remedy += f" If this is a title, pass --skip-lines {place}."
+                remedy = "Mend or delete this line. If the file is one JSON document, pass --format json."
+                remedy += " If this is a title, pass --skip-lines 1." * (place == 1)
                 raise source.error(f"not JSON ({error.msg}, column {error.pos + 1}). {remedy}", place) from None
             if line or source.keeps_blank(place):
                 rows[place] = row if type(row) is dict else _object(source, place, row)
@@ -90,38 +87,36 @@ def _rows_of(source: Source, document: Any) -> list[Any]:
     """The rows of a list, of {"data": [rows]}, of {column: [values]}, of {key: row} or of pandas' layouts."""
 
     def has_text(row: dict[str, Any]) -> bool:
-        named = [value for key, value in row.items() if source.options.names_text(key)]
+        named = [value for key, value in row.items() if source.names_text(key)]
         return str in map(type, [*named, nested(row, (source.options.column or "text").split("."))])
 
     if not isinstance(document, dict):
         return document if isinstance(document, list) else [document]
     values = list(document.values())
-    lists = [key for key, value in document.items() if isinstance(value, list)]
+    lists = {key: value for key, value in document.items() if isinstance(value, list)}
     if set(document) - {"index"} == set(lists) - {"index"} == {"columns", "data"}:
         names = source.distinct(map(str, document["columns"]))
         if odd := [row for row in document["data"] if not isinstance(row, list) or len(row) != len(names)]:
             problem = f"in 'data', {json.dumps(odd[0])[:40]} is not a list with a cell for each name in 'columns'."
             raise source.error(f"{problem} Mend it, or save only the rows, in a list.")
         return [dict(zip(names, row, strict=True)) for row in document["data"]]
-    if len(lists) == 1 and all(isinstance(item, dict) for item in document[lists[0]]):
-        items = document[lists[0]]
+    if len(lists) == 1 and all(isinstance(item, dict) for item in next(iter(lists.values()))):
+        [(key, items)] = lists.items()
         outside, inside = has_text(document), any(map(has_text, items))
-        if outside and (not inside or source.options.names_text("text")):
+        # A text's own tokens or spans often repeat its key, so only "data" makes that a doubt.
+        if outside and (not inside or (key != "data" and source.names_text("text"))):
             return [document]
-        own = longest_texts([{key: value for key, value in document.items() if isinstance(value, str)}])
-        if outside == inside and max(own.values(), default=0) > max(longest_texts(items[:1000]).values(), default=0):
-            raise source.error(
-                f"this object could be one row, or hold its rows in {lists[0]!r}. Name a key of the one or the other "
-                "with --column, or save only the rows, in a list."
-            )
+        if outside or not (inside or key == "data" or len(document) == 1):
+            remedy = "Save the row or the rows in a list" if outside else "Name the key of the text with --column"
+            raise source.error(f"this object could be one row, or hold its rows in {key!r}. {remedy}.")
         if len(document) > 1:
-            source.note(f"the rows are the items of {lists[0]!r}, and the keys beside it are left out.")
+            source.note(f"the rows are the items of {key!r}, and the keys beside it are left out.")
         return items
     if lists and len(lists) == len(values) and len(set(map(len, values))) == 1:
         return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
     if not values or has_text(document) or not all(isinstance(value, dict) for value in values):
         return [document]
-    is_named = any(map(source.options.names_text, document)) and not any(map(has_text, values))
+    is_named = any(map(source.names_text, document)) and not any(map(has_text, values))
     if all(value.keys() == values[0].keys() for value in values) and (is_named or all(map(str.isdigit, values[0]))):
         return [{name: column[index] for name, column in document.items()} for index in values[0]]
     name = source.distinct([*dict.fromkeys(chain.from_iterable(values)), "key"])[-1]

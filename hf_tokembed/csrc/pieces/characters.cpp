@@ -20,7 +20,8 @@ constexpr int32_t kAbsent = -1;
         name = "'" + to_utf8(text, position, position + 1) + "' (" + name + ")";
     }
     throw InputError("the character " + name + " at position " + std::to_string(Ruler(text, false).measure(position)) +
-                     " is not in the vocabulary. Train on text that has it, or set on_unknown=\"unk\" or \"random\".");
+                     " is not in the vocabulary. Train on text that has it, or set " + option("on_unknown", "unk") +
+                     " or " + option("on_unknown", "random") + ".");
 }
 
 struct CharacterModel final : Model {
@@ -76,7 +77,7 @@ public:
 
     void cut(const Cut& cut) override {
         out_.push(cut);
-        if (cut.kind == Cut::Kind::word) in_word_ = false;
+        if (cut.kind == Cut::Kind::word || cut.kind == Cut::Kind::joint) in_word_ = false;
     }
 
     void flush(const Text&, bool last) override {
@@ -91,7 +92,8 @@ private:
         const int32_t* const table = model_.ids.data();
         const size_t known = model_.ids.size();
         int32_t* ids = out_.ids.spare(end - position);
-        // Eight to a branch, until one is unknown. A loop of one loses a third of its speed if it spans two cache lines.
+        // Eight to a branch, until one is unknown. A loop of one loses a third of its speed if it spans two cache
+        // lines.
         for (; E == Encoding::latin1 && end - position >= 8; position += 8, ids += 8) {
             int32_t all = 0;
             for (uint32_t i = 0; i < 8; ++i) all |= ids[i] = table[text.raw_at<E>(position + i).code];

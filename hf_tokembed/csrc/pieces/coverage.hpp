@@ -46,11 +46,6 @@ public:
         }
     }
 
-    bool is_inside_token(uint32_t position) const {
-        const auto found = first_after(position);
-        return found != extents_.end() && found->start < position;
-    }
-
 private:
     struct Extent {
         uint32_t token = 0, start = 0, end = 0;
@@ -64,12 +59,5 @@ private:
     uint32_t first_ = 0, last_ = 0;
     std::vector<Extent> extents_;
 };
-
-// As in </td><td>, where the text on the two sides is seldom meant to run together.
-inline bool opens_right_after_closer(const std::vector<Edge>& edges, size_t i) {
-    if (i == 0 || !edges[i].opens() || edges[i].start == edges[i].end) return false;
-    return edges[i - 1].kind == Edge::Kind::closer && edges[i - 1].text == edges[i].text &&
-           edges[i - 1].end == edges[i].start;
-}
 
 }  // namespace tokembed

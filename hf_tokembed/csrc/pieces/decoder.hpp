@@ -15,6 +15,10 @@ struct Joining {
     std::string separator;              // before each token but the first
     std::optional<std::string> prefix;  // a later token that starts with it loses it, and takes no separator
     bool cleanup = false;               // close up punctuation and English contractions
+
+    // What BPE's and Unigram's tokens spell: a byte with each letter, a space with a sign, a byte with <0x41>.
+    enum class Reading { plain, bytes, signs, signs_and_bytes } reading = Reading::plain;
+    bool drops_first_space = false;
 };
 
 // What to leave out, as a set of bits.
@@ -26,12 +30,14 @@ public:
     Decoder(const std::vector<Entry>& entries, size_t size, const std::vector<int32_t>& special_ids,
             const std::vector<int32_t>& tag_ids, const Joining& joining);
 
-    // Replaces `out` with the text of the ids before the first `stop_id`. Throws InputError on one outside the table.
-    void decode(const int64_t* ids, size_t count, unsigned skip, std::optional<int64_t> stop_id,
+    // Replaces `out` with the text of the ids before the first `stop_id`. It may not be valid UTF-8.
+    // Throws InputError on an id outside the table, but BPE and Unigram pass over the ids of a model's spare rows.
+    // Those two return false at a tag that is not skipped, which has rules of its own.
+    bool decode(const int64_t* ids, size_t count, unsigned skip, std::optional<int64_t> stop_id,
                 Buffer<char>& out) const;
 
 private:
-    static constexpr unsigned kSkipAlways = 4;
+    static constexpr unsigned kSkipAlways = 4, kByte = 8;
 
     struct Forms {
         uint32_t start = 0;  // in `text_`: the token after another, then the token at the start of a text
@@ -39,6 +45,7 @@ private:
         uint32_t skip = kSkipAlways;
     };
 
+    bool is_plain_, strips_;
     std::string text_;
     std::vector<Forms> forms_;
 };

@@ -10,7 +10,7 @@ namespace {
 // A token of the library's, or a tag's edge, with its offsets in the source.
 struct Piece {
     uint32_t start = 0, end = 0;
-    Ink ink{};
+    int32_t surface = kNoSurface;
 };
 
 struct Stop {
@@ -31,6 +31,7 @@ public:
           size_(static_cast<uint32_t>(text.ids.size())),
           spans_(text.plain.spans, TagSpan{size_, size_, 0}) {
         if (out.aligned) pieces_.resize(size_);
+        if (out.aligned && engine.spec.trim_offsets) parts_ = text.plain.parts();
     }
 
     void run() {
@@ -42,7 +43,7 @@ public:
         }
         while (stops_.size() < edges_.size()) stops_.push_back({static_cast<uint32_t>(stops_.size()), size_, {}});
         if (!options_.tag_tokens) return write_with_spans();
-        engine_.spec.tags_are_added && !source_.has_spans ? find_tag_tokens() : untangle();
+        untangle();
         write_with_tag_tokens();
     }
 
@@ -53,24 +54,12 @@ private:
         const auto is_space = [&](uint32_t at) { return unicode::has(plain[at], unicode::kSpace); };
         if (out_.aligned) measure(index);
         coverage_.start(first, last);
-        uint32_t previous_ink = 0;
         for (uint32_t i = first; i < last; ++i) {
-            const uint32_t end = std::min(text_.places[i].end, static_cast<uint32_t>(plain.size()));
-            const uint32_t start = std::min(text_.places[i].start, end);
-            uint32_t ink = start;
-            // Trimming the space that the library put in after an added token also takes the first character.
-            if (engine_.spec.keep_first_space && i > first && ink > text_.places[i - 1].end && !is_space(ink - 1))
-                --ink;
-            while (ink < end && is_space(ink)) ++ink;
-            if (ink < end) coverage_.add(i, ink, end);
-            if (!out_.aligned) continue;
-            // Some tokenizers take a whole text for one word, so a word also starts after whitespace.
-            const bool starts_word =
-                i == first || text_.places[i].word != text_.places[i - 1].word ||
-                (!source_.split_into_words && ink > previous_ink && is_space(ink - 1) && !pieces_[i - 1].ink.blank);
-            pieces_[i] = {starts_[start], start < end ? ends_[end - 1] : starts_[start],
-                          Ink{starts_[ink], ink == end, starts_word}};
-            previous_ink = ink;
+            uint32_t end = std::min(text_.places[i].end, static_cast<uint32_t>(plain.size()));
+            uint32_t start = std::min(text_.places[i].start, end);
+            if (out_.aligned) pieces_[i] = piece_of(i, index, start, end);
+            while (start < end && is_space(start)) ++start;
+            if (start < end) coverage_.add(i, start, end);
         }
 
         Ruler ruler(source_.texts[index], options_.byte_offsets);
@@ -83,17 +72,29 @@ private:
             coverage_.place(edge, position, span);
             Stop& stop = stops_.emplace_back(Stop{i, edge.opens() ? span.begin : span.end, {}});
             if (out_.aligned) stop.piece = {ruler.measure(edge.start), ruler.measure(edge.end)};
-            if (!opens_right_after_closer(edges_, i) || position == 0 || position == plain.size()) continue;
-            out_.joins_words |=
-                coverage_.is_inside_token(position) ||
-                (unicode::has(plain[position - 1], unicode::kWord) && unicode::has(plain[position], unicode::kWord));
         }
+    }
+
+    Piece piece_of(uint32_t token, uint32_t index, uint32_t start, uint32_t end) {
+        const auto surface = static_cast<size_t>(text_.places[token].surface);
+        Place place{start, end, 0,
+                    surface < text_.surfaces.size() ? out_.add_surface(text_.surfaces[surface]) : kNoSurface};
+        if (engine_.spec.trim_offsets) {
+            while (part_ + 1 < parts_.size() &&
+                   std::pair(parts_[part_ + 1].text, parts_[part_ + 1].start) <= std::pair(index, start))
+                ++part_;
+            const std::u32string& plain = text_.plain.texts[index];
+            engine_.trimmer.trim({plain.data(), static_cast<uint32_t>(plain.size()), Encoding::ucs4},
+                                 parts_[part_].start, &text_.ids[token], &place, 1, options_.byte_offsets, out_);
+        }
+        return {starts_[place.start], place.start < place.end ? ends_[place.end - 1] : starts_[place.start],
+                place.surface};
     }
 
     // Finds where in the source each character of the plain text starts and ends.
     void measure(uint32_t index) {
         const Text& text = source_.texts[index];
-        const std::vector<PlainText::Gap>& gaps = text_.plain.gaps;
+        const std::vector<PlainText::Stretch>& gaps = text_.plain.gaps;
         Ruler ruler(text, options_.byte_offsets);
         starts_.clear();
         ends_.clear();
@@ -123,17 +124,6 @@ private:
         std::sort(stops_.begin(), stops_.end(), [&](const Stop& a, const Stop& b) { return order(a) < order(b); });
     }
 
-    // Where the library has made tokens of the tags itself, each edge takes the place of its own.
-    void find_tag_tokens() {
-        replaces_tags_ = true;
-        uint32_t token = 0;
-        for (Stop& stop : stops_) {
-            while (token < size_ && text_.ids[token] != edges_[stop.edge].id(engine_.spec.tags)) ++token;
-            stop.before = token;
-            token += token < size_;
-        }
-    }
-
     void write_with_spans() {
         const uint32_t first = out_.size();
         for (uint32_t i = 0; i < size_; ++i) write_token(i);
@@ -152,8 +142,6 @@ private:
             }
             const int32_t link = edge.kind == Edge::Kind::stray_closer ? 0 : links[edge.span];
             out_.push({edge.id(engine_.spec.tags), stop.piece.start, stop.piece.end, cut_kind(edge), link});
-            if (out_.aligned) out_.inks.push({});
-            next += replaces_tags_ && next < size_;
         }
         while (next < size_) write_token(next++);
     }
@@ -161,19 +149,7 @@ private:
     void write_token(uint32_t i) {
         out_.ids.push(text_.ids[i]);
         if (!out_.aligned) return;
-        int32_t surface = kNoSurface;
-        if (!text_.surfaces.empty()) {
-            surface = out_.add_surface(text_.surfaces[i]);
-            const std::vector<uint32_t> codes = code_points(Text::of_utf8(text_.surfaces[i]));
-            const auto spaces = std::find_if_not(codes.begin(), codes.end(), is_trimmed) - codes.begin();
-            // The library has trimmed the space that it would have left to the first token of a window.
-            const bool was_trimmed = engine_.spec.keep_first_space && spaces == 1 && i > 0 && text_.places[i].start > 0;
-            Surface& added = out_.surfaces.back();
-            added.first_space = was_trimmed && pieces_[i].start > 0;
-            added.lone_space = added.first_space && codes.size() == 1;
-        }
-        out_.places.push({pieces_[i].start, pieces_[i].end, text_.places[i].word, surface});
-        out_.inks.push(pieces_[i].ink);
+        out_.places.push({pieces_[i].start, pieces_[i].end, text_.places[i].word, pieces_[i].surface});
     }
 
     const Engine& engine_;
@@ -187,7 +163,8 @@ private:
     std::vector<TagSpan> spans_;  // over the library's tokens
     std::vector<Piece> pieces_;   // beside those, if aligned
     std::vector<Stop> stops_;
-    bool replaces_tags_ = false;
+    std::vector<PlainText::Stretch> parts_;
+    size_t part_ = 0;  // of the latest token
 
     Coverage coverage_;
     std::vector<uint32_t> starts_, ends_;

@@ -11,13 +11,13 @@ struct Slice {
     uint32_t extent = 0;  // in the unit of offsets
 };
 
-// Cuts fall where a run of whitespace starts, as an added token may claim all of it.
-std::vector<Slice> make_slices(const Text& text, uint32_t slice_size, const Host& host) {
+std::vector<Slice> make_slices(const Engine& engine, const Text& text, uint32_t slice_size, const Host& host) {
     const std::atomic<bool> never{false};
     Pulse pulse(&host, never);
+    // Before an added token, a normaliser would take the space for the end of a text.
     const auto can_cut = [&](uint32_t at) {
-        if (text.at(at).code != ' ' && text.at(at).code != '\n') return false;
-        return !unicode::has(text.before(at).code, unicode::kSpace | unicode::kControl);
+        return engine.model->can_slice(text, at) &&
+               (at + 1 == text.size || engine.next_candidate(text, at + 1, at + 2) > at + 1);
     };
     std::vector<Slice> slices;
     for (uint32_t start = 0; start < text.size;) {
@@ -34,11 +34,11 @@ std::vector<Slice> make_slices(const Text& text, uint32_t slice_size, const Host
 bool scan_in_slices(const Engine& engine, const Source& source, const Options& options, const Host& host, Tokens& out) {
     const uint32_t slice_size = 4 * engine.spec.tuning.block;
     if (!engine.splits_at_spaces || source.split_into_words || source.has_spans ||
-        source.size() < 2 * uint64_t{slice_size})
+        (out.aligned && engine.model->words_hold_spaces()) || source.size() < 2 * uint64_t{slice_size})
         return false;
-    std::vector<Slice> slices = make_slices(source.texts[0], slice_size, host);
+    std::vector<Slice> slices = make_slices(engine, source.texts[0], slice_size, host);
     // With tags declared, an opener's attributes could cross a cut, so a text that may hold one is read in one go.
-    if (engine.finds_tags(source, options) &&
+    if (engine.scans_for_tags(source, options) &&
         engine.next_candidate(source.texts[0], 0, source.texts[0].size) < source.texts[0].size)
         return false;
     try {

@@ -1,18 +1,42 @@
 #include "pieces/plain_text.hpp"
 
 namespace tokembed {
-namespace {
 
-std::optional<Markup> as_markup(const Engine& engine, const AddedMatch& found) {
-    const std::vector<Tag>& tags = engine.spec.tags;
-    for (uint32_t i = 0; found.token && engine.is_tag(found.token->id) && i < tags.size(); ++i) {
-        const bool opens = tags[i].opener == found.token->id;
-        if (opens || tags[i].closer == found.token->id) return Markup{i, found.end, opens, !opens};
+bool MarkupSearch::next() {
+    constexpr uint32_t kStep = 1 << 20;  // between two chances to stop the call
+    while (position_ < text_.size) {
+        const uint32_t stop = text_.boundary(std::min(text_.size, position_ + kStep));
+        start = engine_.next_candidate(text_, position_, stop);
+        pulse_.beat(start - std::exchange(position_, start) + 16);
+        if (start == stop) continue;
+        // As in the scanner, an added token hides any tag that it overlaps.
+        const AddedMatch added = engine_.hiders.match(text_, 0, start, start, text_.size, false);
+        const bool may_be_tag = !added.resume && text_.at(start).code == '<';
+        const std::optional<Markup> found = may_be_tag ? engine_.tag_syntax.parse(text_, start) : std::nullopt;
+        position_ = found ? found->end : added.resume ? added.resume : start + text_.at(start).width;
+        if (!found) continue;
+        markup = *found;
+        return true;
     }
-    return std::nullopt;
+    return false;
 }
 
-}  // namespace
+std::vector<PlainText::Stretch> PlainText::parts() const {
+    std::vector<Stretch> found;
+    size_t edge = 0;
+    for (uint32_t index = 0; index < texts.size(); ++index) {
+        const std::u32string& text = texts[index];
+        const auto is_space = [&](uint32_t at) { return at == text.size() || unicode::has(text[at], unicode::kSpace); };
+        uint32_t start = 0;
+        for (; edge < edges.size() && edges[edge].text == index; ++edge) {
+            const uint32_t at = positions[edge];
+            if (!edges[edge].joint || at == start || is_space(at - 1) || is_space(at)) continue;
+            found.push_back({index, std::exchange(start, at), at});
+        }
+        found.push_back({index, start, static_cast<uint32_t>(text.size())});
+    }
+    return found;
+}
 
 PlainText remove_markup(const Engine& engine, const Source& source, const Options& options, Pulse& pulse) {
     PlainText plain;
@@ -31,26 +55,13 @@ PlainText remove_markup(const Engine& engine, const Source& source, const Option
                 taken += c.width;
             }
         };
-        uint32_t at = engine.finds_tags(source, options) ? 0 : text.size;
-        while (at < text.size && (at = engine.next_candidate(text, at, text.size)) < text.size) {
-            // As in the scanner, an added token hides any tag that it overlaps.
-            const AddedMatch added = engine.added.match(text, 0, at, at, text.size, false);
-            std::optional<Markup> markup = as_markup(engine, added);
-            if (!added.resume && !engine.spec.tags_are_added && text.at(at).code == '<') {
-                markup = engine.tag_syntax.parse(text, at);
-            }
-            if (!markup) {
-                at = added.resume ? added.resume : at + text.at(at).width;
-                continue;
-            }
-            keep_until(at);
-            pairing.written(*markup, index, at, kept);
+        MarkupSearch search(engine, text, engine.finds_tags(source, options) ? 0 : text.size, pulse);
+        while (search.next()) {
+            keep_until(search.start);
+            pairing.written(search.markup, index, search.start, kept);
             plain.positions.resize(pairing.edges.size(), static_cast<uint32_t>(out.size()));
-            if (!engine.spec.tags_are_added) {
-                plain.gaps.push_back({index, at, markup->end});
-                taken = markup->end;
-            }
-            at = markup->end;
+            plain.gaps.push_back({index, search.start, search.markup.end});
+            taken = search.markup.end;
         }
         keep_until(text.size);
     }

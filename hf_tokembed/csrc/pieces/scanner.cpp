@@ -1,18 +1,21 @@
 #include "pieces/scanner.hpp"
 
+#include "pieces/plain_text.hpp"
+
 namespace tokembed {
 
-Scanner::Scanner(const Engine& engine, const Options& options, Pulse& pulse, Tokens& out)
+Scanner::Scanner(const Engine& engine, const Options& options, Pulse& pulse, Tokens& out, Places places)
     : engine_(engine),
       options_(options),
       pulse_(pulse),
       out_(out),
+      places_(places),
       splitter_(engine.model->splitter(out, options, pulse)),
       tags_(engine, options, *splitter_, out) {}
 
 void Scanner::start(const Source& source) {
     source_ = source;
-    finds_tags_ = engine_.finds_tags(source, options_);
+    finds_tags_ = engine_.scans_for_tags(source, options_);
     first_ = out_.size();
     out_.words = 0;
     index_ = 0;
@@ -40,8 +43,18 @@ Sequence Scanner::finish() {
     if (!done()) {
         splitter_->reset();
         end_text();
+        if (finds_tags_ && options_.bad_tags == BadTags::error) check_rest();
     }
     return tags_.finish(first_);
+}
+
+// A bad tag is an error wherever truncation happens to stop.
+void Scanner::check_rest() {
+    for (size_t index = index_; index < source_.count; ++index) {
+        MarkupSearch search(engine_, source_.texts[index], index == index_ ? std::max(taken_, search_) : 0, pulse_);
+        while (search.next()) tags_.skipped(search.markup, index, search.start);
+    }
+    tags_.check_closed();
 }
 
 // A chunk never ends after whitespace, which the next added token may claim, or inside a run of marks.
@@ -121,41 +134,21 @@ void Scanner::feed_until(uint32_t end) {
 }
 
 void Scanner::end_text() {
-    if (!out_.aligned) return;
+    if (!out_.aligned || places_ == Places::positions) return;
     tags_.end_of_text(text_first_);
+    if (engine_.spec.trim_offsets) {
+        engine_.trimmer.trim(text_, 0, out_.ids.data() + text_first_, out_.places.data() + text_first_,
+                             out_.size() - text_first_, options_.byte_offsets, out_);
+    }
     Ruler starts(text_, options_.byte_offsets), ends = starts;
-    if (starts.is_identity() && !engine_.spec.trim_offsets && !source_.split_into_words) return;
+    if (starts.is_identity() && !source_.split_into_words) return;
     for (uint32_t i = text_first_; i < out_.size(); ++i) {
         if (i % 1024 == 0) pulse_.beat(1024);
         Place& place = out_.places[i];
-        if (engine_.spec.trim_offsets) trim(place, out_.ids[i]);
         if (source_.split_into_words && !engine_.is_tag(out_.ids[i])) place.word = static_cast<int32_t>(index_);
         place.start = starts.measure(place.start);
         place.end = ends.measure(place.end);
     }
-}
-
-// Drops one source character from each end for every space at that end of the token's own text.
-void Scanner::trim(Place& place, int32_t id) {
-    if (place.surface == kNoSurface) {
-        const auto known = engine_.trimmed_tokens.find(id);
-        if (known == engine_.trimmed_tokens.end()) return;
-        place.surface = out_.add_surface(known->second);
-    }
-    Surface& surface = out_.surfaces[static_cast<size_t>(place.surface)];
-    const std::vector<uint32_t> codes = code_points(Text::of_utf8(surface.text));
-    auto leading = std::find_if_not(codes.begin(), codes.end(), is_trimmed) - codes.begin();
-    auto trailing = std::find_if_not(codes.rbegin(), codes.rend(), is_trimmed) - codes.rbegin();
-    if (engine_.spec.keep_first_space && leading == 1) {
-        if (place.start == 0) {
-            leading = 0;
-        } else {
-            surface.first_space = surface.lone_space =
-                Ruler(text_, options_.byte_offsets).size_of(text_.at(place.start));
-        }
-    }
-    for (; leading > 0 && place.start < place.end; --leading) place.start += text_.at(place.start).width;
-    for (; trailing > 0 && place.start < place.end; --trailing) place.end -= text_.before(place.end).width;
 }
 
 }  // namespace tokembed

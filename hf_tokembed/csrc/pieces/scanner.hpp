@@ -13,7 +13,10 @@ class Scanner {
 public:
     static constexpr uint64_t kAll = ~uint64_t{0};
 
-    Scanner(const Engine& engine, const Options& options, Pulse& pulse, Tokens& out);
+    // Positions are left as the splitter gave them, untrimmed.
+    enum class Places { offsets, positions };
+
+    Scanner(const Engine& engine, const Options& options, Pulse& pulse, Tokens& out, Places places = Places::offsets);
 
     void start(const Source& source);
     // Reads on until the sequence has at least `tokens` tokens, or ends.
@@ -29,14 +32,15 @@ private:
     uint32_t chunk_end(uint64_t wanted_units) const;
     void examine(uint32_t position, uint32_t wall);
     void feed_until(uint32_t end);
+    void check_rest();
     void start_text();
     void end_text();
-    void trim(Place& place, int32_t id);
 
     const Engine& engine_;
     const Options& options_;
     Pulse& pulse_;
     Tokens& out_;
+    const Places places_;
     std::unique_ptr<Splitter> splitter_;
     TagTracker tags_;
 

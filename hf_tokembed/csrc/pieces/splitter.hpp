@@ -1,4 +1,4 @@
-// The middle of the pipeline, where the two tokenizers differ: from stretches of plain text to tokens.
+// The middle of the pipeline, where tokenizers differ: from stretches of plain text to tokens.
 #pragma once
 
 #include <memory>
@@ -7,6 +7,7 @@
 #include "pieces/tokens.hpp"
 #include "spec.hpp"
 #include "text/text.hpp"
+#include "text/unicode.hpp"
 
 namespace tokembed {
 
@@ -37,6 +38,14 @@ public:
     virtual uint32_t units_per_token() const = 0;
     // False if one of the added tokens that the model itself matches could reach across whitespace.
     virtual bool splits_at_spaces() const = 0;
+    // If it does: whether the text from `at` on may be read as one of its own. An added token may claim a whole run of
+    // whitespace, so cuts fall where one starts.
+    virtual bool can_slice(const Text& text, uint32_t at) const {
+        if (text.at(at).code != ' ' && text.at(at).code != '\n') return false;
+        return !unicode::has(text.before(at).code, unicode::kSpace | unicode::kControl);
+    }
+    // True if a word goes on past such a cut.
+    virtual bool words_hold_spaces() const { return false; }
 };
 
 std::unique_ptr<Model> make_word_piece_model(const EngineSpec& spec, const Kernels& kernels);

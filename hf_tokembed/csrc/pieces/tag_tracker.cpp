@@ -4,13 +4,27 @@ namespace tokembed {
 
 void TagTracker::start(const Source& source) {
     first_span_ = static_cast<uint32_t>(out_.spans.size());
-    next_ = 0;
+    next_ = next_joint_ = 0;
     pairing_.start(source);
 }
 
 void TagTracker::written(const Markup& markup, size_t text, uint32_t start, uint64_t plain) {
     pairing_.written(markup, text, start, plain);
-    while (options_.tag_tokens && has_edge()) cut_edge();
+    while (options_.tag_tokens && has_edge()) splitter_.cut(take_cut());
+    while (!options_.tag_tokens && next_edge() != kNoEdge) cut_edge();
+}
+
+uint32_t TagTracker::next_edge() {
+    const std::vector<Edge>& edges = pairing_.edges;
+    while (!options_.tag_tokens && next_joint_ < edges.size() && !edges[next_joint_].joint) ++next_joint_;
+    const size_t next = options_.tag_tokens ? next_ : next_joint_;
+    return next < edges.size() ? edges[next].start : kNoEdge;
+}
+
+void TagTracker::cut_edge() {
+    if (options_.tag_tokens) return splitter_.cut(take_cut());
+    const uint32_t position = pairing_.edges[next_joint_++].start;
+    splitter_.cut({0, position, position, Cut::Kind::joint, 0});
 }
 
 const Edge& TagTracker::take_edge() {
@@ -34,14 +48,10 @@ void TagTracker::end_of_text(uint32_t first) {
     coverage_.start(first, out_.size());
     for (uint32_t i = first; i < out_.size(); ++i) coverage_.add(i, out_.places[i].start, out_.places[i].end);
     while (has_edge()) {
-        const bool follows_closer = opens_right_after_closer(pairing_.edges, next_);
         const Edge& edge = take_edge();
         if (edge.kind == Edge::Kind::stray_closer) continue;
         TagSpan& span = out_.spans[first_span_ + edge.span];
         coverage_.place(edge, edge.opens() ? edge.end : edge.start, span);
-        if (!follows_closer || span.begin == out_.size()) continue;
-        out_.joins_words |= coverage_.is_inside_token(edge.start) ||
-                            (span.begin > first && out_.places[span.begin - 1].word == out_.places[span.begin].word);
     }
 }
 

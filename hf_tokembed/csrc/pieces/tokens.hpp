@@ -20,17 +20,12 @@ struct Place {
     int32_t surface;
 };
 
-// A token's text, kept where it differs from the vocabulary's: an added token that took whitespace with it.
+// A token's text, kept where it differs from the vocabulary's: an added token that took whitespace with it,
+// or Unigram's unknown one. It is empty where only the other fields matter.
 struct Surface {
     std::string text;
     uint32_t first_space = 0;  // how far its start moves back when it comes first in a window
     uint32_t lone_space = 0;   // and its end, if trimming left it empty: a lone space is still trimmed, from its end
-};
-
-// What another library's token holds besides its leading whitespace.
-struct Ink {
-    uint32_t start;
-    bool blank, starts_word;
 };
 
 // With tag tokens, `begin` and `end` are the opener's and the closer's index. Without, the tokens are [begin, end).
@@ -40,9 +35,9 @@ struct TagSpan {
     uint32_t tag = 0;
 };
 
-// A token that was cut out of the text before the rest was split.
+// A token that was cut out of the text before the rest was split. A joint parts the text too, but gives no token.
 struct Cut {
-    enum class Kind : uint8_t { word, opener, closer, stray_closer };
+    enum class Kind : uint8_t { word, opener, closer, stray_closer, joint };
     int32_t id;
     uint32_t start, end;
     Kind kind;
@@ -66,19 +61,17 @@ struct Tokens {
     bool aligned = false;
     Buffer<int32_t> ids;
     Buffer<Place> places;    // beside `ids`, if aligned
-    Buffer<Ink> inks;        // beside `places`, if the tokens are another library's
     Buffer<int32_t> labels;  // beside `ids`, if the call has any
     std::vector<Surface> surfaces;
+    int32_t spaces[2][4] = {};   // the shared ones, each plus one
     std::vector<TagSpan> spans;  // in the order of their openers
     int32_t words = 0;           // seen so far in the latest text
-    bool joins_words = false;    // leaving markup out ran two words together
 
     uint32_t size() const { return static_cast<uint32_t>(ids.size()); }
 
     void keep_first(uint32_t count) {
         ids.resize(count);
         if (aligned) places.resize(count);
-        if (inks.size()) inks.resize(count);
         if (labels.size()) labels.resize(count);
     }
 
@@ -96,7 +89,19 @@ struct Tokens {
         return static_cast<int32_t>(surfaces.size() - 1);
     }
 
+    // Many tokens lose a leading space, so those without a text of their own share a few surfaces.
+    void note_first_space(Place& place, uint32_t size, bool is_lone) {
+        if (place.surface == kNoSurface) {
+            int32_t& shared = spaces[is_lone][size - 1];
+            if (!shared) shared = add_surface("") + 1;
+            place.surface = shared - 1;
+        }
+        surfaces[static_cast<size_t>(place.surface)].first_space = size;
+        surfaces[static_cast<size_t>(place.surface)].lone_space = is_lone ? size : 0;
+    }
+
     void push(const Cut& cut) {
+        if (cut.kind == Cut::Kind::joint) return;
         if (cut.kind == Cut::Kind::opener) spans[static_cast<size_t>(cut.link)].begin = size();
         if (cut.kind == Cut::Kind::closer) spans[static_cast<size_t>(cut.link)].end = size();
         ids.push(cut.id);

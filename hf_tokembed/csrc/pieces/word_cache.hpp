@@ -112,14 +112,15 @@ private:
 };
 
 // Hands out the cache in use, and replaces it when it is spent.
-class CurrentCache {
+template <class Cache>
+class Current {
 public:
-    std::shared_ptr<WordCache> get() {
-        std::shared_ptr<WordCache> cache;
+    std::shared_ptr<Cache> get() {
+        std::shared_ptr<Cache> cache;
         locked([&] { cache = cache_; });
         if (cache && !cache->is_spent()) return cache;
-        const WordCache* const old = cache.get();
-        std::shared_ptr<WordCache> chosen = std::make_shared<WordCache>();
+        const Cache* const old = cache.get();
+        std::shared_ptr<Cache> chosen = std::make_shared<Cache>();
         locked([&] { cache_.get() == old ? cache_ = chosen : chosen = cache_; });
         return chosen;
     }
@@ -137,7 +138,7 @@ private:
     }
 
     std::atomic<bool> busy_{false};
-    std::shared_ptr<WordCache> cache_;
+    std::shared_ptr<Cache> cache_;
 };
 
 }  // namespace tokembed

@@ -31,7 +31,7 @@ struct Lexicon {
     const Kernels& kernels;
     Normalizer normalizer;
     Pieces pieces;
-    mutable CurrentCache cache;
+    mutable Current<WordCache> cache;
 };
 
 struct WordPieceModel final : Model {
@@ -202,9 +202,11 @@ private:
             }
             if (i == words) break;
             if (bytes[starts[i]] == kPlaceholder) {
-                out_.ids.end_at(ids++);
-                if constexpr (Aligned) out_.places.end_at(places++);
+                out_.ids.end_at(ids);
+                if constexpr (Aligned) out_.places.end_at(places);
                 out_.push(cuts_[next_cut_++]);
+                ids = out_.ids.data() + out_.size();
+                if constexpr (Aligned) places = out_.places.data() + out_.size();
                 continue;
             }
             const size_t count = split_word(probes[i], bytes + starts[i], ends[i] - starts[i], ids, piece_ends);

@@ -43,10 +43,9 @@ Encoded::Encoded(nb::object engine, std::shared_ptr<const Texts> texts, const Op
       library_(std::move(library)),
       batch_(run(*nb::inst_ptr<Engine>(engine_), *texts_, options, library_)) {}
 
-Encoded Encoded::aligned(bool overflow, bool separators) const {
+Encoded Encoded::aligned(bool overflow) const {
     Options options = batch_.options;
     options.aligned = options.surfaces = true;
-    options.counts_separators |= separators;
     options.overflow |= overflow;
     return {engine_, texts_, options, library_};
 }
@@ -65,7 +64,9 @@ Column Encoded::column(nb::handle name) const {
     const char* text = PyUnicode_AsUTF8AndSize(name.ptr(), &size);
     if (!text) throw nb::python_error();
     for (const auto& [known, found] : kNames) {
-        if (known == std::string_view(text, static_cast<size_t>(size)) && has_column(batch_, found)) return found;
+        if (known != std::string_view(text, static_cast<size_t>(size)) || !has_column(batch_, found)) continue;
+        if (is_per_target(found) && batch_.target_fault) throw *batch_.target_fault;
+        return found;
     }
     throw nb::key_error(text);
 }
@@ -102,6 +103,7 @@ nb::dict Encoded::surfaces(size_t index) const {
         for (uint32_t i = window.begin; tokens.aligned && i < window.end; ++i) {
             if (tokens.places[i].surface == kNoSurface) continue;
             const std::string& text = tokens.surfaces[static_cast<size_t>(tokens.places[i].surface)].text;
+            if (text.empty()) continue;
             texts[nb::int_(position + window.reopened + i - window.begin)] = nb::str(text.data(), text.size());
         }
     });
@@ -139,6 +141,33 @@ nb::bytes Encoded::target_ranges() const {
     return nb::bytes(ranges.data(), ranges.size() * sizeof(int64_t));
 }
 
+nb::bytes Encoded::words(bool splits_unspaced) const {
+    const Options& options = batch_.options;
+    if (inputs().split_into_words || !options.aligned ||
+        (options.truncation != Truncation::none && !options.overflow)) {
+        throw nb::value_error("Words are found in whole texts that were encoded with offsets, and not cut short.");
+    }
+    const Host host{1, raise_pending_signal};
+    const std::atomic<bool> never{false};
+    Pulse pulse(&host, never);
+    Words words(*batch_.engine, options, pulse, splits_unspaced);
+    std::vector<int64_t> table;
+    int64_t number = 0;
+    for (size_t i = 0; i < batch_.rows.size(); ++i) {
+        const Row& row = batch_.rows[i];
+        if (i > 0 && batch_.rows[i - 1].sample == row.sample) continue;
+        for (size_t text = 0; text < inputs().sequences(row.sample); ++text, ++number) {
+            const Sequence& sequence = row.window(static_cast<int>(text)).sequence;
+            words.read(inputs().source(row.sample, text), sequence, row.side(static_cast<int>(text)).tokens);
+            for (const Word& word : words.list()) {
+                table.insert(table.end(),
+                             {number, word.first - sequence.first, word.last - sequence.first, word.start, word.end});
+            }
+        }
+    }
+    return nb::bytes(table.data(), table.size() * sizeof(int64_t));
+}
+
 nb::object Encoded::texts(size_t index) const {
     const size_t sample = row_at(index).sample;
     if (inputs().split_into_words) return nb::none();
@@ -158,6 +187,8 @@ void Encoded::write(nb::handle name, nb::handle out, size_t item_size) const {
     switch (item_size) {
         case 1:
             return write_as<int8_t>(batch_, column(name), bytes);
+        case 2:
+            return write_as<int16_t>(batch_, column(name), bytes);
         case 4:
             return write_as<int32_t>(batch_, column(name), bytes);
         default:

@@ -15,8 +15,8 @@ public:
     Encoded(nb::object engine, std::shared_ptr<const Texts> texts, const Options& options, Library library);
 
     // The same rows with offsets, word ids and tokens' texts. With `overflow`, also the windows that the call did not
-    // ask for. With `separators`, those that are written start segments.
-    Encoded aligned(bool overflow, bool separators) const;
+    // ask for.
+    Encoded aligned(bool overflow) const;
 
     nb::dict lists(nb::handle names, nb::handle list_type) const;
     nb::dict first_row_lists(nb::handle names) const;
@@ -27,6 +27,9 @@ public:
     nb::list tags(size_t index) const;
     // For each target span, the range of its tokens among those of its text, as int64.
     nb::bytes target_ranges() const;
+    // For each word of the whole texts, as int64: its text, counted through all the samples, the range of its tokens
+    // among those of that text, and its offsets.
+    nb::bytes words(bool splits_unspaced) const;
     // The row's texts, or None if they came split into words.
     nb::object texts(size_t index) const;
 

@@ -5,7 +5,7 @@
 
 namespace tokembed::python {
 
-nb::object to_string(const std::u32string& text) {
+nb::object to_string(std::u32string_view text) {
     return owned(PyUnicode_FromKindAndData(PyUnicode_4BYTE_KIND, text.data(), static_cast<Py_ssize_t>(text.size())));
 }
 

@@ -6,7 +6,7 @@
 
 namespace tokembed::python {
 
-nb::object to_string(const std::u32string& text);
+nb::object to_string(std::u32string_view text);
 
 // As `remove_markup`, but it sets the row of an error, and stops at a signal.
 PlainText plain_text(const Engine& engine, const Inputs& inputs, size_t sample, size_t text, const Options& options);

@@ -9,16 +9,12 @@
 #include "lookups.hpp"
 #include "markup.hpp"
 #include "pieces/decoder.hpp"
+#include "pipelines.hpp"
 
 namespace tokembed::python {
 namespace {
 
 using namespace nb::literals;
-
-template <class T>
-T field(nb::handle object, const char* name) {
-    return nb::cast<T>(object.attr(name));
-}
 
 int32_t checked_id(nb::handle id) {
     const auto value = nb::cast<int64_t>(id);
@@ -27,14 +23,6 @@ int32_t checked_id(nb::handle id) {
                          std::to_string(kIdLimit - 1) + ".");
     }
     return static_cast<int32_t>(value);
-}
-
-// `name`'s value is one of `choices`, which are in the order of the enumeration.
-template <class Enum>
-Enum choice(nb::handle object, const char* name, std::initializer_list<std::string_view> choices) {
-    const auto found = std::find(choices.begin(), choices.end(), field<std::string>(object, name));
-    if (found == choices.end()) throw nb::value_error(name);
-    return static_cast<Enum>(found - choices.begin());
 }
 
 std::vector<Entry> read_entries(nb::handle items) {
@@ -60,7 +48,11 @@ Layout read_layout(nb::handle slots, bool pair, bool special_tokens) {
 
 EngineSpec read_spec(nb::handle from, nb::handle vocabulary, std::tuple<bool, uint32_t, uint32_t> tuning) {
     EngineSpec spec;
-    spec.vocabulary = read_entries(vocabulary);
+    if (nb::isinstance<SharedPipeline>(vocabulary)) {
+        spec.pipeline = nb::inst_ptr<SharedPipeline>(vocabulary)->pipeline;
+    } else {
+        spec.vocabulary = read_entries(vocabulary);
+    }
     const nb::object model = from.attr("model");
     if (nb::hasattr(model, "prefix")) {
         spec.word_piece = WordPieceSpec{{field<bool>(model, "clean_text"), field<bool>(model, "pad_chinese"),
@@ -68,9 +60,7 @@ EngineSpec read_spec(nb::handle from, nb::handle vocabulary, std::tuple<bool, ui
                                         field<std::string>(model, "prefix"),
                                         field<uint64_t>(model, "max_word_length"),
                                         checked_id(from.attr("unknown_id"))};
-    } else if (nb::hasattr(model, "tags_are_added")) {
-        spec.tags_are_added = field<bool>(model, "tags_are_added");
-    } else {
+    } else if (nb::hasattr(model, "on_unknown")) {
         spec.characters =
             CharacterSpec{choice<CharacterSpec::OnUnknown>(model, "on_unknown", {"error", "unk", "random"}),
                           checked_id(from.attr("unknown_id")), field<uint64_t>(model, "seed")};
@@ -95,6 +85,13 @@ EngineSpec read_spec(nb::handle from, nb::handle vocabulary, std::tuple<bool, ui
     return spec;
 }
 
+// An engine that only reads markup.
+Engine* of_tags(const std::vector<std::string>& names) {
+    EngineSpec spec;
+    for (const std::string& name : names) spec.tags.push_back({name, 0, 0});
+    return new Engine(std::move(spec));
+}
+
 Options read_options(nb::handle from) {
     Options options;
     options.special_tokens = field<bool>(from, "add_special_tokens");
@@ -114,8 +111,8 @@ Options read_options(nb::handle from) {
     options.tag_tokens = field<bool>(from, "tag_tokens");
     options.pad_spans = field<bool>(from, "pad_spans");
     options.bad_tags = choice<BadTags>(from, "on_bad_tags", {"error", "repair", "keep"});
-    options.counts_separators = field<bool>(from, "counts_separators");
     options.separator_id = field<int32_t>(from, "separator_id");
+    options.separator_count = std::max(1u, field<uint32_t>(from, "separator_count"));
     options.label_all_tokens = field<bool>(from, "label_all_tokens");
     options.longest_label_wins = field<bool>(from, "longest_label_wins");
     options.aligned = field<bool>(from, "aligned");
@@ -139,15 +136,16 @@ nb::list decode(const Decoder& decoder, nb::handle row_starts, nb::handle values
     for (size_t row = 0; row + 1 < bounds; ++row) {
         const auto start = static_cast<size_t>(starts[row]), end = static_cast<size_t>(starts[row + 1]);
         if (start > end || end > count) throw nb::index_error("A row lies outside the ids.");
+        bool is_whole;
         try {
-            decoder.decode(ids + start, end - start, (skip_special ? kSkipSpecial : 0u) | (skip_tags ? kSkipTags : 0u),
-                           stop_id, text);
+            is_whole = decoder.decode(ids + start, end - start,
+                                      (skip_special ? kSkipSpecial : 0u) | (skip_tags ? kSkipTags : 0u), stop_id, text);
         } catch (InputError& error) {
             error.row = static_cast<int64_t>(row);
             throw;
         }
-        texts.append(
-            owned(PyUnicode_DecodeUTF8(text.size() ? text.data() : "", static_cast<Py_ssize_t>(text.size()), nullptr)));
+        const auto size = static_cast<Py_ssize_t>(text.size());
+        texts.append(is_whole ? owned(PyUnicode_DecodeUTF8(size ? text.data() : "", size, "replace")) : nb::none());
         if (row % 64 == 63 || end - start > kNumbersPerStep / 64) raise_pending_signal();
     }
     return texts;
@@ -157,7 +155,7 @@ void translate(const std::exception_ptr& thrown, void*) {
     try {
         std::rethrow_exception(thrown);
     } catch (const InputError& error) {
-        set_error(PyExc_ValueError, error.what(), error.row);
+        set_error(PyExc_ValueError, error.message, error.row);
     }
 }
 
@@ -179,6 +177,7 @@ NB_MODULE(_core, module) {
     });
 
     bind_lookups(module);
+    bind_pipelines(module);
 
     nb::class_<Options>(module, "Options").def("__init__", [](Options* self, nb::handle from) {
         new (self) Options(read_options(from));
@@ -191,6 +190,7 @@ NB_MODULE(_core, module) {
                      nb::isinstance<Engine>(vocabulary) ? nb::inst_ptr<Engine>(vocabulary) : nullptr;
                  new (self) Engine(read_spec(spec, earlier ? nb::tuple() : vocabulary, tuning), earlier);
              })
+        .def_static("of_tags", of_tags)
         .def_prop_ro("kernels", [](const Engine& self) { return self.kernels.name; })
         .def(
             "encode",
@@ -218,7 +218,6 @@ NB_MODULE(_core, module) {
                          return self.batch().options.surfaces ||
                                 (self.batch().engine->model && self.batch().options.aligned);
                      })
-        .def_prop_ro("joins_words", [](const Encoded& self) { return self.batch().joins_words; })
         .def_prop_ro("misses",
                      [](const Encoded& self) {
                          const Misses& misses = self.batch().misses;
@@ -236,8 +235,9 @@ NB_MODULE(_core, module) {
                  return nb::bytes(counts.data(), counts.size() * sizeof(int32_t));
              })
         .def("tags", &Encoded::tags)
+        .def("words", &Encoded::words, "splits_unspaced"_a)
         .def("target_ranges", &Encoded::target_ranges)
-        .def("aligned", &Encoded::aligned, "overflow"_a, "separators"_a = false)
+        .def("aligned", &Encoded::aligned, "overflow"_a)
         .def("lists", &Encoded::lists)
         .def("first_row_lists", &Encoded::first_row_lists)
         .def("row", &Encoded::row)
@@ -253,6 +253,20 @@ NB_MODULE(_core, module) {
                 const std::vector<int32_t>& tag_ids, nb::handle joining) {
                  new (self) Decoder(read_entries(entries), size, special_ids, tag_ids, read_joining(joining));
              })
+        .def_static(
+            "of_pieces",
+            [](const Vocabulary& vocabulary, nb::handle added, size_t size, const std::vector<int32_t>& special_ids,
+               const std::vector<int32_t>& tag_ids, nb::handle reading) {
+                std::vector<Entry> entries;
+                for (size_t id = 0; id < vocabulary.tokens.size(); ++id)
+                    entries.push_back({std::string(vocabulary.tokens[id]), static_cast<int32_t>(id)});
+                for (Entry& entry : read_entries(added)) entries.push_back(std::move(entry));
+                Joining joining;
+                joining.reading =
+                    choice<Joining::Reading>(reading, "kind", {"plain", "bytes", "signs", "signs_and_bytes"});
+                joining.drops_first_space = field<bool>(reading, "drops_first_space");
+                return Decoder(entries, size, special_ids, tag_ids, joining);
+            })
         .def("decode", decode, "row_starts"_a, "ids"_a, "skip_special"_a, "skip_tags"_a, "stop_id"_a.none());
 }
 

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/string.h>
 
+#include <algorithm>
 #include <chrono>
 #include <string>
 #include <string_view>
@@ -25,6 +27,19 @@ inline bool is_list_or_tuple(PyObject* object) { return PyList_Check(object) || 
 
 inline void raise_pending_signal() {
     if (PyErr_CheckSignals() < 0) throw nb::python_error();
+}
+
+template <class T>
+T field(nb::handle object, const char* name) {
+    return nb::cast<T>(object.attr(name));
+}
+
+// `name`'s value is one of `choices`, which are in the order of the enumeration.
+template <class Enum>
+Enum choice(nb::handle object, const char* name, std::initializer_list<std::string_view> choices) {
+    const auto found = std::find(choices.begin(), choices.end(), field<std::string>(object, name));
+    if (found == choices.end()) throw nb::value_error(name);
+    return static_cast<Enum>(found - choices.begin());
 }
 
 // Lets other threads run for as long as this lives.
@@ -66,11 +81,20 @@ struct PausedCollector {
 };
 
 // Sets a ValueError or a TypeError, which for one row's fault is the subclass from hf_tokembed.errors.
-inline void set_error(PyObject* type, const std::string& problem, int64_t row) {
-    if (row == kNoRow) return PyErr_SetString(type, problem.c_str());
-    const nb::object kind =
-        nb::module_::import_("hf_tokembed.errors").attr(type == PyExc_TypeError ? "RowTypeError" : "RowValueError");
-    PyErr_SetObject(kind.ptr(), kind(row, problem.c_str()).ptr());
+inline void set_error(PyObject* type, const Message& problem, int64_t row) {
+    const nb::object errors = nb::module_::import_("hf_tokembed.errors");
+    const nb::object parse = nb::module_::import_("json").attr("loads");
+    nb::list parts;
+    for (const Message::Part& part : problem.parts) {
+        const nb::str text(part.text.data(), part.text.size());
+        parts.append(!part.is_option     ? nb::object(text)
+                     : part.json.empty() ? errors.attr("Option")(text)
+                                         : errors.attr("Option")(text, parse(part.json.c_str())));
+    }
+    const nb::object message = errors.attr("Message")(*parts);
+    if (row == kNoRow) return PyErr_SetObject(type, message.ptr());
+    const nb::object kind = errors.attr(type == PyExc_TypeError ? "RowTypeError" : "RowValueError");
+    PyErr_SetObject(kind.ptr(), kind(row, message).ptr());
 }
 
 // The bytes of any contiguous buffer, locked for as long as this lives.

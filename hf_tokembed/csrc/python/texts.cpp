@@ -5,20 +5,24 @@
 
 #include <optional>
 
+#include "markup.hpp"
+
 namespace tokembed::python {
 namespace {
 
-[[noreturn]] void refuse(PyObject* value, size_t row, const char* expected) {
+std::string shown(PyObject* value) {
     const nb::object repr = owned(PyUnicode_FromFormat("%.60R", value));
-    const nb::object shown = owned(PyUnicode_AsEncodedString(repr.ptr(), "utf-8", "backslashreplace"));
+    return PyBytes_AsString(owned(PyUnicode_AsEncodedString(repr.ptr(), "utf-8", "backslashreplace")).ptr());
+}
+
+[[noreturn]] void refuse(PyObject* value, size_t row, const char* expected) {
     const char* remedy = value == Py_None || PyFloat_Check(value)
                              ? "Replace missing values with \"\", or drop those rows."
                          : PyBytes_Check(value) ? "Decode bytes first."
                          : PyList_Check(value) || PyUnicode_Check(value)
                              ? "A list of words goes with is_split_into_words=True, and a text without."
                              : "Convert it with str().";
-    set_error(PyExc_TypeError,
-              std::string("expected ") + expected + ", got " + PyBytes_AS_STRING(shown.ptr()) + ". " + remedy,
+    set_error(PyExc_TypeError, std::string("expected ") + expected + ", got " + shown(value) + ". " + remedy,
               static_cast<int64_t>(row));
     throw nb::python_error();
 }
@@ -55,6 +59,7 @@ Texts::Texts(nb::handle first, nb::handle second, bool split_into_words, nb::han
         !ends.is_none()) {
         inputs.segment_ends = read_ends(ends);
         inputs.segmented = true;
+        inputs.in_step = nb::cast<bool>(extras.attr("in_step"));
     }
     read_side(first, 0, second.is_none() && !inputs.segmented);
     if (inputs.segmented && (inputs.size() ? inputs.segment_ends.back() : 0) != inputs.count(0)) {
@@ -102,6 +107,32 @@ void Texts::read_spans(nb::handle extras, const char* name, SpanTable& table) {
             table.spans.push_back({span[0], span[1], static_cast<uint32_t>(label), static_cast<uint32_t>(text)});
         }
         table.end_sample();
+    }
+    if (const nb::object quotes = from.attr("quotes"); !quotes.is_none()) check_quotes(quotes, table);
+}
+
+// `quotes` has the text that each span says it covers, or None. Spans that lie in no text are refused later.
+void Texts::check_quotes(nb::handle quotes, const SpanTable& table) const {
+    for (size_t sample = 0; sample < inputs.size(); ++sample) {
+        const size_t first = sample ? table.ends[sample - 1] : 0;
+        for (size_t index = 0; index < inputs.sequences(sample); ++index) {
+            if (table.of(sample, index).empty()) continue;
+            const std::vector<uint32_t> codes = code_points(*inputs.source(sample, index).texts);
+            for (const CharSpan& span : table.of(sample, index)) {
+                const nb::object quote = quotes[first + span.order];
+                if (quote.is_none() || span.start < 0 || span.start > span.end) continue;
+                if (static_cast<uint64_t>(span.end) > codes.size()) continue;
+                const auto start = codes.begin() + span.start, end = codes.begin() + span.end;
+                const std::vector<uint32_t> stated = code_points(text_of(quote.ptr(), sample));
+                if (std::equal(start, end, stated.begin(), stated.end())) continue;
+                throw InputError("the span " + describe(span, table.labels[span.label].name) + " gives its text as " +
+                                     shown(quote.ptr()) + ", but those characters are " +
+                                     shown(to_string(std::u32string(start, end)).ptr()) +
+                                     ". Count positions in Python's characters, not in UTF-16 units or bytes. If they "
+                                     "are right, correct the span's \"text\", or leave it out.",
+                                 static_cast<int64_t>(sample));
+            }
+        }
     }
 }
 

@@ -23,6 +23,7 @@ private:
     void read_side(nb::handle items, int side, bool may_hold_pairs);
     void read_sequence(PyObject* item, int side, size_t row);
     void read_spans(nb::handle from, const char* name, SpanTable& table);
+    void check_quotes(nb::handle quotes, const SpanTable& table) const;
     size_t row_of(size_t sequence) const;
     bool is_pair(PyObject* item) const;
     PyObject* snapshot(PyObject* sequence);

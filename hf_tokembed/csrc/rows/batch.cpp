@@ -5,6 +5,7 @@
 
 #include "pieces/long_text.hpp"
 #include "pieces/scanner.hpp"
+#include "pieces/tagged_text.hpp"
 #include "rows/truncation.hpp"
 
 namespace tokembed {
@@ -45,9 +46,10 @@ public:
           quota_(quota),
           pulse_(pulse),
           part_(part),
-          labeller_(engine, inputs, options, part.misses) {
+          labeller_(engine, inputs, options, pulse, part.misses) {
         for (Side& side : part.sides) {
-            side.tokens.aligned = options.aligned || inputs.needs_places() || (!options.tag_tokens && !library);
+            side.tokens.aligned =
+                options.aligned || inputs.needs_places() || (!options.tag_tokens && !library && !engine.spec.pipeline);
         }
     }
 
@@ -66,21 +68,22 @@ public:
         const uint64_t specials = layout.size() - count;
         const bool truncates = options_.truncation != Truncation::none;
         if (truncates && options_.max_length < specials) {
-            throw InputError("max_length=" + to_string(options_.max_length) + " leaves no room for the " +
-                             to_string(specials) + " special tokens. Raise it, or pass add_special_tokens=False.");
+            throw InputError(option("max_length", options_.max_length) + " leaves no room for the " +
+                             to_string(specials) + " special tokens. Raise it, or pass " +
+                             option("add_special_tokens", false) + ".");
         }
         const uint64_t budget = truncates ? options_.max_length - specials : Scanner::kAll;
-        const bool stops_early = truncates && !options_.overflow && !options_.truncate_left &&
-                                 !inputs_.needs_places() && count <= (options_.counts_separators ? 1u : 2u);
+        const bool stops_early =
+            truncates && !options_.overflow && !options_.truncate_left && !inputs_.needs_places() && count <= 2;
         texts_.resize(count);
         read(sample, stops_early ? budget + 1 : Scanner::kAll, stops_early ? nullptr : host);
 
         Row row{&part_, &layout, 0, static_cast<uint32_t>(sample), 0, 0, 0, 0};
         if (inputs_.needs_places()) label(row);
         share_tokens(texts_, budget, options_);
-        uint32_t segment = 0;
-        for (size_t i = 0; i < count; ++i) segment = cut(side(i), texts_[i], segment) + 1;
-        add_rows(row);
+        for (size_t i = 0; i < count; ++i) cut(row, i);
+        if (row.targets && !part_.target_fault) check_targets(row);
+        inputs_.in_step ? add_rows_in_step(row) : add_rows(row);
     }
 
 private:
@@ -116,6 +119,11 @@ private:
     }
 
     void read(size_t sample, uint64_t enough, const Host* host) {
+        bool has_tags = false;
+        for (size_t i = 0; engine_.spec.pipeline && !library_ && i < texts_.size(); ++i) {
+            has_tags |= texts_[i].has_tags = needs_markup_removed(engine_, inputs_.source(sample, i), options_, pulse_);
+        }
+        if (has_tags) enough = Scanner::kAll;
         // The longer text of a pair gets the odd token of the budget, so read on until it is known which that is.
         if (!library_ && texts_.size() == 2 && options_.truncation == Truncation::longest_first && enough % 2 == 0) {
             Scanner& a = start_scanner(sample, 0);
@@ -138,6 +146,9 @@ private:
                 sequence =
                     add_library_tokens(engine_, inputs_.source(sample, i), (*library_)[sample][i], options_, tokens);
                 pulse_.beat(sequence.size());
+            } else if (texts_[i].has_tags) {
+                if (!tagged_) tagged_ = std::make_unique<TaggedReader>(engine_, options_, pulse_);
+                sequence = tagged_->read(inputs_.source(sample, i), tokens);
             } else if (host && scan_in_slices(engine_, inputs_.source(sample, i), options_, *host, tokens)) {
                 sequence = tokens.finish(0, 0);
             } else {
@@ -159,20 +170,55 @@ private:
         part_.targets.resize(row.first_target + row.targets);
     }
 
-    // Cuts the windows of a text that starts in `segment`, and returns the segment in which it ends.
-    uint32_t cut(Side& side, Share& text, uint32_t segment) {
-        std::vector<uint32_t> separators;
-        for (uint32_t i = text.sequence.first; options_.counts_separators && i < text.sequence.last; ++i) {
-            if (side.tokens.ids[i] == options_.separator_id) separators.push_back(i);
+    void cut(const Row& row, size_t index) {
+        Share& text = texts_[index];
+        std::vector<Range> targets;
+        for (const CharSpan& span : options_.overflow ? inputs_.target_spans.of(row.sample, index) : SpanRange{}) {
+            const Target& target = part_.targets[row.first_target + span.order];
+            if (target.begin < target.end) targets.push_back({target.begin, target.end});
         }
-        text.first_window = static_cast<uint32_t>(side.windows.size());
-        cut_windows(side, text.sequence, text.room, engine_.spec.tags, options_, quota_, pulse_);
-        text.windows = static_cast<uint32_t>(side.windows.size()) - text.first_window;
-        for (size_t i = text.first_window; i < side.windows.size(); ++i) {
-            const auto next = std::lower_bound(separators.begin(), separators.end(), side.windows[i].begin);
-            side.windows[i].segment = segment + static_cast<uint32_t>(next - separators.begin());
+        text.first_window = static_cast<uint32_t>(side(index).windows.size());
+        cut_windows(side(index), text.sequence, text.room, std::move(targets), engine_.spec.tags, options_, quota_,
+                    pulse_);
+        text.windows = static_cast<uint32_t>(side(index).windows.size()) - text.first_window;
+    }
+
+    // A target that is in no row would never be trained on. Without overflow, truncation was asked to drop some.
+    void check_targets(const Row& row) {
+        for (const CharSpan& span : inputs_.target_spans.of(row.sample)) {
+            const Target& target = part_.targets[row.first_target + span.order];
+            const Label& label = inputs_.target_spans.labels[span.label];
+            if (target.begin == target.end) {
+                part_.target_fault.emplace(covers_no_token("target", span, label), row.sample);
+            } else if (options_.overflow && !is_held(target)) {
+                part_.target_fault.emplace("the target span " + describe(span, label.name) + " has " +
+                                               to_string(target.end - target.begin) +
+                                               " tokens, and no window has room for them. Shorten or remove it, or "
+                                               "raise " +
+                                               option("max_length") + " if the model takes more.",
+                                           row.sample);
+            }
+            if (part_.target_fault) return;
         }
-        return segment + static_cast<uint32_t>(separators.size());
+    }
+
+    bool is_held(const Target& target) {
+        const Window* const first = side(target.text).windows.data() + texts_[target.text].first_window;
+        const Window* const last = first + texts_[target.text].windows;
+        const Window* const found = std::partition_point(first, last, [&](const Window& window) {
+            return options_.truncate_left ? window.begin > target.begin : window.end < target.end;
+        });
+        return found != last && found->begin <= target.begin && target.end <= found->end;
+    }
+
+    // A text that has run out of windows repeats its last.
+    void add_rows_in_step(const Row& start) {
+        uint32_t rows = 1;
+        for (const Share& text : texts_) rows = std::max(rows, text.windows);
+        for (uint32_t row = 0; row < rows; ++row) {
+            for (Share& text : texts_) text.window = std::min(row, text.windows - 1);
+            add_row(start);
+        }
     }
 
     // Every window of each text meets every window of the others.
@@ -224,6 +270,7 @@ private:
     Part& part_;
     Labeller labeller_;
     std::optional<Scanner> scanners_[2];
+    std::unique_ptr<TaggedReader> tagged_;
     std::vector<Share> texts_;  // of the present sample
 };
 
@@ -272,11 +319,23 @@ void measure(Batch& batch) {
         batch.total_spans += batch.spans(batch.rows[i]);
         batch.total_targets += batch.targets(batch.rows[i]);
     }
-    check_output_size(std::max({batch.total_length, batch.total_spans, batch.total_targets}));
+    check_output_size(std::max(batch.total_length, batch.total_spans));
+}
+
+void gather_faults(Batch& batch, const Inputs& inputs) {
+    std::optional<InputError>& fault = batch.target_fault;
     for (const auto& part : batch.parts) {
         batch.misses.add(part->misses);
-        for (const Side& side : part->sides) batch.joins_words |= side.tokens.joins_words;
+        if (part->target_fault && (!fault || part->target_fault->row < fault->row)) fault = part->target_fault;
     }
+    if (fault || !inputs.target_spans.given) return;
+    uint64_t listed = 0;
+    for (size_t i = 0; i < batch.rows.size(); ++i) listed += batch.rows[i].targets;
+    if (listed - inputs.target_spans.spans.size() <= kMaxWindowTargets && batch.total_targets <= kMaxOutputTokens)
+        return;
+    fault.emplace("Every window lists all the target spans of its text, which here makes " +
+                  to_string(batch.total_targets) + ", past the limit of " + to_string(kMaxWindowTargets) +
+                  ". Split long texts, raise " + option("max_length") + ", or pass fewer texts at a time.");
 }
 
 }  // namespace
@@ -286,7 +345,7 @@ Batch encode(const Engine& engine, const Inputs& inputs, const Options& options,
     check_output_size(inputs.size());
     Batch batch{&engine, options, {}, {}};
     batch.has_labels = inputs.has_labels();
-    batch.options.counts_separators &= !inputs.segmented;
+    batch.in_step = inputs.in_step;
     std::vector<Block> blocks = make_blocks(inputs, engine.spec.tuning.block);
     const bool one_text = inputs.size() == 1 && inputs.sequences(0) == 1 && host.threads > 1;
     Quota quota;
@@ -328,6 +387,7 @@ Batch encode(const Engine& engine, const Inputs& inputs, const Options& options,
         for (const auto& part : batch.parts) part->rows = Buffer<Row>();
     }
     measure(batch);
+    gather_faults(batch, inputs);
     return batch;
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <vector>
 
 #include "engine.hpp"
@@ -36,6 +37,7 @@ struct Part {
     Buffer<Row> rows;
     std::map<size_t, Layout> layouts;  // by the number of texts, from three up
     Misses misses;
+    std::optional<InputError> target_fault;  // the first
 };
 
 inline const Side& Row::side(int text) const { return part->sides[text > 0]; }
@@ -53,9 +55,10 @@ struct Batch {
     uint32_t padded_targets = 1;
     uint32_t shortest = 0, longest = 0;
     uint64_t total_length = 0, total_spans = 0, total_targets = 0;
-    bool has_labels = false;
-    bool joins_words = false;
+    bool has_labels = false, in_step = false;
     Misses misses{};
+    // Why the columns of target spans cannot be written. Pooling does without them, and takes any span.
+    std::optional<InputError> target_fault{};
 
     // With padding.
     uint32_t length(const Row& row) const { return std::max(row.length, padded_length); }

@@ -141,24 +141,41 @@ void write_tag_spans(const Batch& batch, const Row& row, Sink& sink) {
     sink.fill(kNothing, size_t{3} * (batch.spans(row) - row.spans));
 }
 
-// A special token is in the segment of the token before it, or at the start of the row in that of the first text.
+// A token's segment is the number of separators before it, divided by how many make a boundary. The layer counts the
+// same from the ids, but it cannot see those before a later window, or a text that no separator parts from the last.
 template <class Sink>
 void write_segments(const Batch& batch, const Row& row, Sink& sink) {
-    uint32_t segment = row.window(std::find_if(row.layout->begin(), row.layout->end(), is_text)->text).segment;
+    const int32_t separator = batch.options.separator_id;
+    const uint32_t width = batch.options.separator_count;
+    const int first_text = std::find_if(row.layout->begin(), row.layout->end(), is_text)->text;
+    uint64_t count = row.window(first_text).separators;
+    const auto fill = [&](size_t tokens) { sink.fill(static_cast<int64_t>(count / width), tokens); };
+    bool is_parted = false;
+    uint32_t passed_over = 0;
     for (const Slot& slot : *row.layout) {
         if (!is_text(slot)) {
-            sink.fill(segment, 1);
+            fill(1);
+            count += slot.id == separator;
+            is_parted |= slot.id == separator;
             continue;
         }
         const Window& window = row.window(slot.text);
-        segment = window.segment;
-        uint32_t done = 0;
-        for (uint32_t i = window.begin; batch.options.counts_separators && i < window.end; ++i) {
-            if (row.side(slot.text).tokens.ids[i] != batch.options.separator_id) continue;
-            const uint32_t through = window.reopened + i + 1 - window.begin;
-            sink.fill(segment++, through - std::exchange(done, through));
+        if (slot.text != first_text) count += passed_over + window.separators + (is_parted ? 0 : width);
+        is_parted = false;
+        // Rows in step are read as one, so a token must have the same segment in all of them.
+        passed_over = batch.in_step ? window.later_separators : 0;
+        const int32_t* const ids = row.side(slot.text).tokens.ids.data() + window.begin;
+        const int32_t* const end = ids + (window.end - window.begin);
+        size_t done = 0;
+        // Most texts hold none, and counting is vectorised where searching is not.
+        uint32_t written = 0;
+        for (const int32_t* id = ids; id != end; ++id) written += *id == separator;
+        for (const int32_t* id = ids; written > 0; --written, ++count) {
+            id = std::find(id, end, separator);
+            const size_t through = window.reopened + static_cast<size_t>(++id - ids);
+            fill(through - std::exchange(done, through));
         }
-        sink.fill(segment, window.size() - done);
+        fill(window.size() - done);
     }
 }
 
@@ -255,7 +272,11 @@ template <class T>
 struct ArraySink {
     T* out;
 
-    void fill(int64_t value, size_t count) { out = std::fill_n(out, count, static_cast<T>(value)); }
+    void fill(int64_t value, size_t count) {
+        // Segments' numbers are written this narrow, and the layer caps them far lower.
+        if constexpr (std::is_same_v<T, int16_t>) value = std::min<int64_t>(value, INT16_MAX);
+        out = std::fill_n(out, count, static_cast<T>(value));
+    }
     void copy(const int32_t* values, size_t count) {
         if constexpr (std::is_same_v<T, int32_t>) {
             out = std::copy_n(values, count, out);

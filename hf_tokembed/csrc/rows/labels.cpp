@@ -4,6 +4,12 @@
 
 namespace tokembed {
 
+Message covers_no_token(const char* kind, const CharSpan& span, const Label& label) {
+    return std::string("the ") + kind + " span " + describe(span, label.name) +
+           " covers no token: it is empty, or holds only whitespace or characters that the tokenizer drops. "
+           "Correct its positions, or remove it.";
+}
+
 void Labeller::add(size_t sample, uint32_t text, const Sequence& sequence, Tokens& tokens, Target* targets) {
     sample_ = sample;
     sequence_ = sequence;
@@ -17,19 +23,19 @@ void Labeller::add(size_t sample, uint32_t text, const Sequence& sequence, Token
         if (text == 0) label_words(inputs_.word_labels.of(sample), source.count);
         return;
     }
+    words_.read(source, sequence, tokens);
     read_text(source.texts[0]);
     if (inputs_.label_spans.given) label_spans(inputs_.label_spans.of(sample, text));
     for (const CharSpan& span : inputs_.target_spans.of(sample, text)) {
         const Label& label = inputs_.target_spans.labels[span.label];
-        check_span(span, label.name, length_);
+        check(span, label);
         const auto [begin, end] = tokens_under(span);
-        if (begin == end) misses_.add({1, sample, "the target span " + describe(span, label.name)});
         targets[span.order] = {begin, end, text, label.only};
     }
 }
 
 void Labeller::read_text(const Text& text) {
-    length_ = Ruler(text, false).measure(text.size);
+    length_ = options_.byte_offsets ? Ruler(text, false).measure(text.size) : words_.extent();
     bytes_.clear();
     Ruler ruler(text, true);
     for (uint32_t at = 0; options_.byte_offsets; at += text.at(at).width) {
@@ -38,16 +44,20 @@ void Labeller::read_text(const Text& text) {
     }
     coverage_.start(sequence_.first, sequence_.last);
     for (uint32_t i = sequence_.first; i < sequence_.last; ++i) {
-        if (!is_text(i) || is_blank(i)) continue;
-        const Place& place = tokens_->places[i];
-        coverage_.add(i, tokens_->inks.size() ? tokens_->inks[i].start : place.start, place.end);
+        const Ink ink = words_.ink(i);
+        if (!ink.empty()) coverage_.add(i, ink.start, ink.end);
     }
 }
 
+void Labeller::check(const CharSpan& span, const Label& label) const {
+    check_span(span, label.name, length_, inputs_.sequences(sample_) > 1);
+}
+
+uint32_t Labeller::offset(int64_t character) const {
+    return bytes_.empty() ? static_cast<uint32_t>(character) : bytes_[static_cast<size_t>(character)];
+}
+
 std::pair<uint32_t, uint32_t> Labeller::tokens_under(const CharSpan& span) const {
-    const auto offset = [&](int64_t at) {
-        return bytes_.empty() ? static_cast<uint32_t>(at) : bytes_[static_cast<size_t>(at)];
-    };
     const uint32_t begin = coverage_.begin(offset(span.start));
     return {begin, span.start == span.end ? begin : std::max(begin, coverage_.end(offset(span.end)))};
 }
@@ -57,7 +67,7 @@ std::vector<CharSpan> Labeller::apart(SpanRange given) const {
     const auto name = [&](const CharSpan& span) -> const std::string& {
         return inputs_.label_spans.labels[span.label].name;
     };
-    for (const CharSpan& span : given) check_span(span, name(span), length_);
+    for (const CharSpan& span : given) check(span, inputs_.label_spans.labels[span.label]);
     std::vector<CharSpan> spans(given.begin(), given.end());
     if (options_.longest_label_wins) {
         std::stable_sort(spans.begin(), spans.end(), [](const CharSpan& a, const CharSpan& b) {
@@ -80,9 +90,9 @@ std::vector<CharSpan> Labeller::apart(SpanRange given) const {
     for (const CharSpan& span : spans) {
         if (span.start == span.end) continue;
         if (latest && span.start < latest->end) {
-            throw InputError("the label spans " + describe(*latest, name(*latest)) + " and " +
-                             describe(span, name(span)) +
-                             " overlap, and a token takes one label. Remove one, or pass on_overlap=\"longest\".");
+            throw InputError(
+                "the label spans " + describe(*latest, name(*latest)) + " and " + describe(span, name(span)) +
+                " overlap, and a token takes one label. Remove one, or pass " + option("on_overlap", "longest") + ".");
         }
         latest = &span;
     }
@@ -92,28 +102,31 @@ std::vector<CharSpan> Labeller::apart(SpanRange given) const {
 void Labeller::label_spans(SpanRange given) {
     const auto [first, last] = std::make_pair(sequence_.first, sequence_.last);
     const int32_t outside = inputs_.label_spans.outside;
-    std::vector<bool> starts(last - first);
-    const auto is_first_piece = [&, from = first](uint32_t token) { return starts[token - from]; };
-    int32_t word = kNoWord;
+    std::vector<char> starts(last - first);
+    const auto is_first_piece = [&, from = first](uint32_t token) -> char& { return starts[token - from]; };
     for (uint32_t i = first; i < last; ++i) {
-        if (!is_text(i)) continue;
-        const int32_t previous = std::exchange(word, tokens_->places[i].word);
-        is_first_piece(i) = tokens_->inks.size() ? tokens_->inks[i].starts_word : word != previous && word != kNoWord;
-        if (is_first_piece(i) || options_.label_all_tokens) tokens_->labels[i] = outside;
+        starts[i - first] = words_.starts_at(i);
+        if (words_.starts_at(i) || (options_.label_all_tokens && is_text(i))) tokens_->labels[i] = outside;
     }
 
     uint32_t taken = first;
     for (const CharSpan& span : apart(given)) {
         const Label& label = inputs_.label_spans.labels[span.label];
         auto [begin, end] = tokens_under(span);
+        if (begin == end) throw InputError(covers_no_token("label", span, label));
+        // A token that ends one word and starts the next has the label of the next.
+        if (end - begin > 1 && words_.starts_at(end - 1) && words_.start_in(end - 1) >= offset(span.end)) {
+            do --end;
+            while (is_blank(end - 1));
+        }
         // A token that two spans share goes to the first.
-        for (begin = std::max(begin, taken); begin < end && (!is_text(begin) || is_blank(begin));) ++begin;
+        for (begin = std::max(begin, taken); begin < end && is_blank(begin);) ++begin;
         if (begin >= end) {
             misses_.add({1, sample_, "the label span " + describe(span, label.name)});
             continue;
         }
         // A word's first piece may be its leading space alone. Classifiers read the word's label there.
-        for (uint32_t i = begin; !is_first_piece(begin) && i-- > taken && (!is_text(i) || is_blank(i));) {
+        for (uint32_t i = begin; !is_first_piece(begin) && i-- > taken && is_blank(i);) {
             if (is_text(i)) begin = i;
         }
         is_first_piece(begin) = true;
@@ -148,8 +161,10 @@ void Labeller::label_words(SpanRange words, size_t count) {
     }
     for (size_t word = 0; word < count; ++word) {
         const Label& label = table.labels[words.begin()[word].label];
-        if (seen[word] || label.first == table.outside || label.first == kIgnored) continue;
-        misses_.add({1, sample_, "the label " + label.name + " of word " + std::to_string(word)});
+        // A word without tokens has nothing to label, which matters only if its label marks an entity's edge.
+        if (seen[word] || label.first == label.inside) continue;
+        throw InputError("word " + std::to_string(word) + " gives no token, so its label " + label.name +
+                         " would be lost. Remove the word, or move the label to one that has a token.");
     }
 }
 

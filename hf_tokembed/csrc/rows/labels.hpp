@@ -7,6 +7,7 @@
 #include "engine.hpp"
 #include "inputs.hpp"
 #include "pieces/coverage.hpp"
+#include "rows/words.hpp"
 
 namespace tokembed {
 
@@ -16,7 +17,7 @@ struct Target {
     int32_t label;
 };
 
-// The spans that no token took.
+// The label spans whose tokens all went to the span before.
 struct Misses {
     uint64_t count = 0;
     size_t sample = 0;  // of the first
@@ -31,28 +32,34 @@ struct Misses {
     }
 };
 
+// The error for a span that lies in its text, but covers no token. `kind` is "label" or "target".
+Message covers_no_token(const char* kind, const CharSpan& span, const Label& label);
+
 class Labeller {
 public:
-    Labeller(const Engine& engine, const Inputs& inputs, const Options& options, Misses& misses)
-        : engine_(engine), inputs_(inputs), options_(options), misses_(misses) {}
+    Labeller(const Engine& engine, const Inputs& inputs, const Options& options, Pulse& pulse, Misses& misses)
+        : engine_(engine), inputs_(inputs), options_(options), misses_(misses), words_(engine, options, pulse, true) {}
 
     // Appends the sequence's labels to `tokens`, and sets those of the sample's `targets` that lie in it.
     void add(size_t sample, uint32_t text, const Sequence& sequence, Tokens& tokens, Target* targets);
 
 private:
     void read_text(const Text& text);
+    void check(const CharSpan& span, const Label& label) const;
+    uint32_t offset(int64_t character) const;
     std::pair<uint32_t, uint32_t> tokens_under(const CharSpan& span) const;
     std::vector<CharSpan> apart(SpanRange spans) const;
     void label_spans(SpanRange spans);
     void label_words(SpanRange words, size_t count);
     void set(uint32_t token, int32_t id, const Label& label);
     bool is_text(uint32_t token) const { return !engine_.is_tag(tokens_->ids[token]); }
-    bool is_blank(uint32_t token) const { return tokens_->inks.size() && tokens_->inks[token].blank; }
+    bool is_blank(uint32_t token) const { return words_.ink(token).empty(); }
 
     const Engine& engine_;
     const Inputs& inputs_;
     const Options& options_;
     Misses& misses_;
+    Words words_;
 
     size_t sample_ = 0;
     Sequence sequence_{};

@@ -26,7 +26,7 @@ void cut_longest(std::vector<Share>& texts, uint64_t budget) {
 size_t segment_to_cut(size_t count, int64_t given) {
     const int64_t index = given < 0 ? given + static_cast<int64_t>(count) : given;
     if (static_cast<uint64_t>(index) < count) return static_cast<size_t>(index);
-    throw InputError("cut_segment=" + to_string(given) + " is not one of its " + to_string(count) +
+    throw InputError(option("cut_segment", given) + " is not one of its " + to_string(count) +
                      " texts. Count them from 0, or back from -1.");
 }
 
@@ -44,17 +44,20 @@ void share_tokens(std::vector<Share>& texts, uint64_t budget, const Options& opt
     if (total <= budget) return;
     if (budget > 0 && strategy != Truncation::longest_first) {
         if (cut >= texts.size()) {
-            throw InputError("truncation=\"only_second\" needs a text_pair to cut. Pass one, or use truncation=True.");
+            throw InputError(option("truncation", "only_second") + " needs a second text to cut. Pass one, or use " +
+                             option("truncation", true) + ".");
         }
         const uint64_t kept = total - texts[cut].sequence.size();
         if (kept >= budget) {
             const std::string fault = texts.size() > 2 ? "the other texts fill"
                                       : cut == 0       ? "the second text alone fills"
                                                        : "the first text alone fills";
-            throw InputError(
-                fault + " the " + to_string(budget) + " tokens that max_length leaves, and only " +
-                (texts.size() > 2 ? "text " + to_string(cut) : "the other") + " may be cut. Raise max_length, or " +
-                (strategy == Truncation::only_segment ? "leave out cut_segment." : "use truncation=True."));
+            throw InputError(fault + " the " + to_string(budget) + " tokens that " + option("max_length") +
+                             " leaves, and only " + (texts.size() > 2 ? "text " + to_string(cut) : "the other") +
+                             " may be cut. Raise " + option("max_length") + ", or " +
+                             (strategy == Truncation::only_segment ? "leave out " + option("cut_segment")
+                                                                   : "use " + option("truncation", true)) +
+                             ".");
         }
         texts[cut].room = budget - kept;
     } else if (texts.size() > 1) {
@@ -62,8 +65,8 @@ void share_tokens(std::vector<Share>& texts, uint64_t budget, const Options& opt
     }
     for (const Share& text : texts) {
         if (texts.size() <= 2 || !options.overflow || text.room > 0 || text.sequence.size() == 0) continue;
-        throw InputError("max_length leaves " + to_string(budget) + " tokens for " + to_string(texts.size()) +
-                         " texts, so some have no window. Raise it.");
+        throw InputError(option("max_length") + " leaves " + to_string(budget) + " tokens for " +
+                         to_string(texts.size()) + " texts, so some have no window. Raise it.");
     }
 }
 

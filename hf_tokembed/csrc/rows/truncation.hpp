@@ -10,6 +10,7 @@ namespace tokembed {
 
 // One text of a sample, on its way into rows.
 struct Share {
+    bool has_tags;  // that a Scanner cannot read
     Sequence sequence;
     uint64_t room;                   // the tokens that a window may have for it
     uint32_t first_window, windows;  // on its side

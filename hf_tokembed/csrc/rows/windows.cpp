@@ -8,25 +8,54 @@ namespace tokembed {
 namespace {
 
 // Windows are worked out from the end that truncation keeps, so positions here are mirrored for the left side.
-struct Range {
-    uint32_t begin, end;
-};
 
 void check_stride(uint64_t stride, uint32_t room) {
     if (stride < room) return;
-    throw InputError("stride=" + std::to_string(stride) + " is not less than the " + std::to_string(room) +
-                     " tokens that a window has for this text. Lower stride or raise max_length.");
+    throw InputError(option("stride", stride) + " is not less than the " + std::to_string(room) +
+                     " tokens that a window has for this text. Lower " + option("stride") + " or raise " +
+                     option("max_length") + ".");
 }
 
+// Starts a window early where the usual start would leave a target whole in neither it nor the one before.
+class Targets {
+public:
+    Targets(std::vector<Range> ranges, const Sequence& sequence, bool mirrored) : ranges_(std::move(ranges)) {
+        for (Range& range : ranges_) {
+            range = mirrored ? Range{sequence.last - range.end, sequence.last - range.begin}
+                             : Range{range.begin - sequence.first, range.end - sequence.first};
+        }
+        std::sort(ranges_.begin(), ranges_.end(), [](Range a, Range b) { return a.begin < b.begin; });
+    }
+
+    template <class Fits>
+    uint32_t next_begin(Range previous, uint32_t usual, Fits&& fits) {
+        for (; next_ < ranges_.size() && ranges_[next_].begin < usual; ++next_) {
+            const Range target = ranges_[next_];
+            if (target.begin > previous.begin && target.end > previous.end && fits(target)) return target.begin;
+        }
+        return usual;
+    }
+
+private:
+    std::vector<Range> ranges_;
+    size_t next_ = 0;
+};
+
 template <class Emit>
-void plain_ranges(uint32_t size, uint32_t room, const Options& options, Quota& quota, Emit&& emit) {
-    emit({0, room});
+void plain_ranges(uint32_t size, uint32_t room, Targets targets, const Options& options, Quota& quota, Emit&& emit) {
+    Range range{0, room};
+    emit(range);
     if (!options.overflow) return;
     if (room == 0) return emit({0, size});  // as the reference does
     check_stride(options.stride, room);
-    const uint32_t step = room - static_cast<uint32_t>(options.stride);
-    quota.take_windows((size - room + step - 1) / step);
-    for (uint32_t begin = step; begin - step + room < size; begin += step) emit({begin, std::min(size, begin + room)});
+    const uint32_t step = room - static_cast<uint32_t>(options.stride), least = (size - room + step - 1) / step;
+    quota.take_windows(least);
+    const auto fits = [&](Range target) { return target.end - target.begin <= room; };
+    for (uint32_t count = 0; range.end < size; ++count) {
+        if (count >= least) quota.take_windows(1);
+        const uint32_t begin = targets.next_begin(range, range.begin + step, fits);
+        emit(range = {begin, std::min(size, begin + room)});
+    }
 }
 
 // Ranges for a sequence with tag tokens, where a cut costs a token for each tag that is open at it.
@@ -51,14 +80,15 @@ public:
     }
 
     template <class Emit>
-    void each(const Options& options, Quota& quota, Emit&& emit) const {
+    void each(Targets targets, const Options& options, Quota& quota, Emit&& emit) const {
         for (uint32_t begin = 0;;) {
             const uint32_t end = end_from(begin);
             emit({begin, end});
             if (!options.overflow || end == size_) return;
             check_stride(options.stride, room_);
             quota.take_windows(1);
-            begin = next_begin(begin, end, static_cast<uint32_t>(options.stride));
+            const uint32_t usual = next_begin(begin, end, static_cast<uint32_t>(options.stride));
+            begin = targets.next_begin({begin, end}, usual, [&](Range range) { return fits(range.begin, range.end); });
         }
     }
 
@@ -88,7 +118,8 @@ private:
         }
         if (anchor == begin) {
             throw InputError("no text token fits beside its tags in the " + std::to_string(room_) +
-                             " tokens that a window has for this text. Raise max_length, or pass tag_tokens=False.");
+                             " tokens that a window has for this text. Raise " + option("max_length") + ", or pass " +
+                             option("tag_tokens", false) + ".");
         }
         for (uint32_t i = end; i-- > anchor;) {
             if (partner_[i] >= end) end = i;
@@ -153,22 +184,41 @@ void attach_tags(Side& side, size_t first_window, const Sequence& sequence, cons
     }
 }
 
+// A later window keeps counting segments from the start of its text.
+void count_separators(Side& side, size_t first_window, const Sequence& sequence, const Options& options) {
+    std::vector<uint32_t> found;
+    const int32_t *const ids = side.tokens.ids.data(), *const end = ids + sequence.last;
+    for (const int32_t* id = ids + sequence.first; (id = std::find(id, end, options.separator_id)) != end; ++id) {
+        found.push_back(static_cast<uint32_t>(id - ids));
+    }
+    for (size_t i = first_window; !found.empty() && i < side.windows.size(); ++i) {
+        Window& window = side.windows[i];
+        const auto from = [&](uint32_t token) { return std::lower_bound(found.begin(), found.end(), token); };
+        window.separators = static_cast<uint32_t>(from(window.begin) - found.begin());
+        window.later_separators = static_cast<uint32_t>(found.end() - from(window.end));
+    }
+}
+
+Message fewer_windows() {
+    return "Raise " + option("max_length") + ", lower " + option("stride") + ", or pass less text at a time.";
+}
+
 }  // namespace
 
 void Quota::take_windows(uint64_t count) {
     if ((extra_windows += count) <= kMaxExtraWindows) return;
-    throw InputError("the call would give more than " + std::to_string(kMaxExtraWindows) +
-                     " overflow windows. Raise max_length, lower stride, or pass less text at a time.");
+    throw InputError("the call would give more than " + std::to_string(kMaxExtraWindows) + " overflow windows. " +
+                     fewer_windows());
 }
 
 void Quota::take_tags(uint64_t count) {
     if ((window_tags += count) <= kMaxWindowTags) return;
-    throw InputError("the call's windows would hold more than " + std::to_string(kMaxWindowTags) +
-                     " tags in all. Raise max_length, lower stride, or pass less text at a time.");
+    throw InputError("the call's windows would hold more than " + std::to_string(kMaxWindowTags) + " tags in all. " +
+                     fewer_windows());
 }
 
-void cut_windows(Side& side, const Sequence& sequence, uint64_t room, const std::vector<Tag>& tags,
-                 const Options& options, Quota& quota, Pulse& pulse) {
+void cut_windows(Side& side, const Sequence& sequence, uint64_t room, std::vector<Range> targets,
+                 const std::vector<Tag>& tags, const Options& options, Quota& quota, Pulse& pulse) {
     const uint32_t first = sequence.first, last = sequence.last;
     const size_t first_window = side.windows.size();
     const bool tagged = sequence.first_span < sequence.last_span;
@@ -184,10 +234,12 @@ void cut_windows(Side& side, const Sequence& sequence, uint64_t room, const std:
         if (options.tag_tokens) return;
     } else if (tagged && options.tag_tokens) {
         TaggedRanges(side.tokens, sequence, static_cast<uint32_t>(room), options.truncate_left)
-            .each(options, quota, emit);
+            .each({std::move(targets), sequence, options.truncate_left}, options, quota, emit);
     } else {
-        plain_ranges(last - first, static_cast<uint32_t>(room), options, quota, emit);
+        plain_ranges(last - first, static_cast<uint32_t>(room), {std::move(targets), sequence, options.truncate_left},
+                     options, quota, emit);
     }
+    if (side.windows.size() > first_window + 1) count_separators(side, first_window, sequence, options);
     if (tagged) attach_tags(side, first_window, sequence, tags, options, quota);
     if (!options.overflow && !options.truncate_left && last == side.tokens.size()) {
         side.tokens.keep_first(side.windows[first_window].end);

@@ -14,8 +14,8 @@ namespace tokembed {
 struct Window {
     Sequence sequence;
     uint32_t begin, end;
-    uint32_t segment = 0;    // of its first token
-    bool overflows = false;  // it is not its text's first window
+    uint32_t separators = 0, later_separators = 0;  // in its text before it, and after it
+    bool overflows = false;                         // it is not its text's first window
     // Its entries in `Side::extras`: the ids of `reopened` openers, then of `closed` closers,
     // or else `spans` triples of (begin, end, opener) counted from the window's start.
     uint32_t extras = 0;
@@ -31,6 +31,10 @@ struct Side {
     Buffer<int32_t> extras;
 };
 
+struct Range {
+    uint32_t begin, end;
+};
+
 // What one call has used of its limits.
 struct Quota {
     std::atomic<uint64_t> extra_windows{0};
@@ -42,7 +46,8 @@ struct Quota {
 
 // Appends the windows of one of the side's sequences, each of at most `room` tokens.
 // The first is the one that truncation keeps; the rest follow only with `options.overflow`.
-void cut_windows(Side& side, const Sequence& sequence, uint64_t room, const std::vector<Tag>& tags,
-                 const Options& options, Quota& quota, Pulse& pulse);
+// Each of `targets`, which are ranges of the side's tokens, then lies whole in a window if it fits in one.
+void cut_windows(Side& side, const Sequence& sequence, uint64_t room, std::vector<Range> targets,
+                 const std::vector<Tag>& tags, const Options& options, Quota& quota, Pulse& pulse);
 
 }  // namespace tokembed

@@ -20,14 +20,23 @@ VECTOR_CODE inline Vector narrow_within(const U* units, size_t& i, size_t readab
     return narrow(tail);
 }
 
-template <class U>
-VECTOR_CODE size_t find(const U* units, size_t count, size_t readable, const AsciiSet& set) {
+VECTOR_CODE inline uint64_t in_set(Vector bytes, const ByteSet& set) {
+    return in_set(bytes, set.ascii) | (set.beyond ? with_bit<0x80>(bytes) : 0);
+}
+
+template <class U, class Set>
+VECTOR_CODE inline size_t find_in(const U* units, size_t count, size_t readable, const Set& set) {
     for (size_t i = 0; i < count; i += kLanes) {
         if (const uint64_t found = in_set(narrow_within(units, i, readable), set)) {
             return std::min<size_t>(count, i + first_bit(found));
         }
     }
     return count;
+}
+
+template <class U>
+VECTOR_CODE size_t find(const U* units, size_t count, size_t readable, const ByteSet& set) {
+    return set.beyond ? find_in(units, count, readable, set) : find_in(units, count, readable, set.ascii);
 }
 
 template <class U>
@@ -52,8 +61,9 @@ constexpr auto kSetBits = [] {
 }();
 
 // Writes eight positions at a time, however many there are: a loop over the set bits would be mispredicted.
+template <uint32_t Count = 64>
 VECTOR_CODE inline uint32_t* write_positions(uint64_t bits, uint32_t base, uint32_t* out) {
-    for (uint32_t first = 0; first < 64; first += 8) {
+    for (uint32_t first = 0; first < Count; first += 8) {
         const auto byte = static_cast<uint8_t>(bits >> first);
         store_widened(out, kSetBits[byte].data(), base, first);
         out += bit_count(byte);
@@ -83,4 +93,13 @@ VECTOR_CODE size_t find_words(const uint8_t* bytes, size_t count, uint32_t* star
     return static_cast<size_t>(starts - first);
 }
 
-constexpr Kernels kVector{{find, copy_printable}, {find, copy_printable}, {find, copy_printable}, kName, find_words};
+#include "text/pattern_loops.inc"
+
+constexpr Kernels kVector{{find, copy_printable, copy_ascii},
+                          {find, copy_printable, copy_ascii},
+                          {find, copy_printable, copy_ascii},
+                          kName,
+                          find_words,
+                          pattern_words,
+                          spaced_words,
+                          find_pair};

@@ -7,6 +7,7 @@
 
 #include "text/kernels.hpp"
 #include "text/normal_form.hpp"
+#include "text/word_patterns.hpp"
 
 #if defined(_MSC_VER)
 #include <intrin.h>
@@ -70,6 +71,15 @@ VECTOR_CODE inline uint64_t in_set(Vector v, const AsciiSet& set) {
     const Vector row = _mm256_shuffle_epi8(bits, _mm256_and_si256(_mm256_srli_epi16(v, 4), splat(7)));
     // The shuffle gives zero for a byte beyond ASCII.
     return mask(_mm256_cmpeq_epi8(_mm256_and_si256(_mm256_shuffle_epi8(columns, v), row), row));
+}
+
+VECTOR_CODE inline Vector equal(Vector a, Vector b) { return _mm256_cmpeq_epi8(a, b); }
+VECTOR_CODE inline Vector both(Vector a, Vector b) { return _mm256_and_si256(a, b); }
+VECTOR_CODE inline Vector either(Vector a, Vector b) { return _mm256_or_si256(a, b); }
+template <unsigned Bit>
+VECTOR_CODE inline uint64_t with_bit(Vector v) {
+    constexpr int kShift = (Bit < 128) + (Bit < 64) + (Bit < 32) + (Bit < 16) + (Bit < 8) + (Bit < 4) + (Bit < 2);
+    return mask(_mm256_slli_epi16(v, kShift));
 }
 
 VECTOR_CODE inline uint32_t first_bit(uint64_t bits) { return static_cast<uint32_t>(_tzcnt_u64(bits)); }

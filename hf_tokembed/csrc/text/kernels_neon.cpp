@@ -7,6 +7,7 @@
 
 #include "text/kernels.hpp"
 #include "text/normal_form.hpp"
+#include "text/word_patterns.hpp"
 
 #define VECTOR_CODE
 
@@ -52,6 +53,15 @@ inline uint64_t in_set(Vector v, const AsciiSet& set) {
     // The lookup gives zero for an index past the table, which a byte beyond ASCII keeps.
     const Vector column = vqtbl1q_u8(vld1q_u8(set.columns), vandq_u8(v, vdupq_n_u8(0x8F)));
     return mask(vtstq_u8(column, vqtbl1q_u8(lane_bits(), vshrq_n_u8(v, 4))));
+}
+
+inline Vector splat(int byte) { return vdupq_n_u8(static_cast<uint8_t>(byte)); }
+inline Vector equal(Vector a, Vector b) { return vceqq_u8(a, b); }
+inline Vector both(Vector a, Vector b) { return vandq_u8(a, b); }
+inline Vector either(Vector a, Vector b) { return vorrq_u8(a, b); }
+template <unsigned Bit>
+inline uint64_t with_bit(Vector v) {
+    return mask(vtstq_u8(v, splat(Bit)));
 }
 
 inline uint32_t first_bit(uint64_t bits) { return static_cast<uint32_t>(__builtin_ctzll(bits)); }

@@ -2,12 +2,23 @@
 
 #include <tuple>
 
+#include "text/unicode.hpp"
+
 namespace tokembed {
+namespace {
+
+// A letter or a digit of a script in which words that touch read as one.
+bool needs_space(char32_t code) {
+    return unicode::has(code, unicode::kWord) && !unicode::has(code, unicode::kSymbol | unicode::kUnspaced);
+}
+
+}  // namespace
 
 void TagPairing::start(const Source& source) {
     source_ = source;
     for (size_t i = 0; open_count_ > 0 && i < openers_.size(); ++i) latest_[edges[openers_[i].edge].tag] = -1;
     open_count_ = spans = 0;
+    meeting_ = {};
     openers_.clear();
     edges.clear();
     if (!source.spans.empty()) add_char_spans();
@@ -22,7 +33,7 @@ void TagPairing::add_char_spans() {
         return a.start != b.start ? a.start < b.start : a.end > b.end;
     });
     for (const CharSpan& span : given) {
-        check_span(span, tags_[span.label].name, length);
+        check_span(span, tags_[span.label].name, length, source_.has_neighbours);
         const auto start = static_cast<uint32_t>(span.start), end = static_cast<uint32_t>(span.end);
         edges.push_back({Edge::Kind::opener, false, span.label, spans, 0, start, start});
         edges.push_back({Edge::Kind::closer, start == end, span.label, spans++, 0, end, end});
@@ -33,7 +44,20 @@ void TagPairing::add_char_spans() {
     };
     std::sort(edges.begin(), edges.end(), [&](const Edge& a, const Edge& b) { return order(a) < order(b); });
     Ruler ruler(text, false);
-    for (Edge& edge : edges) edge.start = edge.end = ruler.locate(edge.start);
+    for (Edge& edge : edges) {
+        edge.start = edge.end = ruler.locate(edge.start);
+        note_joint(edge, edge.start);
+    }
+}
+
+// Only the last edge at a place has the text's next character after it.
+void TagPairing::note_joint(Edge& edge, uint64_t plain) {
+    if (meeting_.plain != plain || meeting_.text != edge.text) meeting_ = {plain, edge.text, edge.start};
+    (edge.opens() ? meeting_.has_opener : meeting_.has_closer) = true;
+    if (!meeting_.has_opener || !meeting_.has_closer) return;
+    const Text& text = source_.texts[edge.text];
+    edge.joint = edge.empty || (meeting_.start > 0 && needs_space(text.before(meeting_.start).code) &&
+                                edge.end < text.size && needs_space(text.at(edge.end).code));
 }
 
 void TagPairing::written(const Markup& markup, size_t text, uint32_t start, uint64_t plain) {
@@ -42,7 +66,7 @@ void TagPairing::written(const Markup& markup, size_t text, uint32_t start, uint
     Edge edge{Edge::Kind::opener, false, markup.tag, spans, static_cast<uint32_t>(text), start, markup.end};
     if (markup.opens) {
         openers_.push_back({edges.size(), latest, false, plain});
-        edges.push_back(edge);
+        note_joint(edges.emplace_back(edge), plain);
         latest = static_cast<int32_t>(spans++);
         ++open_count_;
         edge.start = markup.end;
@@ -58,7 +82,7 @@ void TagPairing::written(const Markup& markup, size_t text, uint32_t start, uint
     edge.kind = Edge::Kind::closer;
     edge.span = static_cast<uint32_t>(latest);
     edge.empty = plain == opener.plain;
-    edges.push_back(edge);
+    note_joint(edges.emplace_back(edge), plain);
     opener.closed = true;
     latest = opener.below;
     --open_count_;
@@ -81,7 +105,8 @@ void TagPairing::refuse(const Edge& edge, const char* fault) const {
     std::string place = "position " + std::to_string(Ruler(source_.texts[edge.text], false).measure(edge.start));
     if (source_.split_into_words) place += " of word " + std::to_string(edge.text);
     throw InputError((edge.opens() ? "<" : "</") + tags_[edge.tag].name + "> at " + place + " " + fault +
-                     ". Correct the text, or pass on_bad_tags=\"repair\" or \"keep\".");
+                     ". Correct the text, or pass " + option("on_bad_tags", "repair") + " or " +
+                     option("on_bad_tags", "keep") + ".");
 }
 
 }  // namespace tokembed

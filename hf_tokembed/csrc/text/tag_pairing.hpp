@@ -19,6 +19,9 @@ struct Edge {
     uint32_t span;        // spans are numbered in the order of their openers
     uint32_t text;        // which of the source's texts it is in
     uint32_t start, end;  // the positions of its markup, which are equal if it has none
+    // No token reaches across: an empty tag ends here, or a closer and an opener are all that parts two words, as in
+    // 12</td><td>34. Tags that merely touch, as Chinese entities do, leave the text's tokens as they are.
+    bool joint = false;
 
     bool opens() const { return kind == Kind::opener; }
     int32_t id(const std::vector<Tag>& tags) const { return opens() ? tags[tag].opener : tags[tag].closer; }
@@ -47,6 +50,7 @@ private:
     };
 
     void add_char_spans();
+    void note_joint(Edge& edge, uint64_t plain);
     [[noreturn]] void refuse(const Edge& edge, const char* fault) const;
 
     const std::vector<Tag>& tags_;
@@ -55,6 +59,12 @@ private:
     std::vector<Opener> openers_;  // by span, for written tags
     std::vector<int32_t> latest_;  // by tag: its innermost open span, or -1
     size_t open_count_ = 0;
+    // The latest edges that have no plain text between them.
+    struct Meeting {
+        uint64_t plain = ~uint64_t{0};
+        uint32_t text = 0, start = 0;  // of the first
+        bool has_opener = false, has_closer = false;
+    } meeting_;
 };
 
 }  // namespace tokembed

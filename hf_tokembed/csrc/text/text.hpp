@@ -152,7 +152,8 @@ public:
     uint32_t measure(uint32_t position) {
         if (is_identity()) return position;
         while (position_ < position) {
-            const Char c = text_.at(position_);
+            const bool is_ascii = text_.encoding == Encoding::utf8 && text_.units<Encoding::utf8>()[position_] < 0x80;
+            const Char c = is_ascii ? Char{0, 1} : text_.at(position_);
             position_ += c.width;
             count_ += size_of(c);
         }

@@ -38,6 +38,9 @@ void paint(Range range, Property property) {
     for (Range range : kChineseRanges) paint(range, kChinese);
     for (Range range : kAccentRanges) paint(range, kAccent);
     for (Range range : kWordRanges) paint(range, kWord);
+    for (Range range : kMarkRanges) paint(range, kMark);
+    for (Range range : kSymbolRanges) paint(range, kSymbol);
+    for (Range range : kUnspacedRanges) paint(range, kUnspaced);
     for (const auto& entry : kCombiningRanks) properties_of[entry.code] |= kCombining;
     for (const auto& entry : kDecompositions) properties_of[entry.code] |= kDecomposes;
     for (const auto& entry : kLowerCases) properties_of[entry.code] |= kUpper;

@@ -16,6 +16,10 @@ enum Property : uint16_t {
     kCombining = 64,  // NFD may reorder it
     kDecomposes = 128,
     kUpper = 256,
+    // These are for our own word rule.
+    kMark = 512,       // belongs to the character before it
+    kSymbol = 1024,    // or punctuation
+    kUnspaced = 2048,  // of a script in which whitespace does not part the words
 };
 
 // True if `code` has any of `properties`.

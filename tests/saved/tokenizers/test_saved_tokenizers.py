@@ -18,6 +18,7 @@ HERE = Path(__file__).parent
         ("characters", te.CharacterTokenizer),
         ("without_tag_tokens", te.WordPieceTokenizer),
         ("byte_pairs", te.TaggedTokenizer),
+        ("with_segment_ids", te.TaggedTokenizer),
     ],
 )
 def test_a_saved_folder_opens_whole(name, kind, tmp_path):

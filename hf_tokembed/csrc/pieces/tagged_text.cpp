@@ -1,0 +1,53 @@
+#include "pieces/tagged_text.hpp"
+
+namespace tokembed {
+namespace {
+
+Tokens aligned_tokens() {
+    Tokens tokens;
+    tokens.aligned = true;
+    return tokens;
+}
+
+}  // namespace
+
+bool needs_markup_removed(const Engine& engine, const Source& source, const Options& options, Pulse& pulse) {
+    for (size_t i = 0; engine.finds_tags(source, options) && i < source.count; ++i) {
+        if (MarkupSearch(engine, source.texts[i], 0, pulse).next()) return true;
+    }
+    return !source.spans.empty();
+}
+
+TaggedReader::TaggedReader(const Engine& engine, const Options& options, Pulse& pulse)
+    : engine_(engine),
+      options_(options),
+      pulse_(pulse),
+      tokens_(aligned_tokens()),
+      scanner_(engine, options, pulse, tokens_, Scanner::Places::positions) {}
+
+Sequence TaggedReader::read(const Source& source, Tokens& out) {
+    text_.plain = remove_markup(engine_, source, options_, pulse_);
+    tokens_.keep_first(0);
+    tokens_.surfaces.clear();
+    int32_t words = 0;
+    for (const auto& [index, start, end] : text_.plain.parts()) {
+        const Text part{text_.plain.texts[index].data() + start, end - start, Encoding::ucs4};
+        scanner_.start({&part, 1});
+        scanner_.read(Scanner::kAll);
+        const Sequence sequence = scanner_.finish();
+        for (uint32_t i = sequence.first; i < sequence.last; ++i) {
+            Place& place = tokens_.places[i];
+            place.start += start;
+            place.end += start;
+            place.word = source.split_into_words ? static_cast<int32_t>(index) : words + place.word;
+        }
+        if (sequence.size() > 0) words = tokens_.places[sequence.last - 1].word + 1;
+    }
+    text_.ids.assign(tokens_.ids.data(), tokens_.ids.data() + tokens_.size());
+    text_.places.assign(tokens_.places.data(), tokens_.places.data() + tokens_.size());
+    text_.surfaces.clear();
+    for (Surface& surface : tokens_.surfaces) text_.surfaces.push_back(std::move(surface.text));
+    return add_library_tokens(engine_, source, text_, options_, out);
+}
+
+}  // namespace tokembed

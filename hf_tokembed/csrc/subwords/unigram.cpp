@@ -1,0 +1,163 @@
+// Unigram: the split whose scores have the highest sum, added up as the reference adds them.
+#include <array>
+#include <cmath>
+#include <limits>
+
+#include "subwords/word_model.hpp"
+#include "text/trie.hpp"
+
+namespace tokembed {
+namespace {
+
+Strings indexed(Strings texts) {
+    texts.index([&](size_t id) { return !texts[id].empty(); });
+    return texts;
+}
+
+Trie index_pieces(const Strings& texts) {
+    return Trie(texts.size(), [&](auto&& add) {
+        std::vector<uint32_t> labels;
+        for (size_t id = 0; id < texts.size(); ++id) {
+            const std::string_view text = texts[id];
+            labels.clear();
+            for (size_t at = 0; at < text.size();) {
+                const Char c = read_utf8(bytes_of(text) + at, text.size() - at);
+                labels.push_back(c.code);
+                at += c.width;
+            }
+            add(Trie::root(), labels, texts.find(text));
+        }
+    });
+}
+
+class Unigram final : public WordModel {
+public:
+    explicit Unigram(const Vocabulary& vocabulary)
+        : WordModel(indexed(spell_all(vocabulary.tokens, Spelling::space_sign))),
+          trie_(index_pieces(texts)),
+          scores_(vocabulary.scores),
+          unknown_id_(vocabulary.unknown_id),
+          unknown_score_(*std::min_element(scores_.begin(), scores_.end()) - 10) {
+        for (size_t id = 0; id < texts.size(); ++id) {
+            sizes.push_back(static_cast<uint8_t>(texts[id].size() > 0xFF ? 0 : texts[id].size()));
+        }
+        sizes[static_cast<size_t>(shows_text = unknown_id_)] = 0;
+        for (size_t byte = 0; byte < 256; ++byte) {
+            const int32_t id =
+                vocabulary.byte_fallback ? vocabulary.byte_token(static_cast<uint8_t>(byte)) : Strings::kNone;
+            if ((fallbacks_[byte] = id) != Strings::kNone) sizes[static_cast<size_t>(id)] = 0;
+        }
+        find_loose_parts();
+    }
+
+    size_t split(std::string_view word, uint64_t, int32_t* ids, Workspace& space) const override {
+        return measure(word, ids, nullptr, space);
+    }
+
+    size_t measure(std::string_view word, int32_t* ids, Extent* extents, Workspace& space) const override {
+        const size_t room = word.size() + 1;
+        uint32_t *const codes = space.numbers.spare(4 * room), *const places = codes + room;
+        uint32_t size = 0;
+        for (uint32_t at = 0; at < word.size(); ++size) {
+            const Char c = read_utf8(bytes_of(word) + at, word.size() - at);
+            codes[size] = c.code;
+            places[size] = at;
+            at += c.width;
+        }
+        places[size] = static_cast<uint32_t>(word.size());
+
+        // For each prefix: its best sum, and the start and the id of the last piece in that. The earliest start stays.
+        uint32_t* const starts = places + room;
+        int32_t* const pieces = reinterpret_cast<int32_t*>(starts + room);
+        double* const sums = space.scores.spare(room);
+        std::fill_n(sums, size + 1, -std::numeric_limits<double>::infinity());
+        sums[0] = 0;
+        bool is_close = false;
+        for (uint32_t start = 0; start < size; ++start) {
+            const auto offer = [&](uint32_t end, int32_t id, double score) {
+                const double sum = score + sums[start];
+                const uint32_t better = 0u - (sum > sums[end]);  // a mask, since a branch would be a toss-up
+                is_close |= std::abs(sum - sums[end]) < margin_;
+                starts[end] = (start & better) | (starts[end] & ~better);
+                pieces[end] = (id & static_cast<int32_t>(better)) | (pieces[end] & static_cast<int32_t>(~better));
+                sums[end] = sum > sums[end] ? sum : sums[end];
+            };
+            Trie::Cursor cursor = Trie::root();
+            bool is_known = false;
+            uint32_t end = start;
+            while (end < size && trie_.step(cursor, codes[end++])) {
+                if (cursor.value == Trie::kNone) continue;
+                offer(end, cursor.value, scores_[static_cast<size_t>(cursor.value)]);
+                is_known |= end == start + 1;
+            }
+            if (!is_known) offer(start + 1, unknown_id_, unknown_score_);
+            space.pulse.beat(end - start);
+        }
+
+        space.was_close = is_close;
+
+        // The path is read backwards, so it is written from the far end of the room for it.
+        size_t first = word.size();
+        const auto add = [&](int32_t id, uint32_t start, uint32_t end) {
+            ids[--first] = id;
+            if (extents) extents[first] = {places[start], places[end] - 1};
+        };
+        for (uint32_t end = size, start; end > 0; end = start) {
+            start = starts[end];
+            if (pieces[end] != unknown_id_) {
+                add(pieces[end], start, end);
+                continue;
+            }
+            // Unknown neighbours fuse, and the reference then looks their text up like any other.
+            while (start > 0 && pieces[start] == unknown_id_) start = starts[start];
+            const std::string_view run = word.substr(places[start], places[end] - places[start]);
+            const auto fallback = [&](char byte) { return fallbacks_[static_cast<uint8_t>(byte)]; };
+            if (const int32_t id = texts.find(run); id != Strings::kNone) {
+                add(id, start, end);
+            } else if (std::all_of(run.begin(), run.end(),
+                                   [&](char byte) { return fallback(byte) != Strings::kNone; })) {
+                std::for_each(run.rbegin(), run.rend(), [&](char byte) { add(fallback(byte), start, end); });
+            } else {
+                add(unknown_id_, start, end);
+            }
+        }
+        const size_t count = word.size() - first;
+        std::memmove(ids, ids + first, count * sizeof *ids);
+        if (extents) std::memmove(extents, extents + first, count * sizeof *extents);
+        return count;
+    }
+
+private:
+    // Each path passes a place that no piece spans. So the sums after it differ from those of that part alone only
+    // by one number and by rounding, which stays far below `margin_`.
+    void find_loose_parts() {
+        AsciiSet bound = kAsciiLetters;
+        bound.add(' ');
+        for (size_t id = 0; id < texts.size(); ++id) {
+            const uint8_t* const bytes = bytes_of(texts[id]);
+            for (size_t at = 0; at < texts[id].size(); ++at) {
+                const bool follows = at > 0 && kAsciiLetters.has(bytes[at - 1]);
+                const bool precedes = at + 1 < texts[id].size() && kAsciiLetters.has(bytes[at + 1]);
+                const bool may_fuse = id == static_cast<size_t>(unknown_id_);
+                if (bytes[at] < 0x80 && (follows || precedes || may_fuse)) bound.add(bytes[at]);
+            }
+            margin_ = std::max(margin_, (std::abs(scores_[id]) + 10) * 0x1p-32);
+        }
+        Spacing& spacing = loose_parts.emplace();
+        for (uint8_t byte = 0; byte < 0x80; ++byte) {
+            if (!bound.has(byte) && texts.find(view_of(&byte, 1)) != Strings::kNone) spacing.apart.add(byte);
+        }
+    }
+
+    Trie trie_;
+    std::vector<double> scores_;
+    int32_t unknown_id_;
+    double unknown_score_, margin_ = 0;
+    std::array<int32_t, 256> fallbacks_;
+};
+
+}  // namespace
+
+std::unique_ptr<WordModel> make_unigram(const Vocabulary& vocabulary) { return std::make_unique<Unigram>(vocabulary); }
+
+}  // namespace tokembed

@@ -1,0 +1,1 @@
+"""Labelled ranges of characters. Nothing here needs a tokenizer or torch."""

@@ -1,0 +1,69 @@
+"""Label schemes such as IOB2, BIOES, BILOU and BMES: what a token's label says, and the entities that labels spell."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+OUTSIDE = "O"
+MISSING = -1
+# Whether a token with this prefix opens its entity, and whether it closes it.
+_PREFIXES = {
+    "B-": (True, False),
+    "I-": (False, False),
+    "M-": (False, False),
+    "E-": (False, True),
+    "L-": (False, True),
+    "S-": (True, True),
+    "U-": (True, True),
+}
+
+
+class Label(NamedTuple):
+    """What a token's label says. `kind` is the entity's type, or None outside any."""
+
+    kind: str | None
+    opens: bool = False
+    closes: bool = False
+
+
+def read_label(name: str) -> Label:
+    """A name without a prefix marks every token of its entity alike, as one with `I-` does."""
+    if name[:2] in _PREFIXES:
+        return Label(name[2:], *_PREFIXES[name[:2]])
+    return Label(None if name == OUTSIDE else name)
+
+
+class Scheme:
+    """The ids that a `label2id` has for the tokens of an entity."""
+
+    def __init__(self, label2id: Mapping[Any, int]) -> None:
+        self._label2id = label2id
+        prefixed = (name for name in label2id if isinstance(name, str) and name[:2] in _PREFIXES)
+        self._ids = {read_label(name): label2id[name] for name in prefixed}
+
+    def id(self, kind: str, opens: bool = False, closes: bool = False) -> int:
+        """That of the nearest label in the scheme, or MISSING. Not every scheme marks an entity's end, or its start."""
+        nearest = (Label(kind, opens, closes), Label(kind, opens), Label(kind))
+        return next((self._ids[label] for label in nearest if label in self._ids), self._label2id.get(kind, MISSING))
+
+
+def iob2_names(kinds: Sequence[str]) -> list[str]:
+    return [OUTSIDE, *(prefix + kind for kind in kinds if kind != OUTSIDE for prefix in ("B-", "I-"))]
+
+
+def find_entities(names: Sequence[str], classes: np.ndarray, texts: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """Each entity's range of words, as [entities, 2], and its type.
+
+    For each word in turn, `classes` has the index of its label in `names`, and `texts` the number of its text. As in
+    conlleval, a label that is out of turn starts an entity.
+    """
+    labels = list(map(read_label, names))
+    kinds = [None, *dict.fromkeys(label.kind for label in labels if label.kind is not None)]
+    table = np.array([(kinds.index(label.kind), label.opens, label.closes) for label in labels], np.int64)
+    kind, opens, closes = table.reshape(-1, 3)[classes].T
+    is_edge = np.ones(len(classes) + 1, bool)
+    is_edge[1:-1] = (texts[1:] != texts[:-1]) | (kind[1:] != kind[:-1]) | (opens[1:] + closes[:-1] > 0)
+    edges = np.flatnonzero(is_edge)
+    ranges = np.stack([edges[:-1], edges[1:]], 1)[kind[edges[:-1]] > 0]
+    return ranges, [str(kinds[index]) for index in kind[ranges[:, 0]].tolist()]

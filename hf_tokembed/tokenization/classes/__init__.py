@@ -1,0 +1,1 @@
+"""The three tokenizer classes and their base."""

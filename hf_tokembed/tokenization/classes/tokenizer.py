@@ -1,0 +1,224 @@
+"""What the three classes share: tags, calls, padding and decoding."""
+
+import inspect
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from transformers import BatchEncoding, PreTrainedTokenizerBase
+
+from hf_tokembed import _core
+from hf_tokembed.tokenization.base import SETTINGS
+from hf_tokembed.tokenization.calls.call import call, call_in_full, encode_table
+from hf_tokembed.tokenization.calls.decoding import flat_ids
+from hf_tokembed.tokenization.calls.options import CALL_SIGNATURE, PLANNED, Options
+from hf_tokembed.tokenization.calls.padding import pad
+from hf_tokembed.tokenization.engine.tags import with_tags
+from hf_tokembed.tokenization.folders.saved import SavedTokenizer
+
+# The private hook that transformers' own version of each method calls, and ours skips.
+_HOOKS = {
+    "__call__": "_encode_plus",
+    "encode": "_encode_plus",
+    "pad": "_pad",
+    "decode": "_decode",
+    "convert_tokens_to_ids": "_convert_token_to_id_with_added_voc",
+}
+
+
+class Tokenizer(SavedTokenizer):
+    """Its bases have the tokens and ids, and loading and saving."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        """A subclass that overrides a hook gets the slower method that calls it."""
+        super().__init_subclass__(**kwargs)
+        for method, hook in _HOOKS.items():
+            ours = getattr(cls, method) is getattr(Tokenizer, method)
+            if ours and getattr(cls, hook) is not getattr(Tokenizer, hook):
+                setattr(cls, method, getattr(PreTrainedTokenizerBase, method))
+
+    @classmethod
+    def _check_settings(cls, kwargs: dict[str, Any]) -> None:
+        """The constructor must take any key of a tokenizer_config.json, so it cannot catch a wrong name itself."""
+        own = (name for kind in cls.__mro__ for name in inspect.signature(kind.__init__).parameters)  # type: ignore[misc]
+        for name in sorted(kwargs.keys() - {*own, *SETTINGS, "additional_special_tokens", "extra_special_tokens"}):
+            if not name.endswith("_token"):
+                remedy = "Name them extra_special_tokens=." if name == "special_tokens" else "Remove or correct it."
+                raise TypeError(f"{name}={kwargs[name]!r:.60} is not an argument of {cls.__name__}.train. {remedy}")
+
+    def add_tags(self, names: str | Iterable[str], model: Any = None) -> int:
+        """Declare `<X>` and `</X>` for each name, and return how many names were new.
+
+        With `model`, its token table grows to hold them, and a TokEmbed model starts to use them.
+
+        Ids that the vocabulary already has for those tokens are reused.
+        """
+        before = self._spec
+        spec = with_tags(before, names)
+        for token in self.special_tokens_map.values():
+            if spec.id_of(token) in spec.tag_token_ids:
+                raise ValueError(f"{token} is one of the tokenizer's special tokens. Rename the tag.")
+        self._spec = spec
+        try:
+            if model is not None:
+                from hf_tokembed.grow import adopt_tags  # which loads torch
+
+                adopt_tags(model, self)
+        except BaseException:
+            self._spec = before
+            raise
+        return len(spec.tags) - len(before.tags)
+
+    def __call__(self, text: Any = None, text_pair: Any = None, *more: Any, **options: Any) -> BatchEncoding:
+        """Encode a text, a pair or a batch. The arguments are transformers', and these:
+
+        offset_unit: "char", or "byte" for offsets into the UTF-8 form.
+        on_bad_tags: "error", "repair" or "keep", for a stray closer or an opener never closed.
+        tag_tokens: False leaves tags out of `input_ids` and lists them in a `tag_spans` column.
+        char_spans: (start, end, label) spans that tag the text in place of markup. A fourth item is the number of
+            the text. Like the other spans, they are a list for one text, and a list for each text in a batch.
+        segments: any number of texts, in place of `text` and `text_pair`. `cut_segment` names the one to truncate.
+        return_segment_ids: adds `segment_ids`, the number of each token's text, as `segments` does.
+        label_spans, word_labels: give `labels` by the names in `label2id`, on each word's first piece unless
+            `label_all_tokens`. Spans may overlap only with `on_overlap="longest"`.
+        target_spans: gives each span's tokens in `target_spans`, and with `label2id` its class in `span_labels`.
+
+        `on_bad_tags`, `tag_tokens` and `return_segment_ids` default to the tokenizer's attributes of those names.
+        `cut_segment` turns truncation on, and may count back from -1. With `char_spans`, the second text of a pair is
+        still searched for markup unless a span lies in it. `word_labels` are for the first text's words. Where a word's
+        first piece is its leading space alone, that piece carries the label. A row without tags or target spans holds
+        one span of padding, so that Arrow can type the column. Even with `tag_tokens=False`, a tag written inside a
+        special token, as in `[SE<X>P]`, breaks it up.
+        """
+        if more:
+            options = CALL_SIGNATURE.bind(self, text, text_pair, *more, **options).arguments
+            options |= options.pop("kwargs", {})
+            del options["self"], options["text"], options["text_pair"]
+        if text is None or (options and not options.keys() <= PLANNED):
+            return call_in_full(self, text, text_pair, options)
+        return call(self, text, text_pair, options)
+
+    vars(__call__)["__signature__"] = CALL_SIGNATURE
+
+    def encode_arrow(self, text: Any = None, text_pair: Any = None, **options: Any) -> pa.Table:
+        """Encode to an Arrow table with the column types that `datasets` gives stock's output.
+
+        It takes the options of a call, but for `return_tensors` and the targets. No Python object is made per row.
+        """
+        Options.of(options)  # which refuses the arguments that only jobs may give
+        return encode_table(self, text, text_pair, **options)
+
+    def encode(
+        self,
+        text: Any,
+        text_pair: Any = None,
+        add_special_tokens: bool = True,
+        padding: Any = False,
+        truncation: Any = None,
+        max_length: int | None = None,
+        stride: int = 0,
+        padding_side: str | None = None,
+        return_tensors: Any = None,
+        **kwargs: Any,
+    ) -> Any:
+        """The `input_ids` of a call."""
+        # As in stock, a subclass's `__call__` has no part in this, and so may call it.
+        options = {
+            "add_special_tokens": add_special_tokens, "padding": padding, "truncation": truncation,
+            "max_length": max_length, "stride": stride, "padding_side": padding_side, "return_tensors": return_tensors,
+        }  # fmt: skip
+        if kwargs or text is None:
+            return Tokenizer.__call__(self, text, text_pair, **options, **kwargs).data["input_ids"]
+        return call(self, text, text_pair, options).data["input_ids"]
+
+    def _encode_plus(  # type: ignore[override]
+        self,
+        text: Any,
+        text_pair: Any = None,
+        padding_strategy: Any = False,
+        truncation_strategy: Any = False,
+        **kwargs: Any,
+    ) -> BatchEncoding:
+        options = {"padding": padding_strategy, "truncation": truncation_strategy} | kwargs
+        return Tokenizer.__call__(self, text, text_pair, **options)
+
+    def tokenize(self, text: Any, pair: Any = None, add_special_tokens: bool = False, **kwargs: Any) -> list[str]:
+        return self._encode_plus(text=text, text_pair=pair, add_special_tokens=add_special_tokens, **kwargs).tokens()
+
+    def _cleans_up(self) -> bool:
+        """Whether `clean_up_tokenization_spaces` is heeded. Stock ignores it for BPE."""
+        return True
+
+    def pad(
+        self,
+        encoded_inputs: Any,
+        padding: Any = True,
+        max_length: int | None = None,
+        pad_to_multiple_of: int | None = None,
+        padding_side: str | None = None,
+        return_attention_mask: bool | None = None,
+        return_tensors: Any = None,
+        verbose: bool = True,
+    ) -> BatchEncoding:
+        """Pad as stock does, and also `offset_mapping`, `tag_spans` and any column with one value per token."""
+        options: dict[str, Any] = {
+            "padding": padding,
+            "max_length": max_length,
+            "pad_to_multiple_of": pad_to_multiple_of,
+            "padding_side": padding_side,
+            "return_attention_mask": return_attention_mask,
+            "return_tensors": return_tensors,
+            "verbose": verbose,
+        }
+        columns = encoded_inputs
+        if isinstance(columns, list | tuple) and columns and isinstance(columns[0], Mapping):
+            columns = {name: [row[name] for row in encoded_inputs] for name in encoded_inputs[0]}
+        ids = columns.get(self.model_input_names[0]) if isinstance(columns, Mapping) else None
+        masks = columns.get("attention_mask") if ids is not None else None
+        # Stock's errors, its empty batch and its stacking of square masks need nothing from us.
+        if ids is None or len(ids) == 0 or (isinstance(masks, list) and masks and getattr(masks[0], "ndim", 0) > 1):
+            return super().pad(columns or {}, **options)
+        return pad(self, columns, Options(**options))
+
+    def decode(
+        self,
+        token_ids: Any,
+        skip_special_tokens: bool = False,
+        clean_up_tokenization_spaces: bool | None = None,
+        *,
+        skip_tags: bool = False,
+        stop_at_eos: bool = False,
+        **kwargs: Any,
+    ) -> Any:
+        """The text of some ids, or a list of texts for a batch.
+
+        Tags stay, even with `skip_special_tokens`, unless `skip_tags`. `stop_at_eos` ends a text at its first EOS.
+        """
+        for name in kwargs.keys() - {"use_source_tokenizer"}:  # a tokenizer with one vocabulary honours that one
+            raise TypeError(f"{name}={kwargs[name]!r:.60} is not an option of decode. Remove or correct it.")
+        if stop_at_eos and self.eos_token is None:
+            raise ValueError("stop_at_eos=True needs an eos_token, and this tokenizer has none. Set one first.")
+        starts, ids, batched = flat_ids(token_ids)
+        stop_id = self.eos_token_id if stop_at_eos else None
+        texts = self._compiled.current.decoder.decode(starts, ids, bool(skip_special_tokens), bool(skip_tags), stop_id)
+        cleans = (
+            self.clean_up_tokenization_spaces if clean_up_tokenization_spaces is None else clean_up_tokenization_spaces
+        )
+        if cleans and self._cleans_up():
+            texts = [self.clean_up_tokenization(text) for text in texts]
+        return texts if batched else texts[0]
+
+    _decode = decode
+
+    def batch_decode(
+        self, sequences: Any, skip_special_tokens: bool = False, clean_up_tokenization_spaces: Any = None, **kwargs: Any
+    ) -> list[str]:
+        if not isinstance(sequences, int | np.integer) and len(sequences) == 0:
+            return []
+        kwargs["clean_up_tokenization_spaces"] = clean_up_tokenization_spaces
+        texts = self.decode(token_ids=sequences, skip_special_tokens=skip_special_tokens, **kwargs)
+        return [texts] if isinstance(texts, str) else texts
+
+    def convert_tokens_to_string(self, tokens: list[str]) -> str:
+        return _core.join(list(tokens), self._spec.joining)

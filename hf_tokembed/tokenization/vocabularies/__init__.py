@@ -1,0 +1,1 @@
+"""Training, merging and checking vocabularies."""

@@ -1,0 +1,277 @@
+"""BPE and Unigram in the core: which tokenizers get there, and that the route never changes a result."""
+
+import json
+import pickle
+import random
+import struct
+
+import differential
+import pipelines
+import pyarrow as pa
+import pytest
+import tokenizers
+import transformers
+from tokenizers import Regex, models, normalizers, pre_tokenizers, processors
+from transformers import AutoTokenizer
+
+import hf_tokembed as te
+from hf_tokembed import _core
+from hf_tokembed.tokenization.base import compiled_of
+from hf_tokembed.tokenization.engine.compiled import Compiled
+from hf_tokembed.tokenization.engine.pipeline import Pipeline, Step
+
+HUB = [
+    "openai-community/gpt2",
+    "FacebookAI/roberta-base",
+    "answerdotai/ModernBERT-base",
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "HuggingFaceTB/SmolLM3-3B",
+    "FacebookAI/xlm-roberta-base",
+    "google-t5/t5-small",
+    "albert/albert-base-v2",
+]
+TRAINED = ["LlamaTokenizer", "GemmaTokenizer", "Qwen2Tokenizer", "DebertaV2Tokenizer"]
+PROSE = [
+    "The quick brown fox doesn't jump over 12,345 lazy dogs; it's ``asleep''.",
+    "def f(x):\n        return x  # Größe, naïve café\r\n",
+    "中文分词很难。Привет, мир! สวัสดีครับ नमस्ते 한국어 😀",
+]
+
+
+def loaded(name):
+    if name in HUB:
+        return AutoTokenizer.from_pretrained(name)
+    return getattr(transformers, name)().train_new_from_iterator(PROSE * 3, 400, show_progress=False)
+
+
+def small(model=None, splitter=None):
+    tokenizer = tokenizers.Tokenizer(
+        model or models.BPE({"▁": 0, "a": 1, "aa": 2, "▁aa": 3}, [("a", "a"), ("▁", "aa")])
+    )
+    tokenizer.pre_tokenizer = splitter or pre_tokenizers.Metaspace()
+    return tokenizer
+
+
+@pytest.mark.parametrize("name", HUB + TRAINED)
+def test_known_tokenizers_run_in_the_core_and_equal_stock(name):
+    stock, rng = loaded(name), random.Random(name)
+    ours = te.load_tokenizer(stock)
+    assert ours.is_native
+    codes = [chr(code) for code in rng.sample([*range(0x20, 0xD800), *range(0xE000, 0x20000)], 3000)]
+    texts = [*PROSE, *(pipelines.random_text(rng) for _ in range(200)), *map("a{0} {0}1".format, codes)]
+    found, expected = (tok(texts, return_offsets_mapping=True) for tok in (ours, stock))
+    # Stock's offsets are too low after a control character that SentencePiece drops from the start.
+    for row in (row for row, text in enumerate(texts) if "\x04" not in text):
+        assert (found[row].offsets, found[row].tokens) == (expected[row].offsets, expected[row].tokens), texts[row]
+    assert [row.word_ids for row in found.encodings] == [row.word_ids for row in expected.encodings]
+    assert ours.encode_arrow(pa.array(texts))["input_ids"].to_pylist() == found["input_ids"] == expected["input_ids"]
+    assert ours.batch_decode(found["input_ids"]) == stock.batch_decode(found["input_ids"])
+
+
+@pytest.mark.parametrize("family", pipelines.FAMILIES)
+def test_random_vocabularies_texts_and_options_equal_stock(family):
+    assert pipelines.run(750, family, [family])["equal"] > 250
+
+
+@pytest.mark.parametrize("family", pipelines.FAMILIES)
+def test_tags_spans_and_segments_are_the_same_on_both_routes(family, monkeypatch):
+    monkeypatch.setattr(Compiled, "tuning", Compiled.tuning)
+    compared = 0
+    for seed in range(20):
+        rng = random.Random(f"{family} {seed}")
+        native, _, parts = pipelines.random_tokenizers(rng, family)
+        native.add_tags(["A", "B"])
+        assert native.is_native
+        with monkeypatch.context() as patch:
+            patch.setattr(Compiled, "runs_pipelines", False)
+            library = pickle.loads(pickle.dumps(native))
+            assert not library.is_native
+        for _ in range(20):
+            options = random_call(rng, [*parts, *["<A>", "</A>", "<B x='1'>", "</B>", "</A><B>", "<A/>"] * 15])
+            found, expected = (differential.attempt(tok, (), options, ValueError) for tok in (native, library))
+            assert repr(found) == repr(expected), options
+            if not isinstance(found, ValueError):
+                assert [(row.tokens, row.word_ids) for row in found.encodings] == [
+                    (row.tokens, row.word_ids) for row in expected.encodings
+                ], options
+                compared += 1
+    assert compared > 200
+
+
+def random_call(rng, parts):
+    texts = [pipelines.random_text(rng, parts)[:80] for _ in range(3)]
+    spans = [(*sorted(rng.choices(range(len(texts[0]) + 1), k=2)), "A")]
+    inputs = [
+        {"text": texts[0]},
+        {"text": texts[0], "text_pair": texts[1]},
+        {"text": texts, "is_split_into_words": True},
+        {"segments": texts},
+        {"text": texts[0], "char_spans": spans},
+        {"text": texts[0], "label_spans": spans, "label2id": {"O": 0, "B-A": 1, "I-A": 2}},
+    ]
+    cut = {"truncation": True, "max_length": rng.randint(12, 30), "return_overflowing_tokens": rng.random() < 0.5}
+    options = {"tag_tokens": rng.random() < 0.5, "on_bad_tags": rng.choice(["repair", "repair", "keep", "error"])}
+    return rng.choice(inputs) | rng.choice([{}, cut]) | options | {"return_offsets_mapping": rng.random() < 0.7}
+
+
+@pytest.mark.parametrize("family", pipelines.FAMILIES)
+def test_one_long_text_is_the_same_in_slices_on_several_threads(family, monkeypatch, tune):
+    monkeypatch.setenv("TOKENIZERS_PARALLELISM", "true")
+    for seed in range(25):
+        rng = random.Random(f"{family} {seed}")
+        backend, parts = pipelines.random_pipeline(rng, family)
+        backend.add_tokens(added := pipelines.random_added_tokens(rng, backend)[:1])
+        parts = [*parts, *["a b"] * 30, *[token.content for token in added] * 30]
+        text = "".join(rng.choices(parts, k=1500))
+        tune(chunk=16, block=2)
+        ours, expected = te.TaggedTokenizer(backend), backend.encode(text)
+        found = ours(text, return_offsets_mapping=True)
+        assert ours(text)["input_ids"] == found["input_ids"] == expected.ids
+        assert (found["offset_mapping"], found.word_ids()) == (expected.offsets, expected.word_ids)
+
+
+@pytest.mark.parametrize("family", pipelines.FAMILIES)
+@pytest.mark.parametrize("unit", ["a", "1", " ", "\n ", "中", "e\u0301\u0323", "\u0301", "'s"])
+def test_one_enormous_word_equals_stock(family, unit):
+    backend, _ = pipelines.random_pipeline(random.Random(unit), family)
+    text = unit * 5000
+    found, expected = te.TaggedTokenizer(backend)(text, return_offsets_mapping=True), backend.encode(text)
+    assert (found["input_ids"], found["offset_mapping"]) == (expected.ids, expected.offsets)
+
+
+def test_results_stay_right_when_the_word_caches_fill_and_are_replaced():
+    backend = small(splitter=pre_tokenizers.Metaspace())
+    backend.model = models.BPE({token: id for id, token in enumerate("▁0123456789")}, [])
+    numbers = range(10**6, 2 * 10**6)
+    table = te.TaggedTokenizer(backend).encode_arrow([" ".join(map(str, numbers))] * 2, verbose=False)
+    letters = table["input_ids"].combine_chunks().flatten().to_numpy().astype("uint8").tobytes()
+    assert letters.translate(b" 0123456789".ljust(256)).decode() == "".join(map(" {}".format, numbers)) * 2
+
+
+@pytest.mark.parametrize(
+    ("name", "part", "named"),
+    [
+        ("normalizer", normalizers.Replace(Regex("b+"), "a"), 'its normalizer is {"type": "Replace"'),
+        ("normalizer", normalizers.Nmt(), "Nmt"),
+        ("pre_tokenizer", pre_tokenizers.Punctuation(), 'its pre_tokenizer is {"type": "Punctuation"'),
+        ("model", models.BPE({"▁": 0, "a": 1}, [], end_of_word_suffix="!"), "BPE with end_of_word_suffix='!'"),
+        ("model", models.BPE({"a": 0}, []), "its vocabulary is one without '▁'"),
+        ("model", models.BPE({"▁": 0, "a": 1, "aa": 2}, [("a", "a")], unk_token="a"), "merges its unknown token"),
+        ("model", models.WordLevel({"a": 0}, "a"), "its model is WordLevel"),
+        (
+            "post_processor",
+            processors.Sequence([processors.ByteLevel(), processors.ByteLevel()]),
+            "trims offsets twice",
+        ),
+    ],
+)
+def test_a_part_that_the_core_lacks_is_named_and_runs_in_the_library(name, part, named):
+    backend = small()
+    setattr(backend, name, part)
+    ours = te.TaggedTokenizer(backend)
+    assert not ours.is_native
+    assert named in compiled_of(ours).obstacle
+    found, expected = ours("aa bb, aaa", return_offsets_mapping=True), backend.encode("aa bb, aaa")
+    assert (found["input_ids"], found["offset_mapping"]) == (expected.ids, expected.offsets)
+    assert ours.decode(expected.ids) == backend.decode(expected.ids)
+
+
+def test_a_changed_backend_takes_effect_and_may_change_the_route():
+    ours = te.TaggedTokenizer(small())
+    assert (ours.encode("AA"), ours.is_native) == ([0], True)
+    ours.backend_tokenizer.normalizer = normalizers.Lowercase()
+    assert (ours.encode("AA"), ours.is_native) == ([3], True)
+    ours.backend_tokenizer.normalizer = normalizers.Replace(Regex("A+"), "a")
+    assert (ours.encode("AA"), ours.is_native) == ([0, 1], False)
+    ours.backend_tokenizer.normalizer = None
+    ours.add_tokens(["AA"])
+    assert (ours.encode("AAaa"), ours.is_native) == ([4, 3], True)
+
+
+def test_a_models_changed_settings_take_effect_or_raise():
+    ours = te.TaggedTokenizer(small(models.BPE({"▁": 0, "a": 1, "▁a": 2}, [])))
+    assert ours.encode("a") == [0, 1]
+    ours.backend_tokenizer.model.ignore_merges = True
+    assert ours.encode("a") == [2]
+    ours = te.TaggedTokenizer(small(models.Unigram([("▁", -1.0)], 0)))
+    (backend := ours.backend_tokenizer).model.alpha = 0.1
+    for use in (lambda: ours("a"), lambda: te.TaggedTokenizer(backend)):
+        with pytest.raises(ValueError, match="samples its pieces"):
+            use()
+
+
+def test_unigram_ties_fall_as_in_stock_wherever_the_scores_go():
+    stock, text = loaded("google-t5/t5-small"), "------- $**** a-------b x=$****"
+    ours, expected = te.load_tokenizer(stock), stock.encode(text)
+    assert ours.encode(text) == ours.backend_tokenizer.encode(text).ids == expected
+    ours.backend_tokenizer.add_tokens(["zzzq"])
+    assert ours.encode(text) == expected
+    ours.backend_tokenizer.normalizer = normalizers.Nmt()
+    assert (ours.encode(text), ours.is_native) == (expected, False)
+
+
+def test_a_space_that_becomes_a_symbol_is_no_place_to_cut(tune):
+    tune(chunk=3)
+    alphabet = {letter: id for id, letter in enumerate(pre_tokenizers.ByteLevel.alphabet())}
+    backend, text = small(models.BPE(alphabet, []), pre_tokenizers.ByteLevel(add_prefix_space=False)), "a. (b " * 20
+    backend.normalizer = normalizers.Replace(" ", "▁")
+    assert te.TaggedTokenizer(backend)(text).word_ids() == backend.encode(text).word_ids
+
+
+def test_our_own_folder_runs_without_the_librarys_model(tmp_path):
+    te.TaggedTokenizer(small(), tags=["A"]).save_pretrained(tmp_path)
+    ours = te.load_tokenizer(tmp_path)
+    assert ours.tokenize("aa <A>aa</A>") == ["▁aa", "<A>", "▁aa", "</A>"]
+    assert ours.decode([3, 3]) == "▁aa ▁aa"
+    assert "model" not in vars(ours._spec.pieces)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"merges": [["a", "b"]]}, 'merge 0 needs the token "b"'),
+        ({"merges": [["a", "a"], ["aa", "a"]]}, 'merge 1 needs the token "aaa"'),
+        ({"merges": ["a a", "a"]}, "merge 1 is not two tokens"),
+        ({"merges": [["a", 1]]}, "damaged"),
+        ({"merges": None}, "damaged"),
+        ({"vocab": {"a": "b", "b": 1}}, "damaged"),
+        ({"vocab": {"\ud800": 0}, "merges": []}, "surrogate"),
+        ({"type": "Unigram", "vocab": [["▁", "high"]], "unk_id": 0}, "piece 0 is not a text and a finite score"),
+        ({"type": "Unigram", "vocab": [["▁", float("nan")]], "unk_id": 0}, "piece 0 is not a text and a finite score"),
+        ({"type": "Unigram", "vocab": [["▁", 0]], "unk_id": 1}, "its unknown id 1 is outside the vocabulary"),
+    ],
+)
+def test_a_malformed_model_is_a_value_error(tmp_path, change, message):
+    document = json.loads(small().to_str())
+    document["model"] |= change
+    (tmp_path / "tokenizer.json").write_text(json.dumps(document))
+    with pytest.raises(ValueError, match=f"tokenizer.json: .*{message}"):
+        te.TaggedTokenizer(tokenizer_file=tmp_path / "tokenizer.json")
+
+
+SOUND_MAP = pipelines.character_map({"b": "é"})
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (b"", "does not hold the table"),
+        (SOUND_MAP[:100], "does not hold the table"),
+        (SOUND_MAP[:-3] + b"\xff\0", "not UTF-8"),
+        (SOUND_MAP[:-3] + b"a" * 300, "over 255 bytes"),
+        (struct.pack("<2I", 4, 1 << 20 | 256), "points outside its table"),
+        (SOUND_MAP.replace(struct.pack("<I", 1 << 31), struct.pack("<I", 1 << 31 | 1)), "outside its replacements"),
+    ],
+    ids=range(6),
+)
+def test_a_malformed_character_map_is_a_value_error(table, message):
+    vocabulary = _core.Vocabulary.unigram([["▁", 0.0]], 0, False)
+    with pytest.raises(ValueError, match=message):
+        _core.Pipeline(Pipeline((Step("Precompiled", table),), "spaces"), vocabulary, True)
+
+
+def test_a_character_map_that_the_library_cannot_read_is_a_value_error(tmp_path):
+    document = json.loads(small().to_str()) | {"normalizer": {"type": "Precompiled", "precompiled_charsmap": "AAA="}}
+    (tmp_path / "tokenizer.json").write_text(json.dumps(document))
+    with pytest.raises(ValueError, match="Restore"):
+        te.TaggedTokenizer(tokenizer_file=tmp_path / "tokenizer.json")("a")
