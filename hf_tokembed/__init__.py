@@ -7,6 +7,7 @@ import transformers as _transformers
 
 from hf_tokembed.spans.markup import read_tags
 from hf_tokembed.spans.names import find_tags
+from hf_tokembed.spans.scores import score_spans, span_metrics
 from hf_tokembed.tokenization import CharacterTokenizer, TaggedTokenizer, WordPieceTokenizer
 from hf_tokembed.tokenization.door import load_tokenizer
 from hf_tokembed.tokenization.vocabularies.merge import MergeReport, merge_vocab
@@ -55,7 +56,9 @@ __all__ = [
     "merge_vocab",
     "predict_spans",
     "read_tags",
+    "score_spans",
     "softmax_pools",
+    "span_metrics",
     "sparse_softmax",
     "tokenize_dataset",
 ]

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from hf_tokembed.errors import RowValueError
 from hf_tokembed.loaded import is_instance
-from hf_tokembed.spans.records import LABEL_KEYS
+from hf_tokembed.spans.by_row import class_names
 
 if TYPE_CHECKING:
     from datasets import Features
@@ -71,7 +71,7 @@ class ColumnReader:
             and name in batch.schema.names
         ):
             features = self._features(batch, name)
-        return _label_names((features or {}).get(name))
+        return class_names((features or {}).get(name))
 
     def _features(self, table: pa.Table, name: str) -> "Features":
         from datasets import Features
@@ -179,12 +179,3 @@ def _holds_texts(column: Any) -> bool:
         return False
     is_list = pa.types.is_list(column.type) or pa.types.is_large_list(column.type)
     return (column.type.value_type if is_list else column.type) in _STRINGS
-
-
-def _label_names(feature: Any) -> list[str] | None:
-    while feature is not None and not is_instance(feature, "datasets", "ClassLabel"):
-        if isinstance(feature, dict):
-            feature = next((feature[key] for key in LABEL_KEYS if key in feature), None)
-        else:
-            feature = getattr(feature, "feature", None)
-    return None if feature is None else list(feature.names)
