@@ -127,6 +127,8 @@ class Reader:
     def _forward(self, inputs: dict[str, Tensor]) -> Tensor:
         with evaluating(self.model):
             outputs = self.model(**inputs, **self._settings)
+        if "start_logits" in outputs:
+            return torch.stack([outputs.start_logits, outputs.end_logits], -1)
         return outputs.logits if self._head else outputs.last_hidden_state
 
 
