@@ -57,7 +57,13 @@ NAMED_TOKENS = "_special_tokens_map"
 EXTRA_TOKENS = "_extra_special_tokens"
 PAD_TYPE = "_pad_token_type_id"
 ENCODINGS = "_encodings"  # The attribute behind a result's `encodings`.
-_ENCODING_HOOKS = ("__call__", "_encode_plus")
+_ENCODING_HOOKS = ("__call__", "_encode_plus", "_convert_encoding")
+_LANGUAGE_HOOKS = ("_switch_to_input_mode", "_switch_to_target_mode")
+# transformers' own classes override these only along with a hook, or to the same effect.
+_METHODS = (
+    *("encode", "tokenize", "decode", "batch_decode", "convert_tokens_to_string", "pad", "_pad", "apply_chat_template"),
+    *("set_src_lang_special_tokens", "set_tgt_lang_special_tokens"),
+)
 
 
 def register_tokenizer(kind: type) -> None:
@@ -85,14 +91,17 @@ def usual_tokenizer_name(model_type: str) -> tuple[str | None, bool]:
     return usual, generic or model_type in auto.MODELS_WITH_INCORRECT_HUB_TOKENIZER_CLASS
 
 
-def own_rules(tokenizer: PreTrainedTokenizerBase) -> list[str]:
-    """The hooks by which a stock class encodes or decodes otherwise than its `backend_tokenizer`."""
-    from transformers import TokenizersBackend
+def own_rules(tokenizer: PreTrainedTokenizerBase, swaps_language: bool = False) -> list[str]:
+    """The methods by which a class encodes or decodes otherwise than its `backend_tokenizer`.
 
-    hooks = (*_ENCODING_HOOKS, "_switch_to_input_mode", "_switch_to_target_mode", "_decode")
-    return [
-        hook for hook in hooks if getattr(type(tokenizer), hook, None) is not getattr(TokenizersBackend, hook, None)
-    ]
+    `swaps_language` says that its template has a language code, which is all that NLLB's and mBART's rules change.
+    """
+    generic = ("transformers.tokenization_", "hf_tokembed.")
+    translating = ("transformers.models.nllb.", "transformers.models.mbart") * swaps_language
+    harmless = dict.fromkeys((*_ENCODING_HOOKS, "_decode"), generic) | dict.fromkeys(_LANGUAGE_HOOKS, translating)
+    harmless |= dict.fromkeys(_METHODS, ("transformers.", *generic))
+    owners = {name: kind.__module__ for kind in type(tokenizer).__mro__[::-1] for name in harmless.keys() & vars(kind)}
+    return [name for name in harmless if name in owners and not owners[name].startswith(harmless[name])]
 
 
 def own_encoding_rules(tokenizer: PreTrainedTokenizerBase) -> list[str]:

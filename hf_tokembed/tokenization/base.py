@@ -4,12 +4,13 @@ The functions at the end are how the rest of the package reaches the spec, which
 """
 
 import operator
+from abc import ABCMeta
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import filterfalse
 from typing import Any, Self
 
-from transformers import PreTrainedTokenizer, PreTrainedTokenizerBase
+from transformers import PreTrainedTokenizer, PreTrainedTokenizerBase, PreTrainedTokenizerFast
 
 from hf_tokembed._compat import EXTRA_TOKENS, NAMED_TOKENS, PAD_TYPE
 from hf_tokembed.errors import check_choice, check_whole
@@ -39,8 +40,17 @@ SETTINGS = (
 )
 
 
-class BaseTokenizer(PreTrainedTokenizer):
-    """All that decides the tokens is one immutable `Spec`, so a change is one assignment and calls need no lock."""
+class _Described(ABCMeta):
+    def __str__(cls) -> str:
+        """chonkie tells tokenizers apart by the library that this names."""
+        return f"<class '{cls.__module__}.{cls.__qualname__}', a transformers tokenizer>"
+
+
+class BaseTokenizer(PreTrainedTokenizer, PreTrainedTokenizerFast, metaclass=_Described):
+    """All that decides the tokens is one immutable `Spec`, so a change is one assignment and calls need no lock.
+
+    Other libraries test for either of its bases.
+    """
 
     on_bad_tags: str
     tag_tokens: bool
@@ -54,7 +64,7 @@ class BaseTokenizer(PreTrainedTokenizer):
         listed = kwargs.pop("added_tokens_decoder", None) or {}
         tags = kwargs.pop("tokembed_tags", ())
         pad_type = check_whole("tokembed_pad_type", kwargs.pop("tokembed_pad_type", 0), 0, 127)
-        # PreTrainedTokenizer's own constructor only sets up matching in Python, which the core replaces.
+        # The constructors of our two bases only set up their own ways to match tokens, which the core replaces.
         PreTrainedTokenizerBase.__init__(self, **kwargs | {"backend": "tokenizers"})
         vars(self)[PAD_TYPE] = pad_type
 
@@ -208,6 +218,13 @@ class BaseTokenizer(PreTrainedTokenizer):
     @add_eos_token.setter
     def add_eos_token(self, value: bool) -> None:
         self._spec = replace(self._spec, template=self._frame(self.add_bos_token, value))
+
+    def update_post_processor(self) -> None:
+        """Have rows start and end with a `bos_token` and an `eos_token` that have been set since."""
+        single = self._spec.template.single
+        first, last = single[0].token, single[-1].token
+        if (first and self.bos_token not in (None, first)) or (last and self.eos_token not in (None, last)):
+            self._spec = replace(self._spec, template=self._frame(bool(first), bool(last)))
 
     @staticmethod
     def _frame_in(kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -67,6 +67,11 @@ def admit(tokenizer: object, tags: Iterable[str] = ()) -> Tokenizer:
     that the model was trained on, so they are declared only on WordPiece, where a tag parts words as such a token does.
     """
     if isinstance(tokenizer, Tokenizer):
+        if rules := own_encoding_rules(tokenizer):
+            raise Unsupported(
+                f"{type(tokenizer).__name__} overrides {' and '.join(rules)}, which would be skipped here. Make its "
+                "change to the texts beforehand, and pass a tokenizer that does not override them."
+            )
         return tokenizer
     stock = check_fast(tokenizer)
     refuse_rules(stock, own_encoding_rules(stock))

@@ -3,7 +3,6 @@
 import chonkie
 import pytest
 import semchunk
-from chonkie.tokenizer import TransformersAutoTokenizer
 from langchain_text_splitters import RecursiveCharacterTextSplitter
 
 TEXT = "Unaffable cafés in 北京 serve imatinib, don't they?\n\nNo. The river rises in the hills and runs west. " * 6
@@ -31,10 +30,10 @@ def test_a_splitter_gives_stocks_chunks(split, size, shared_bert, stock_bert):
 
 
 @pytest.mark.parametrize("kind", [chonkie.TokenChunker, chonkie.SentenceChunker, chonkie.RecursiveChunker])
-def test_chonkie_gives_stocks_chunks_through_its_adapter(kind, shared_bert, stock_bert):
+def test_chonkie_gives_stocks_chunks(kind, shared_bert, stock_bert):
     ours, stock = (
         [(chunk.text, chunk.start_index, chunk.token_count) for chunk in kind(tok, chunk_size=16)(TEXT)]
-        for tok in (TransformersAutoTokenizer(shared_bert), stock_bert)
+        for tok in (shared_bert, stock_bert)
     )
     assert len(stock) > 2
     assert ours == stock

@@ -13,7 +13,7 @@ import pytest
 import tokenizers
 from datasets.fingerprint import Hasher
 from tag_oracle import LIBRARY_MODELS, as_spans, check_windows, has_joint, random_markup
-from transformers import AutoConfig, AutoTokenizer, ByT5Tokenizer, NllbTokenizer, TokenizersBackend
+from transformers import AutoConfig, AutoTokenizer, ByT5Tokenizer, CodeLlamaTokenizer, TokenizersBackend
 
 import hf_tokembed as te
 from hf_tokembed.errors import RowValueError
@@ -235,8 +235,8 @@ def test_a_tokenizer_that_cannot_be_matched_is_refused_by_name(tmp_path):
     ByT5Tokenizer().save_pretrained(tmp_path / "bytes")
     with pytest.raises(TypeError, match="ByT5Tokenizer gives no offsets"):
         te.load_tokenizer(tmp_path / "bytes")
-    with pytest.raises(ValueError, match="NllbTokenizer has rules of its own"):
-        te.load_tokenizer(NllbTokenizer())
+    with pytest.raises(ValueError, match="CodeLlamaTokenizer has rules of its own"):
+        te.load_tokenizer(CodeLlamaTokenizer())
     AutoConfig.for_model("roberta").save_pretrained(tmp_path / "model")
     with pytest.raises(OSError, match="has no tokenizer"):
         te.load_tokenizer(tmp_path / "model")

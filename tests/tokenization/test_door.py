@@ -87,9 +87,8 @@ def test_the_door_keeps_no_tokenizer_alive(tiny):
     assert ours() is None
 
 
-@pytest.mark.parametrize("kind", ["NllbTokenizer", "CLIPTokenizer"])
-def test_a_class_whose_own_rules_do_not_touch_encoding_passes(kind, tmp_path):
-    stock = trained(kind)
+def test_a_class_whose_own_rules_do_not_touch_encoding_passes(tmp_path):
+    stock = trained("CLIPTokenizer")
     assert "rules of its own" in str(refusal(stock))
     stock.save_pretrained(tmp_path)
     for ours, expected in (

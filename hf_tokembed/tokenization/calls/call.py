@@ -106,6 +106,8 @@ def call_in_full(tokenizer: BaseTokenizer, text: Any, pair: Any, arguments: dict
         raise ValueError("text_target gives the labels column, as label_spans and word_labels do. Give one of them.")
     # A decoder writes tags as tokens, however the encoder is given them.
     for_target = {"tag_tokens": True, "cut_segment": None, "truncation": asked.truncation}
+    if language := options.get("tgt_lang") or getattr(tokenizer, "tgt_lang", None):
+        for_target["src_lang"] = language
     if asked.cut_segment is not None:
         for_target["truncation"] = True
     if target_length is not None:
@@ -148,6 +150,7 @@ def _run(
             break
     else:
         plan = new_plan(tokenizer, compiled, key)
+    compiled = plan.translated or compiled
 
     extras = ends = None
     if given and "segments" in given:

@@ -15,6 +15,7 @@ from hf_tokembed.spans.names import ON_BAD_TAGS
 from hf_tokembed.tokenization.base import BaseTokenizer, spec_of
 from hf_tokembed.tokenization.engine.boundary import Boundary, boundary_in
 from hf_tokembed.tokenization.engine.compiled import Compiled
+from hf_tokembed.tokenization.engine.languages import in_language
 from hf_tokembed.vocab_files import ID_LIMIT
 
 _LARGEST = 2**62  # any larger length acts the same
@@ -58,7 +59,7 @@ class Options(NamedTuple):
 
     @classmethod
     def of(cls, named: Mapping[str, Any]) -> "Options":
-        # transformers lets any call name its languages, and one vocabulary serves them all.
+        # Any call may name its languages, which choose its template: see `new_plan`.
         named = {name: value for name, value in named.items() if name not in ("src_lang", "tgt_lang")}
         for name in named.keys() - _PARAMETERS.keys():
             raise TypeError(f"{name}={named[name]!r:.60} is not an option of this tokenizer. Remove or correct it.")
@@ -135,6 +136,7 @@ class Plan:
     unwraps: bool  # a lone text gives flat lists
     warn_above: float  # a longer row gets stock's warning
     outlasts_new_tokens: bool  # it holds the ids of special tokens, and only one that is unknown can get another
+    translated: Compiled | None = None  # the tokenizer with another language's template, if the call names one
 
 
 def check_count(name: str, value: Any) -> int:
@@ -163,6 +165,8 @@ def new_plan(tokenizer: BaseTokenizer, compiled: Compiled, key: tuple[Any, ...])
     """Make the plan for a `plan_key`, and keep it among the recent ones."""
     named, boundary, *_, input_names = key
     plan = _make_plan(tokenizer, Options.of(named), boundary or boundary_of(tokenizer))
+    if (spec := in_language(compiled.spec, named.get("src_lang"))) is not compiled.spec:
+        plan.translated, plan.outlasts_new_tokens = Compiled(spec), False
     kept = (*key[:-1], input_names[:])  # a copy, since users edit that list in place
     compiled.plans = ((kept, plan), *compiled.plans[: _MOST_PLANS - 1])
     return plan

@@ -1,5 +1,6 @@
 """One token per code point."""
 
+import copy
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -12,11 +13,13 @@ from hf_tokembed.errors import check_choice
 from hf_tokembed.inputs import iter_texts, without_surrogates
 from hf_tokembed.loaded import is_tensor
 from hf_tokembed.saving import FORMAT_KEY
+from hf_tokembed.tokenization.base import SETTINGS
 from hf_tokembed.tokenization.calls.options import check_count
 from hf_tokembed.tokenization.classes.tokenizer import Tokenizer
 from hf_tokembed.tokenization.engine.spec import CharacterModel, Joining, Spec, Template
 from hf_tokembed.tokenization.folders.files import Folder, prefixed
 from hf_tokembed.tokenization.vocabularies import vocab_checks
+from hf_tokembed.tokenization.vocabularies.training import without_markup
 from hf_tokembed.vocab import Vocab
 
 _LEADING_TOKENS = {"pad_token": "<PAD>", "bos_token": "<BOS>", "eos_token": "<EOS>"}
@@ -83,6 +86,16 @@ class CharacterTokenizer(Tokenizer):
         leading = [str(token) for name, default in _LEADING_TOKENS.items() if (token := kwargs.get(name, default))]
         characters = sorted(without_surrogates("".join(seen)))
         return cls(list(dict.fromkeys([*leading, *characters])), **kwargs)
+
+    def train_new_from_iterator(  # type: ignore[override]
+        self, text_iterator: Any, vocab_size: int | None = None, length: int | None = None
+    ) -> Self:
+        """A tokenizer with this one's settings and tags, and every character of the texts, whatever `vocab_size` is."""
+        own = ("add_bos_token", "add_eos_token", "on_unknown", "seed", *SETTINGS, *self.SPECIAL_TOKENS_ATTRIBUTES)
+        settings = {name: getattr(self, name) for name in (*own, "extra_special_tokens")}
+        trained = self.train(without_markup(self, text_iterator), **copy.deepcopy(settings))
+        trained.add_tags(self.tag_ids)
+        return trained
 
     @property
     def _model(self) -> CharacterModel:

@@ -13,6 +13,7 @@ from hf_tokembed.tokenization.base import OUR_SETTINGS
 from hf_tokembed.tokenization.classes.tokenizer import Tokenizer
 from hf_tokembed.tokenization.engine.backend import library_tokenizer
 from hf_tokembed.tokenization.engine.document import Document, library_steps
+from hf_tokembed.tokenization.engine.languages import in_language, language_of
 from hf_tokembed.tokenization.engine.piece_text import PieceText
 from hf_tokembed.tokenization.engine.pieces import LibraryPieces
 from hf_tokembed.tokenization.engine.prefix_space import with_prefix_space
@@ -33,7 +34,7 @@ class TaggedTokenizer(Tokenizer):
     `tokenizer` is a loaded fast tokenizer, whose settings it keeps, or a `tokenizers.Tokenizer`. It is left unchanged.
     Without tags the output is that tokenizer's, and tags are placed among the tokens of the plain text.
     `on_bad_tags`, `tag_tokens` and `return_segment_ids` are the defaults for calls, and `add_prefix_space` puts a
-    space before each text.
+    space before each text. `src_lang` and `tgt_lang` are the language codes of a translation model, such as NLLB.
 
     Leading whitespace is no part of a token, so a tag around whitespace alone is empty. Offsets count the text as it
     was given, markup included.
@@ -68,10 +69,36 @@ class TaggedTokenizer(Tokenizer):
         splitter = library_steps(spec)["pre_tokenizer"] or {}
         # For callers that read it back.
         self.add_prefix_space = settings.setdefault("add_prefix_space", splitter.get("add_prefix_space", False))
-        frame = self._frame_in(settings)
+        frame, source_language = self._frame_in(settings), settings.pop("src_lang", None)
+        target_language = settings.pop("tgt_lang", None)
         super().__init__(spec, **settings)
         self._reframe(frame)
+        self.src_lang, self.tgt_lang = source_language, target_language
         self.add_tags(tags)
+
+    @property
+    def src_lang(self) -> str | None:
+        """The language code that texts get, if the tokenizer has such codes. A call may name another."""
+        return language_of(self._spec)
+
+    @src_lang.setter
+    def src_lang(self, code: str | None) -> None:
+        if (spec := in_language(self._spec, code)) is not self._spec:
+            self._spec = spec
+
+    @property
+    def tgt_lang(self) -> str | None:
+        """The code that `text_target` gets, if that is not `src_lang`. A call may name another."""
+        return vars(self).get("tgt_lang")
+
+    @tgt_lang.setter
+    def tgt_lang(self, code: str | None) -> None:
+        in_language(self._spec, code)  # which refuses a code that is unknown
+        vars(self)["tgt_lang"] = code
+
+    def _own_config(self) -> dict[str, Any]:
+        """The source language is in tokenizer.json."""
+        return super()._own_config() | ({"tgt_lang": self.tgt_lang} if self.tgt_lang else {})
 
     @classmethod
     def _load(cls, name: Any, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -107,7 +134,7 @@ class TaggedTokenizer(Tokenizer):
     ) -> Self:
         """A tokenizer with this one's settings and tags, whose pieces the library learns from the plain texts."""
         spec, settings = self._spec, settings_of(self)
-        ours = {name: settings.pop(name) for name in (*OUR_SETTINGS, "tokembed_tags", "tokembed_pad_type")}
+        ours = {name: settings.pop(name) for name in (*OUR_SETTINGS, "tokembed_tags", "tokembed_pad_type", "tgt_lang")}
         untagged = replace(spec, added=tuple(t for t in spec.added if t.id not in spec.tag_token_ids), tags=())
         stock = TokenizersBackend(tokenizer_object=library_tokenizer(untagged), **settings)
         texts = without_markup(self, text_iterator)

@@ -33,6 +33,12 @@ class Tokenizer(SavedTokenizer):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         """A subclass that overrides a hook gets the slower method that calls it."""
         super().__init_subclass__(**kwargs)
+        for hook in ("_tokenize", "prepare_for_tokenization"):
+            if getattr(cls, hook) is not getattr(Tokenizer, hook):
+                raise TypeError(
+                    f"{cls.__name__} overrides {hook}, which a fast tokenizer never calls. To change a text before it "
+                    "is split, override _encode_plus."
+                )
         for method, hook in _HOOKS.items():
             ours = getattr(cls, method) is getattr(Tokenizer, method)
             if ours and getattr(cls, hook) is not getattr(Tokenizer, hook):
@@ -195,7 +201,8 @@ class Tokenizer(SavedTokenizer):
 
         Tags stay, even with `skip_special_tokens`, unless `skip_tags`. `stop_at_eos` ends a text at its first EOS.
         """
-        for name in kwargs.keys() - {"use_source_tokenizer"}:  # a tokenizer with one vocabulary honours that one
+        # As in transformers' fast tokenizers, which have one vocabulary and leave spaces to their decoder.
+        for name in kwargs.keys() - {"use_source_tokenizer", "spaces_between_special_tokens"}:
             raise TypeError(f"{name}={kwargs[name]!r:.60} is not an option of decode. Remove or correct it.")
         if stop_at_eos and self.eos_token is None:
             raise ValueError("stop_at_eos=True needs an eos_token, and this tokenizer has none. Set one first.")

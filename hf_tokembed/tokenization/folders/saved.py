@@ -9,7 +9,7 @@ from hf_tokembed._compat import SAVED_CLASS_NAMES, tokenizer_class
 from hf_tokembed.errors import check_choice
 from hf_tokembed.saving import FORMAT_KEY, FORMAT_VERSION, SHIM_MODULE, staged_folder, write_shim
 from hf_tokembed.tokenization.base import OUR_SETTINGS, SETTINGS, BaseTokenizer
-from hf_tokembed.tokenization.engine.document import text_of
+from hf_tokembed.tokenization.engine.document import flags_of, text_of
 from hf_tokembed.tokenization.folders.files import Folder, loading, prefixed, whole_folder
 
 
@@ -114,6 +114,10 @@ class SavedTokenizer(BaseTokenizer):
             # transformers has saved the length, and the chat template in a file of its own.
             **{key: getattr(self, key) for key in SETTINGS if key not in ("model_max_length", "chat_template")},
             FORMAT_KEY: FORMAT_VERSION,
+            # transformers leaves these out for a fast tokenizer. Loading checks tokenizer.json against them.
+            "added_tokens_decoder": {
+                token.id: {"content": token.content, **flags_of(token)} for token in self._spec.added
+            },
             "auto_map": {"AutoTokenizer": [f"{SHIM_MODULE}.{name}", None]},
             "tokenizer_class": subclass if registered else SAVED_CLASS_NAMES[name],
             "tokembed_pad_type": self.pad_token_type_id,

@@ -12,6 +12,7 @@ from hf_tokembed._compat import EXTRA_TOKENS, NAMED_TOKENS, own_rules
 from hf_tokembed.tokenization.base import OUR_SETTINGS, SETTINGS, BaseTokenizer
 from hf_tokembed.tokenization.engine.backend import check_not_sampling, from_stock_token, summary
 from hf_tokembed.tokenization.engine.document import Unsupported, library_spec
+from hf_tokembed.tokenization.engine.languages import language_of
 from hf_tokembed.tokenization.engine.pieces import LibraryPieces
 from hf_tokembed.tokenization.engine.spec import LibraryModel, Spec
 
@@ -22,9 +23,12 @@ _OPTIONAL_SETTINGS = (FORCES_CLEAN_UP, "response_template", "chat_control_tokens
 def check_wrappable(tokenizer: object) -> Any:
     """Refuse a tokenizer whose output does not follow from its `backend_tokenizer` alone."""
     if isinstance(tokenizer, BaseTokenizer):
+        refuse_rules(tokenizer, own_rules(tokenizer))
         return tokenizer
     stock = check_fast(tokenizer)
     rules = own_rules(stock)
+    if rules and hasattr(stock, "src_lang"):
+        rules = own_rules(stock, swaps_language=language_of(spec_from(stock.backend_tokenizer)) is not None)
     ids = list(range(0, stock.vocab_size, stock.vocab_size // 16 + 1))
     if not rules and (
         "decode" in vars(stock.backend_tokenizer)  # where CLIP's class puts its own
@@ -47,7 +51,7 @@ def refuse_rules(stock: PreTrainedTokenizerBase, rules: list[str]) -> None:
 def settings_of(tokenizer: PreTrainedTokenizerBase) -> dict[str, Any]:
     """The constructor's arguments that make one of ours answer as this one does."""
     state = vars(tokenizer)
-    names = ("name_or_path", "add_prefix_space", *SETTINGS)
+    names = ("name_or_path", "add_prefix_space", "src_lang", "tgt_lang", *SETTINGS)
     # A stock tokenizer that came from a folder of ours still holds our keys.
     ours = (*OUR_SETTINGS, "tokembed_tags", "tokembed_pad_type")
     settings: dict[str, Any] = {"tokembed_tags": ()}
