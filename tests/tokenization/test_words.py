@@ -140,11 +140,14 @@ def test_an_empty_tag_parts_the_text(loaded):
 
 
 @pytest.mark.parametrize("tag_tokens", [True, False])
-def test_cells_never_run_together(each, tag_tokens):
-    cells = "<td>cat</td><td>s</td><td>12</td><td>34</td>"
+@pytest.mark.parametrize(
+    "texts", [("cat", "s", "12", "34"), ("中", "国", "と", "う", "서", "울", "(a)", "(b)", ".", ".")]
+)
+def test_cells_never_run_together(each, tag_tokens, texts):
+    cells = "".join(f"<td>{text}</td>" for text in texts)
     options = {"tag_tokens": tag_tokens, "add_special_tokens": False}
-    assert words(each, cells, **options)[:2] == ["cat", "s"]
-    expected = [id for cell in ("cat", "s", "12", "34") for id in each.encode(cell, add_special_tokens=False)]
+    assert words(each, cells, **options)[:2] == list(texts[:2])
+    expected = [id for cell in texts for id in each.encode(cell, add_special_tokens=False)]
     text, spans = as_spans(cells)
     rows = each(cells, **options), each(text, char_spans=spans, **options)
     for row in (*rows, each([cells], is_split_into_words=True, **options)):
@@ -157,12 +160,14 @@ def test_cells_never_run_together(each, tag_tokens):
     "markup",
     [
         "<A>中国</A><td>银行</td>",
+        "<A>中</A><A>国</A>",
+        "<td>a,</td><td><A> b</A></td>",
         "<A>서울</A><td>에서</td>",
         "<A>とう</A><td>Kyo</td>",
         "<A>$</A><td>12</td>",
         "<A>€</A><td>12</td>",
         "<A>Ada</A><td>'s</td>",
-        "<A><td>Ada</td></A><A><td>®</td></A>",
+        "<A><td>Ada</td></A><A><A>®</A></A>",
     ],
 )
 def test_tags_that_touch_leave_the_tokens_as_they_are_unless_two_words_would_join(each, markup):
@@ -172,8 +177,9 @@ def test_tags_that_touch_leave_the_tokens_as_they_are_unless_two_words_would_joi
 
 
 def test_cells_part_the_text_however_many_tags_lie_between_them(each):
-    for markup in ("<A><td>é1</td></A><A><td>2</td></A>", "<td>é1<A></td>2</A>"):
-        expected = [id for cell in ("é1", "2") for id in each.encode(cell, add_special_tokens=False)]
+    for markup in ("<A><td>é1</td></A><A><td>2</td></A>", "<td>é1<A></td>2</A>", "<td>中</td><td><A>国</A></td>"):
+        cells = ("中", "国") if "中" in markup else ("é1", "2")
+        expected = [id for cell in cells for id in each.encode(cell, add_special_tokens=False)]
         assert each.encode(markup, tag_tokens=False, add_special_tokens=False) == expected
 
 

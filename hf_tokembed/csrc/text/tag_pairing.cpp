@@ -1,5 +1,6 @@
 #include "text/tag_pairing.hpp"
 
+#include <string_view>
 #include <tuple>
 
 #include "text/unicode.hpp"
@@ -10,6 +11,12 @@ namespace {
 // A letter or a digit of a script in which words that touch read as one.
 bool needs_space(char32_t code) {
     return unicode::has(code, unicode::kWord) && !unicode::has(code, unicode::kSymbol | unicode::kUnspaced);
+}
+
+// Whether HTML shows the elements of this name apart. Names that annotators use too, such as address, are left out.
+bool names_cell(std::string name) {
+    for (char& c : name) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+    return std::string_view(" td th tr li dt dd p div h1 h2 h3 h4 h5 h6 ").find(" " + name + " ") != std::string::npos;
 }
 
 }  // namespace
@@ -44,10 +51,8 @@ void TagPairing::add_char_spans() {
     };
     std::sort(edges.begin(), edges.end(), [&](const Edge& a, const Edge& b) { return order(a) < order(b); });
     Ruler ruler(text, false);
-    for (Edge& edge : edges) {
-        edge.start = edge.end = ruler.locate(edge.start);
-        note_joint(edge, edge.start);
-    }
+    for (Edge& edge : edges) edge.start = edge.end = ruler.locate(edge.start);
+    for (Edge& edge : edges) note_joint(edge, edge.start);
 }
 
 // Only the last edge at a place has the text's next character after it.
@@ -56,8 +61,19 @@ void TagPairing::note_joint(Edge& edge, uint64_t plain) {
     (edge.opens() ? meeting_.has_opener : meeting_.has_closer) = true;
     if (!meeting_.has_opener || !meeting_.has_closer) return;
     const Text& text = source_.texts[edge.text];
-    edge.joint = edge.empty || (meeting_.start > 0 && needs_space(text.before(meeting_.start).code) &&
-                                edge.end < text.size && needs_space(text.at(edge.end).code));
+    edge.joint = edge.empty;
+    if (edge.empty || meeting_.start == 0 || edge.end == text.size) return;
+    const char32_t before = text.before(meeting_.start).code, after = text.at(edge.end).code;
+    edge.joint = needs_space(before) && needs_space(after);
+    const bool is_last = after != '<' && (&edge == &edges.back() || (&edge)[1].start != edge.start);
+    if (edge.joint || !is_last || unicode::has(before, unicode::kSpace) || unicode::has(after, unicode::kSpace)) return;
+    // Two cells are apart, whatever they hold.
+    bool cells[2] = {false, false};
+    for (auto at = static_cast<size_t>(&edge - edges.data()) + 1; at-- > 0;) {
+        if (edges[at].text != edge.text || edges[at].start < meeting_.start) break;
+        cells[edges[at].opens()] |= names_cell(tags_[edges[at].tag].name);
+    }
+    edge.joint = cells[0] && cells[1];
 }
 
 void TagPairing::written(const Markup& markup, size_t text, uint32_t start, uint64_t plain) {
