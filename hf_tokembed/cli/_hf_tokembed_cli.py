@@ -225,6 +225,9 @@ def encode(
     tags: Tags = None,
     bad_tags: BadTags = None,
     spans_column: SpansColumn = None,
+    answers_column: Annotated[
+        str | None, Option(metavar="NAME", help="The column with each row's answers, as spans or as in SQuAD.")
+    ] = None,
     no_tag_tokens: Annotated[bool, Option("--no-tag-tokens", help="Give tags as a tag_spans column.")] = False,
     shard_rows: ShardRows = None,
     resume: Resume = False,
@@ -236,6 +239,8 @@ def encode(
         raise typer.BadParameter("it is the overlap of windows, so add --windows.", param_hint="'--stride'")
     if cut != "longest" and not (pair_column or segment_column):
         raise typer.BadParameter("it applies to pairs, so add --pair-column.", param_hint="'--cut'")
+    if answers_column and not (pair_column or segment_column):
+        raise typer.BadParameter("name the context's column with --pair-column.", param_hint="'--answers-column'")
     if offsets and byte_offsets:
         raise typer.BadParameter("give it or --offsets, not both.", param_hint="'--byte-offsets'")
     if pack and (truncate or max_length or windows or pad or cut != "longest" or keep or drop):

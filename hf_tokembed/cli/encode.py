@@ -41,6 +41,7 @@ def encode(
     tags: list[str],
     bad_tags: str | None,
     spans_column: str | None,
+    answers_column: str | None,
     no_tag_tokens: bool,
     ray: str | None,
     reading: ReadOptions,
@@ -71,6 +72,7 @@ def encode(
         "pair_column": pair_column,
         "segment_columns": segment_column,
         "char_spans_column": spans_column,
+        "answer_spans_column": answers_column,
     }
     if truncate or max_length or windows or pad or cut != "longest":
         options["max_length"] = max_length or length_limit(tokenizer)
@@ -84,7 +86,7 @@ def encode(
         reading,
         other_texts=[pair_column] if pair_column else [],
         segment_columns=segment_column or (),
-        spans_columns=[spans_column],
+        spans_columns=[spans_column, answers_column],
         keep=() if pack else keep or None,
         drop=drop or (),
         typed=output.suffix == ".parquet",

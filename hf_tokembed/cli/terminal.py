@@ -13,6 +13,7 @@ from hf_tokembed.tokenization.calls.picture import visible
 
 # The library's messages name its arguments. Here the user needs the flags.
 FLAGS = {
+    "answer_spans_column": "--answers-column",
     "bad_tags": "--bad-tags",
     "by": "--by",
     "char_spans": "--spans-column",

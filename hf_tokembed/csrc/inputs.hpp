@@ -56,7 +56,7 @@ struct SpanTable {
     std::vector<CharSpan> spans;  // by sample, and within that by text
     std::vector<size_t> ends;     // of each sample's
     std::vector<Label> labels;
-    int32_t outside = 0;
+    int32_t outside = 0;  // the id of the label "O", or for answers that of the classification token
 
     // Makes the spans that were pushed since the last call those of the next sample.
     void end_sample() {
@@ -130,14 +130,15 @@ struct Inputs {
     std::vector<size_t> segment_ends;  // if so: where each sample's sequences end in the first column
     bool in_step = false;              // and row j holds window j of each, in place of every window meeting every other
     SpanTable tags, label_spans, target_spans;
-    SpanTable word_labels;  // an entry for each word of a sample's first sequence
+    SpanTable word_labels;   // an entry for each word of a sample's first sequence
+    SpanTable answer_spans;  // only a sample's first is learned
 
     size_t count(int column) const {
         return split_into_words ? columns[column].word_ends.size() : columns[column].texts.size();
     }
     size_t size() const { return segmented ? segment_ends.size() : count(0); }
     bool has_labels() const { return label_spans.given || word_labels.given; }
-    bool needs_places() const { return has_labels() || target_spans.given; }
+    bool needs_places() const { return has_labels() || target_spans.given || answer_spans.given; }
 
     size_t sequences(size_t sample) const {
         if (segmented) return segment_ends[sample] - first_segment(sample);

@@ -26,6 +26,7 @@ _PER_TEXT = (
     "return_overflowing_tokens",
     "return_length",
     "target_spans_column",
+    "answer_spans_column",
 )
 
 

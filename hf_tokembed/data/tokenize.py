@@ -35,6 +35,7 @@ def tokenize_dataset(
     label_spans_column: str | None = None,
     word_labels_column: str | None = None,
     target_spans_column: str | None = None,
+    answer_spans_column: str | None = None,
     pack: int | None = None,
     **options: Any,
 ) -> Any:
@@ -64,6 +65,7 @@ def tokenize_dataset(
         "label_spans_column": label_spans_column,
         "word_labels_column": word_labels_column,
         "target_spans_column": target_spans_column,
+        "answer_spans_column": answer_spans_column,
     }
     if pack is None:
         job = TokenizeJob(admit(tokenizer), column, **options)

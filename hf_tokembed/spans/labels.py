@@ -1,4 +1,4 @@
-"""From the labels of spans to ids, for each use of spans: tags, token labels, word labels and targets."""
+"""From the labels of spans to ids, for each use of spans: tags, token labels, word labels, targets and answers."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -72,6 +72,10 @@ def as_targets(spans: Spans, label2id: Mapping[Any, int] | None) -> Spans:
         )
     ids = [_same(label, _class_id(spans, at, label2id, numbers_pass=False)) for at, label in enumerate(spans.labels)]
     return spans._replace(ids=ids)
+
+
+def as_answers(spans: Spans, cls_id: int | None) -> Spans:
+    return spans._replace(ids=[_same(None, 0)] * len(spans.labels), outside=-1 if cls_id is None else cls_id)
 
 
 def classes(label2id: Any, names: Sequence[str] | None) -> Mapping[Any, int] | None:

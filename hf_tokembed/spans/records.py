@@ -18,9 +18,11 @@ IGNORED = -100  # the label that losses leave out
 _JSON = pa.json_().extension_name
 _FAR = 2**62  # any farther position is out of range too
 MAX_ID = 2**31 - 1
+_LAST = -1  # as a segment. An answer lies in the last text unless it names another.
 _OWN_KEYS = ("label", "labels")
 LABEL_KEYS = (*_OWN_KEYS, "type", "entity_group", "tag")
-_FIELDS = (("start", "start_offset"), ("end", "end_offset"), LABEL_KEYS, ("segment",))
+_SQUAD_START = "answer_start"  # SQuAD gives no end, since the text implies it
+_FIELDS = (("start", "start_offset", _SQUAD_START), ("end", "end_offset"), LABEL_KEYS, ("segment",))
 _RECORDS = ("entities", "ents")  # spaCy's training data, and its `Doc.to_json`
 _NOT_SPANS = ("tokens", "sents")  # `Doc.to_json` gives these a start and an end too
 _LEFT_OUT = ("reject", "ignore")  # as Prodigy's `answer` for a span
@@ -43,7 +45,7 @@ class Spans(NamedTuple):
     table: np.ndarray  # [spans, 4] of int64: start, end, the index of the label, segment
     labels: list[Any]
     ids: Sequence[Ids] = ()  # beside `labels`
-    outside: int = 0
+    outside: int = 0  # the id of the label "O", or for answers that of the classification token
     of_words: bool = False
     quotes: list[str | None] | None = None  # beside `table`: the text that each span says it covers
     bare_record: tuple[int, str] | None = None  # the row of the first mapping without a label, and that mapping
@@ -68,8 +70,10 @@ def read_spans(name: str, rows: Any, label_names: Sequence[str] | None = None, *
     if isinstance(rows, Spans):
         return rows
     rows = _as_column(name, rows)
-    spans = _from_arrow(rows) if isinstance(rows, pa.Array) else None
-    return _named(spans or _from_python(name, _as_python(rows), labelled and name != "target_spans"), label_names)
+    segment = _LAST if name == "answer_spans" else 0
+    labelled = labelled and name not in ("target_spans", "answer_spans")
+    spans = _from_arrow(rows, segment) if isinstance(rows, pa.Array) else None
+    return _named(spans or _from_python(name, _as_python(rows), labelled, segment), label_names)
 
 
 def read_word_labels(rows: Any, label_names: Sequence[str] | None = None) -> Spans:
@@ -131,7 +135,7 @@ def _parsed(value: Any, kind: pa.DataType) -> Any:
     return [_parsed(item, kind.field(0).type) for item in value]
 
 
-def _from_python(name: str, rows: Iterable[Any], labelled: bool) -> Spans:
+def _from_python(name: str, rows: Iterable[Any], labelled: bool, usual_segment: int) -> Spans:
     ends, numbers = array("q"), array("q")
     labels: dict[Any, int] = {}
     quoted: dict[int, str] = {}
@@ -141,7 +145,7 @@ def _from_python(name: str, rows: Iterable[Any], labelled: bool) -> Spans:
         try:
             for span in _listed(given):
                 if type(span) is tuple and len(span) == 3 and type(span[2]) is str:
-                    (start, end, label), segment = span, 0
+                    (start, end, label), segment = span, None
                 elif not isinstance(span, Mapping):
                     start, end, label, segment = _fields(span)
                 elif span.get("answer") in _LEFT_OUT:
@@ -149,20 +153,27 @@ def _from_python(name: str, rows: Iterable[Any], labelled: bool) -> Spans:
                 else:
                     record = span["value"] if isinstance(span.get("value"), Mapping) else span  # Label Studio's
                     start, end, label, segment = _fields([_first(record, keys) for keys in _FIELDS])
+                    if end is None and record.get(_SQUAD_START) is not None:
+                        if record.get("text") == "":  # how some sets write that there is no answer
+                            continue
+                        end = _position(start) + len(record.get("text"))
                     # Label Studio writes each line break as a backslash and an n, and that cannot be undone.
                     if isinstance(quote := record.get("text"), str) and (record is span or "\\n" not in quote):
                         quoted[len(numbers) // 4] = quote
                     if label is None and bare_record is None:
                         bare_record = row, f"{span!r:.80}"
-                if not 0 <= operator.index(segment) < MAX_ID or (label is None and labelled):
+                segment = usual_segment if segment is None else operator.index(segment)
+                if not usual_segment <= segment < MAX_ID or (label is None and labelled):
                     raise ValueError
                 numbers.extend((_position(start), _position(end), labels.setdefault(label, len(labels)), segment))
         except (AttributeError, RecursionError, TypeError, ValueError):
-            raise RowTypeError(
-                row,
-                f"{name} holds {span!r:.80}. Give each text a list of (start, end, label), with integer positions, "
-                "one label, and as a fourth item the number of the text if it is not the first.",
-            ) from None
+            wanted = (
+                '(start, end) in its last text, or SQuAD\'s {"text": [...], "answer_start": [...]}'
+                if usual_segment == _LAST
+                else "(start, end, label), with integer positions, one label, and as a fourth item the number of the "
+                "text if it is not the first"
+            )
+            raise RowTypeError(row, f"{name} holds {span!r:.80}. Give each text a list of {wanted}.") from None
         ends.append(len(numbers) // 4)
     table = np.frombuffer(numbers, np.int64).reshape(-1, 4)
     quotes = list(map(quoted.get, range(len(table)))) if quoted else None
@@ -178,6 +189,8 @@ def _listed(spans: Any) -> Iterable[Any]:
     if not isinstance(spans, Mapping):
         return () if spans is None else _items(spans)
     spans = {key: _row_as_python(value) for key, value in spans.items() if key not in _NOT_SPANS}
+    if spans.get(_SQUAD_START) is not None and isinstance(spans.get("text"), str):
+        return [spans]
     # Arrow gives a record the keys of every other, as nulls. So a key says nothing until it holds a span.
     found = [list(_listed(spans[key])) for key in _RECORDS if key in spans]
     if not found or any(is_list(spans.get(key)) and len(spans[key]) for key in _FIELDS[0]):
@@ -228,7 +241,7 @@ def _fields(span: Any) -> tuple[Any, Any, Any, Any]:
         label = label.tolist()
     if isinstance(label, list | tuple):
         (label,) = label
-    return start, end, label, 0 if segment is None else segment
+    return start, end, label, segment
 
 
 def _position(value: Any) -> int:
@@ -238,7 +251,7 @@ def _position(value: Any) -> int:
     return max(-_FAR, min(operator.index(value), _FAR))
 
 
-def _from_arrow(rows: pa.Array) -> Spans | None:
+def _from_arrow(rows: pa.Array, usual_segment: int) -> Spans | None:
     """A column of records with plain fields, read with no Python per span. Any other gives None."""
     if not _is_list(rows.type) or not pa.types.is_struct(rows.type.value_type):
         return None
@@ -254,8 +267,8 @@ def _from_arrow(rows: pa.Array) -> Spans | None:
     for column, values in ((0, start), (1, end), (3, segment)):
         if values is not None and (values.null_count or not pa.types.is_signed_integer(values.type)):
             return None
-        table[:, column] = 0 if values is None else values.to_numpy()
-    if table[:, 3].min(initial=0) < 0 or table[:, 3].max(initial=0) >= MAX_ID:
+        table[:, column] = usual_segment if values is None else values.to_numpy()
+    if table[:, 3].min(initial=0) < usual_segment or table[:, 3].max(initial=0) >= MAX_ID:
         return None
     table[:, 2], labels = _encoded(label)
     ends = np.cumsum(pc.list_value_length(rows).fill_null(0).to_numpy(), dtype=np.int64)

@@ -59,13 +59,14 @@ Column Encoded::column(nb::handle name) const {
         {"length", Column::length},           {"overflow_to_sample_mapping", Column::sample},
         {"segment_ids", Column::segment_ids}, {"token_index", Column::token_index},
         {"labels", Column::labels},           {"target_spans", Column::target_spans},
-        {"span_labels", Column::span_labels}};
+        {"span_labels", Column::span_labels}, {"start_positions", Column::answer_start},
+        {"end_positions", Column::answer_end}};
     Py_ssize_t size = 0;
     const char* text = PyUnicode_AsUTF8AndSize(name.ptr(), &size);
     if (!text) throw nb::python_error();
     for (const auto& [known, found] : kNames) {
         if (known != std::string_view(text, static_cast<size_t>(size)) || !has_column(batch_, found)) continue;
-        if (is_per_target(found) && batch_.target_fault) throw *batch_.target_fault;
+        if ((is_per_target(found) || is_answer(found)) && batch_.target_fault) throw *batch_.target_fault;
         return found;
     }
     throw nb::key_error(text);

@@ -10,6 +10,8 @@
 namespace tokembed::python {
 namespace {
 
+constexpr int64_t kLastText = -1;  // as a span's segment
+
 std::string shown(PyObject* value) {
     const nb::object repr = owned(PyUnicode_FromFormat("%.60R", value));
     return PyBytes_AsString(owned(PyUnicode_AsEncodedString(repr.ptr(), "utf-8", "backslashreplace")).ptr());
@@ -81,6 +83,7 @@ Texts::Texts(nb::handle first, nb::handle second, bool split_into_words, nb::han
     read_spans(extras, "label_spans", inputs.label_spans);
     read_spans(extras, "word_labels", inputs.word_labels);
     read_spans(extras, "target_spans", inputs.target_spans);
+    read_spans(extras, "answer_spans", inputs.answer_spans);
 }
 
 void Texts::read_spans(nb::handle extras, const char* name, SpanTable& table) {
@@ -101,8 +104,10 @@ void Texts::read_spans(nb::handle extras, const char* name, SpanTable& table) {
     const Bytes bytes(from.attr("table"));
     const int64_t* span = bytes.as<int64_t>(ends.empty() ? 0 : 4 * uint64_t{ends.back()});
     for (const size_t end : ends) {
+        const uint64_t last_text = std::max<size_t>(inputs.sequences(table.ends.size()), 1) - 1;
         for (; table.spans.size() < end; span += 4) {
-            const auto label = static_cast<uint64_t>(span[2]), text = static_cast<uint64_t>(span[3]);
+            const auto label = static_cast<uint64_t>(span[2]);
+            const auto text = span[3] == kLastText ? last_text : static_cast<uint64_t>(span[3]);
             if (label >= table.labels.size() || text > kMaxOutputTokens) throw nb::index_error("A span is damaged.");
             table.spans.push_back({span[0], span[1], static_cast<uint32_t>(label), static_cast<uint32_t>(text)});
         }

@@ -82,7 +82,7 @@ public:
         if (inputs_.needs_places()) label(row);
         share_tokens(texts_, budget, options_);
         for (size_t i = 0; i < count; ++i) cut(row, i);
-        if (row.targets && !part_.target_fault) check_targets(row);
+        if (inputs_.needs_places()) check_targets(row);
         inputs_.in_step ? add_rows_in_step(row) : add_rows(row);
     }
 
@@ -91,7 +91,8 @@ private:
 
     void check_numbers(size_t sample, size_t count) const {
         if (count == 0) throw InputError("there is no text among its segments. Give at least one, or \"\".");
-        for (const SpanTable* table : {&inputs_.tags, &inputs_.label_spans, &inputs_.target_spans}) {
+        for (const SpanTable* table :
+             {&inputs_.tags, &inputs_.label_spans, &inputs_.target_spans, &inputs_.answer_spans}) {
             const SpanRange spans = table->of(sample);
             if (spans.empty() || spans.last[-1].text < count) continue;
             const CharSpan& span = spans.last[-1];
@@ -164,10 +165,12 @@ private:
         row.first_target = static_cast<uint32_t>(part_.targets.size());
         row.targets = static_cast<uint32_t>(inputs_.target_spans.of(row.sample).size());
         Target* const targets = part_.targets.spare(row.targets);
+        Target answer{0, 0, static_cast<uint32_t>(texts_.size() - 1), 0};
         for (uint32_t i = 0; i < texts_.size(); ++i) {
-            labeller_.add(row.sample, i, texts_[i].sequence, side(i).tokens, targets);
+            labeller_.add(row.sample, i, texts_[i].sequence, side(i).tokens, targets, answer);
         }
         part_.targets.resize(row.first_target + row.targets);
+        if (inputs_.answer_spans.given) part_.targets.push(answer);
     }
 
     void cut(const Row& row, size_t index) {
@@ -177,28 +180,36 @@ private:
             const Target& target = part_.targets[row.first_target + span.order];
             if (target.begin < target.end) targets.push_back({target.begin, target.end});
         }
+        if (inputs_.answer_spans.given && row.answer().text == index && row.answer().begin < row.answer().end)
+            targets.push_back({row.answer().begin, row.answer().end});
         text.first_window = static_cast<uint32_t>(side(index).windows.size());
         cut_windows(side(index), text.sequence, text.room, std::move(targets), engine_.spec.tags, options_, quota_,
                     pulse_);
         text.windows = static_cast<uint32_t>(side(index).windows.size()) - text.first_window;
     }
 
-    // A target that is in no row would never be trained on. Without overflow, truncation was asked to drop some.
     void check_targets(const Row& row) {
         for (const CharSpan& span : inputs_.target_spans.of(row.sample)) {
-            const Target& target = part_.targets[row.first_target + span.order];
-            const Label& label = inputs_.target_spans.labels[span.label];
-            if (target.begin == target.end) {
-                part_.target_fault.emplace(covers_no_token("target", span, label), row.sample);
-            } else if (options_.overflow && !is_held(target)) {
-                part_.target_fault.emplace("the target span " + describe(span, label.name) + " has " +
-                                               to_string(target.end - target.begin) +
-                                               " tokens, and no window has room for them. Shorten or remove it, or "
-                                               "raise " +
-                                               option("max_length") + " if the model takes more.",
-                                           row.sample);
-            }
-            if (part_.target_fault) return;
+            check_target("target", inputs_.target_spans, span, part_.targets[row.first_target + span.order], row);
+        }
+        for (const CharSpan& span : inputs_.answer_spans.of(row.sample)) {
+            if (span.order == 0) check_target("answer", inputs_.answer_spans, span, row.answer(), row);
+        }
+    }
+
+    // A target that is in no row would never be trained on. Without overflow, truncation was asked to drop some.
+    void check_target(const char* kind, const SpanTable& table, const CharSpan& span, const Target& target,
+                      const Row& row) {
+        if (part_.target_fault) return;
+        const Label& label = table.labels[span.label];
+        if (target.begin == target.end) {
+            part_.target_fault.emplace(covers_no_token(kind, span, label), row.sample);
+        } else if (options_.overflow && !is_held(target)) {
+            part_.target_fault.emplace(std::string("the ") + kind + " span " + describe(span, label.name) + " has " +
+                                           to_string(target.end - target.begin) +
+                                           " tokens, and no window has room for them. Shorten or remove it, or raise " +
+                                           option("max_length") + " if the model takes more.",
+                                       row.sample);
         }
     }
 
@@ -328,6 +339,14 @@ void gather_faults(Batch& batch, const Inputs& inputs) {
         batch.misses.add(part->misses);
         if (part->target_fault && (!fault || part->target_fault->row < fault->row)) fault = part->target_fault;
     }
+    for (size_t i = 0; batch.has_answers && !fault && i < batch.rows.size(); ++i) {
+        const Row& row = batch.rows[i];
+        if (row.holds(row.answer()) || row.no_answer(batch.cls_id) >= 0) continue;
+        fault.emplace(
+            "no token can stand for a missing answer, since the row has no classification token and nothing "
+            "before its context. Give a question as the first text.",
+            row.sample);
+    }
     if (fault || !inputs.target_spans.given) return;
     uint64_t listed = 0;
     for (size_t i = 0; i < batch.rows.size(); ++i) listed += batch.rows[i].targets;
@@ -340,11 +359,24 @@ void gather_faults(Batch& batch, const Inputs& inputs) {
 
 }  // namespace
 
+int64_t Row::no_answer(int32_t cls) const {
+    int64_t position = 0;
+    const Slot* first = nullptr;
+    for (const Slot& slot : *layout) {
+        if (!is_text(slot) && slot.id == cls) return position;
+        position += is_text(slot) ? window(slot.text).size() : 1;
+        if (!first && position > 0) first = &slot;
+    }
+    return first && first->text != static_cast<int>(answer().text) ? 0 : -1;
+}
+
 Batch encode(const Engine& engine, const Inputs& inputs, const Options& options, const Host& host,
              const LibraryTexts* library) {
     check_output_size(inputs.size());
     Batch batch{&engine, options, {}, {}};
     batch.has_labels = inputs.has_labels();
+    batch.has_answers = inputs.answer_spans.given;
+    batch.cls_id = inputs.answer_spans.outside;
     batch.in_step = inputs.in_step;
     std::vector<Block> blocks = make_blocks(inputs, engine.spec.tuning.block);
     const bool one_text = inputs.size() == 1 && inputs.sequences(0) == 1 && host.threads > 1;

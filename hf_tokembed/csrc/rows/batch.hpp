@@ -27,13 +27,19 @@ struct Row {
 
     const Side& side(int text) const;
     const Window& window(int text) const;
+    // Only where answers are given. One that is missing has no tokens, and lies in the last text.
+    const Target& answer() const;
+    bool holds(const Target& target) const;
+    // The number of tokens before the one that stands for no answer, or -1 if none can: the classification token
+    // `cls`, or else the row's first, provided that no answer could start there.
+    int64_t no_answer(int32_t cls) const;
 };
 
 // What one thread made. Rows point into it, so it never moves.
 struct Part {
     Side sides[2];
     Buffer<uint32_t> members;
-    Buffer<Target> targets;
+    Buffer<Target> targets;  // each sample's, and then its answer if answers are given
     Buffer<Row> rows;
     std::map<size_t, Layout> layouts;  // by the number of texts, from three up
     Misses misses;
@@ -43,6 +49,11 @@ struct Part {
 inline const Side& Row::side(int text) const { return part->sides[text > 0]; }
 inline const Window& Row::window(int text) const {
     return side(text).windows[part->members[members + static_cast<uint32_t>(text)]];
+}
+inline const Target& Row::answer() const { return part->targets[first_target + targets]; }
+inline bool Row::holds(const Target& target) const {
+    const Window& own = window(static_cast<int>(target.text));
+    return own.begin <= target.begin && target.begin < target.end && target.end <= own.end;
 }
 
 struct Batch {
@@ -55,11 +66,13 @@ struct Batch {
     uint32_t padded_targets = 1;
     uint32_t shortest = 0, longest = 0;
     uint64_t total_length = 0, total_spans = 0, total_targets = 0;
-    bool has_labels = false, in_step = false;
+    bool has_labels = false, has_answers = false, in_step = false;
+    int32_t cls_id = -1;
     Misses misses{};
-    // Why the columns of target spans cannot be written. Pooling does without them, and takes any span.
+    // Why the columns of targets and answers cannot be written. Pooling does without them, and takes any span.
     std::optional<InputError> target_fault{};
 
+    uint32_t left_padding(const Row& row) const { return options.pad_left ? length(row) - row.length : 0; }
     // With padding.
     uint32_t length(const Row& row) const { return std::max(row.length, padded_length); }
     uint32_t spans(const Row& row) const { return std::max(row.spans, padded_spans); }

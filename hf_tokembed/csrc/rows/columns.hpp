@@ -7,7 +7,7 @@
 
 namespace tokembed {
 
-// Those with an item for each token come first.
+// Those with an item for each token come first, and those with one number for the row last.
 enum class Column {
     ids,
     type_ids,
@@ -23,16 +23,20 @@ enum class Column {
     target_spans,
     span_labels,
     length,
+    answer_start,
+    answer_end,  // its last token, not the one after
     sample
 };
 
 constexpr int32_t kNothing = -1;  // no word, no sequence, no span
 
 inline bool needs_alignment(Column column) { return column == Column::word_ids || column == Column::offsets; }
-inline bool is_scalar(Column column) { return column == Column::length || column == Column::sample; }
+inline bool is_scalar(Column column) { return column >= Column::length; }
+inline bool is_answer(Column column) { return column == Column::answer_start || column == Column::answer_end; }
 inline bool is_per_target(Column column) { return column == Column::target_spans || column == Column::span_labels; }
 
 inline bool has_column(const Batch& batch, Column column) {
+    if (is_answer(column)) return batch.has_answers;
     return column == Column::labels ? batch.has_labels : batch.options.aligned || !needs_alignment(column);
 }
 
@@ -54,7 +58,7 @@ inline uint64_t total_items(const Batch& batch, Column column) {
 // Calls `visit(slot, position)` for each slot of the row that holds a text, with the position where it starts.
 template <class Visit>
 void for_each_text(const Batch& batch, const Row& row, Visit&& visit) {
-    uint32_t position = batch.options.pad_left ? batch.length(row) - row.length : 0;
+    uint32_t position = batch.left_padding(row);
     for (const Slot& slot : *row.layout) {
         if (slot.text != Slot::kSpecial) visit(slot, position);
         position += slot.text == Slot::kSpecial ? 1 : row.window(slot.text).size();
@@ -189,8 +193,7 @@ void write_targets(const Batch& batch, const Row& row, Column column, Sink& sink
     const int32_t absent = column == Column::span_labels ? kIgnored : kNothing;
     for (uint32_t i = 0; i < row.targets; ++i) {
         const Target& target = row.part->targets[row.first_target + i];
-        const Window& window = row.window(static_cast<int>(target.text));
-        if (target.begin == target.end || target.begin < window.begin || target.end > window.end) {
+        if (!row.holds(target)) {
             sink.fill(absent, item_width(column));
         } else if (column == Column::span_labels) {
             sink.fill(target.label, 1);
@@ -202,10 +205,22 @@ void write_targets(const Batch& batch, const Row& row, Column column, Sink& sink
     sink.fill(absent, item_width(column) * (batch.targets(row) - row.targets));
 }
 
+inline int64_t answer_position(const Batch& batch, const Row& row, Column column) {
+    const Target& answer = row.answer();
+    if (!row.holds(answer)) return batch.left_padding(row) + row.no_answer(batch.cls_id);
+    int64_t found = column == Column::answer_start ? answer.begin : answer.end - 1;
+    for_each_text(batch, row, [&](const Slot& slot, int64_t position) {
+        const Window& window = row.window(slot.text);
+        if (slot.text == static_cast<int>(answer.text)) found += position + window.reopened - window.begin;
+    });
+    return found;
+}
+
 }  // namespace detail
 
 template <class Sink>
 void write_row(const Batch& batch, const Row& row, Column column, Sink& sink) {
+    if (is_answer(column)) return sink.fill(detail::answer_position(batch, row, column), 1);
     if (is_scalar(column)) return sink.fill(column == Column::length ? batch.length(row) : row.sample, 1);
     if (column == Column::tag_spans) return detail::write_tag_spans(batch, row, sink);
     if (is_per_target(column)) return detail::write_targets(batch, row, column, sink);

@@ -10,7 +10,8 @@ Message covers_no_token(const char* kind, const CharSpan& span, const Label& lab
            "Correct its positions, or remove it.";
 }
 
-void Labeller::add(size_t sample, uint32_t text, const Sequence& sequence, Tokens& tokens, Target* targets) {
+void Labeller::add(size_t sample, uint32_t text, const Sequence& sequence, Tokens& tokens, Target* targets,
+                   Target& answer) {
     sample_ = sample;
     sequence_ = sequence;
     tokens_ = &tokens;
@@ -31,6 +32,11 @@ void Labeller::add(size_t sample, uint32_t text, const Sequence& sequence, Token
         check(span, label);
         const auto [begin, end] = tokens_under(span);
         targets[span.order] = {begin, end, text, label.only};
+    }
+    for (const CharSpan& span : inputs_.answer_spans.of(sample, text)) {
+        check(span, inputs_.answer_spans.labels[span.label]);
+        const auto [begin, end] = tokens_under(span);
+        if (span.order == 0) answer = {begin, end, text, 0};
     }
 }
 

@@ -32,7 +32,7 @@ struct Misses {
     }
 };
 
-// The error for a span that lies in its text, but covers no token. `kind` is "label" or "target".
+// The error for a span that lies in its text, but covers no token. `kind` is "label", "target" or "answer".
 Message covers_no_token(const char* kind, const CharSpan& span, const Label& label);
 
 class Labeller {
@@ -40,8 +40,8 @@ public:
     Labeller(const Engine& engine, const Inputs& inputs, const Options& options, Pulse& pulse, Misses& misses)
         : engine_(engine), inputs_(inputs), options_(options), misses_(misses), words_(engine, options, pulse, true) {}
 
-    // Appends the sequence's labels to `tokens`, and sets those of the sample's `targets` that lie in it.
-    void add(size_t sample, uint32_t text, const Sequence& sequence, Tokens& tokens, Target* targets);
+    // Appends the sequence's labels to `tokens`, and sets the sample's `targets` and `answer` if they lie in it.
+    void add(size_t sample, uint32_t text, const Sequence& sequence, Tokens& tokens, Target* targets, Target& answer);
 
 private:
     void read_text(const Text& text);

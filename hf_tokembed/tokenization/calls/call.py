@@ -14,7 +14,7 @@ from hf_tokembed import _core
 from hf_tokembed._compat import batch_encoding, strategies, warn_too_long
 from hf_tokembed.errors import about, warn_about_row
 from hf_tokembed.inputs import as_batch, as_segments
-from hf_tokembed.spans.labels import as_tags, as_targets, as_token_labels, as_word_labels, classes
+from hf_tokembed.spans.labels import as_answers, as_tags, as_targets, as_token_labels, as_word_labels, classes
 from hf_tokembed.spans.records import Spans, read_spans, read_word_labels
 from hf_tokembed.tokenization.base import BaseTokenizer, plan_key
 from hf_tokembed.tokenization.calls.alignment import BatchEncoding, Rows
@@ -36,6 +36,7 @@ class Extras(NamedTuple):
     label_spans: Spans | None = None
     word_labels: Spans | None = None
     target_spans: Spans | None = None
+    answer_spans: Spans | None = None
 
 
 def encode_rows(
@@ -162,7 +163,7 @@ def _run(
     else:
         text, pair, batched = as_batch(text, pair, plan.words)
     if given is not None:
-        extras, plan = _read(given, label_names or {}, compiled, plan, batched)
+        extras, plan = _read(tokenizer, given, label_names or {}, compiled, plan, batched)
         extras = extras._replace(segment_ends=ends, in_step=in_step)
     library = compiled.library
     encoded = compiled.engine.encode(text, pair, plan.options, plan.words, extras, library and library.split)
@@ -179,7 +180,7 @@ def _run(
 
 
 def _read(
-    given: dict[str, Any], names: LabelNames, compiled: Compiled, plan: Plan, batched: bool
+    tokenizer: BaseTokenizer, given: dict[str, Any], names: LabelNames, compiled: Compiled, plan: Plan, batched: bool
 ) -> tuple[Extras, Plan]:
     """The spans and labels for the core, and the plan with the columns that they add."""
     rows = {name: value if batched else [value] for name in LABELLED if (value := given.get(name)) is not None}
@@ -218,4 +219,7 @@ def _read(
             read_spans("target_spans", rows["target_spans"], names.get("target_spans")), label2id
         )
         columns += ["target_spans"] if label2id is None else ["target_spans", "span_labels"]
+    if "answer_spans" in rows:
+        found["answer_spans"] = as_answers(read_spans("answer_spans", rows["answer_spans"]), tokenizer.cls_token_id)
+        columns += ["start_positions", "end_positions"]
     return Extras(**found), replace(plan, columns=(*plan.columns, *columns))

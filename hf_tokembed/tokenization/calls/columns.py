@@ -15,7 +15,7 @@ class Column(NamedTuple):
     width: int = 0  # the numbers in an item, or 0 if it is a plain number
     type: pa.DataType = pa.int64()  # of a number in Arrow. `datasets` narrows by name, but not in a table it is handed
     padding: int = 0  # for `input_ids` and `token_type_ids`, the tokenizer has its own
-    moves: bool = False  # an item starts with two token positions, which move when tokens are put before them
+    moves: bool = False  # an item is a token position or starts with two, which move with tokens put before them
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -43,6 +43,8 @@ COLUMNS = {
         Column("labels", padding=IGNORED),
         Column("target_spans", "span", width=2, padding=NOTHING, moves=True),
         Column("span_labels", "span", padding=IGNORED),
+        Column("start_positions", "row", moves=True),
+        Column("end_positions", "row", moves=True),
         # A result gives these only through its methods, and jobs read them from the core's rows.
         Column("word_ids", padding=NOTHING),
         Column("sequence_ids", padding=NOTHING),

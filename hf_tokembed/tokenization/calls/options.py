@@ -53,6 +53,7 @@ class Options(NamedTuple):
     label_spans: Any = None
     word_labels: Any = None
     target_spans: Any = None
+    answer_spans: Any = None
     label2id: Mapping[Any, int] | None = None
     label_all_tokens: bool = False
     on_overlap: str = "error"
@@ -72,7 +73,7 @@ class Options(NamedTuple):
 
 
 _PARAMETERS = Signature.from_callable(Options).parameters
-LABELLED = ("char_spans", "label_spans", "word_labels", "target_spans")  # the options that carry labels
+LABELLED = ("char_spans", "label_spans", "word_labels", "target_spans", "answer_spans")  # the options that carry labels
 PER_CALL = frozenset([*LABELLED, "segments", "label2id"])  # those that bring data, and so are no part of a plan
 PLANNED = frozenset(_PARAMETERS) - PER_CALL
 

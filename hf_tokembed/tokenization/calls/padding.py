@@ -73,7 +73,9 @@ def pad(tokenizer: BaseTokenizer, columns: Mapping[str, Any], options: Options) 
     data = {}
     for name, rows in columns.items():
         column = COLUMNS.get("labels" if name in _LABELS else "input_ids" if name == main else name)
-        if column and column.moves:
+        if column and column.moves and column.per == "row":
+            data[name] = padder.positions(_as_lists(rows))
+        elif column and column.moves:
             data[name] = padder.spans(_as_lists(rows), column) if target or tensors else rows
         elif column and column.per == "span" and "target_spans" in columns:
             data[name] = _per_span(_as_lists(rows), columns["target_spans"], column) if target or tensors else rows
@@ -126,6 +128,14 @@ class _Padder:
             return from_numpy(padded(items, starts, number, length=self.width, left=self.left), self.tensors)
         pairs = zip(rows, self.missing, strict=True)
         return RowList([*[fill] * n, *row] if self.left else [*row, *[fill] * n] for row, n in pairs)
+
+    def positions(self, rows: list[Any]) -> list[Any]:
+        """One for each row, or a list of them. Those below 0 are in no token, and stay so."""
+        if not self.left:
+            return list(rows)
+        return [
+            np.where(np.less(own, 0), own, np.add(own, n)).tolist() for own, n in zip(rows, self.missing, strict=True)
+        ]
 
     def spans(self, rows: list[Any], column: Column) -> list[Any]:
         starts = np.cumsum([0, *map(len, rows)])

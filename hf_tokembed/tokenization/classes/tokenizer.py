@@ -89,6 +89,8 @@ class Tokenizer(SavedTokenizer):
         label_spans, word_labels: give `labels` by the names in `label2id`, on each word's first piece unless
             `label_all_tokens`. Spans may overlap only with `on_overlap="longest"`.
         target_spans: gives each span's tokens in `target_spans`, and with `label2id` its class in `span_labels`.
+        answer_spans: (start, end) spans in the last text, or SQuAD's `answers`. The first one's first and last tokens
+            are `start_positions` and `end_positions`. In a row without it, both are the classification token's.
 
         `on_bad_tags`, `tag_tokens` and `return_segment_ids` default to the tokenizer's attributes of those names.
         `cut_segment` turns truncation on, and may count back from -1. With `char_spans`, the second text of a pair is
