@@ -1,6 +1,7 @@
 """`predict_spans`: texts of any length to labelled spans of their characters."""
 
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,11 @@ import pyarrow as pa
 from transformers import PreTrainedTokenizerBase
 
 from hf_tokembed.data.job import OnProgress
+from hf_tokembed.data.logits import ChunkLogits
 from hf_tokembed.data.model_job import ModelJob
 from hf_tokembed.data.reader import Reader
-from hf_tokembed.data.windows import Chunk, run_edges
-from hf_tokembed.errors import RowValueError, about
-from hf_tokembed.models.heads.decoding import Outputs
+from hf_tokembed.data.windows import Chunk
+from hf_tokembed.errors import about
 from hf_tokembed.models.heads.token_classification import decoder_of
 
 
@@ -21,6 +22,8 @@ def predict_spans(
     tokenizer: PreTrainedTokenizerBase,
     texts: Any,
     *,
+    words: Any = None,
+    threshold: float | None = None,
     target_spans: Any = None,
     batch_size: int = 32,
     max_length: int | None = None,
@@ -32,15 +35,20 @@ def predict_spans(
 ) -> Any:
     """A `datasets.Dataset` with a row per span, in input order: `row`, `start`, `end`, `label` and `score`.
 
-    A token classifier, ours or stock, gives the entities that it finds. A `TokEmbedForSpanClassification` labels each
-    of `target_spans`, a list per row or the name of a column. The other arguments are those of `embed`.
+    A token classifier, ours or stock, gives the entities that it finds, and a `TokEmbedForSpanFinding` gives nested
+    and overlapping ones too. Both start and end them on the edges of words. `words` gives your own, as a list of
+    (start, end) per row or the name of a column. A `TokEmbedForSpanClassification` labels each of `target_spans`, which
+    are given in the same way. The other arguments are those of `embed`.
+
+    A span that scores less than `threshold` is left out. The default is 0.5 for a span finder, and otherwise 0.
 
     `B-`, `S-` and `U-` start an entity. `E-`, `L-`, `S-` and `U-` end one, and so does `O`, a change of type or the end
     of a text. `M-` and a label without a prefix count as `I-`. An entity's `score` is the mean of its words'
     probabilities. A target span that covers no token has a null `label` and `score`.
     """
     options = {"batch_size": batch_size, "max_length": max_length, "tag_tokens": tag_tokens, "on_bad_tags": on_bad_tags}
-    return PredictJob(model, tokenizer, target_spans, char_spans, segment_columns, **options).run(texts, column)
+    job = PredictJob(model, tokenizer, target_spans, char_spans, segment_columns, words, threshold, **options)
+    return job.run(texts, column)
 
 
 class PredictJob(ModelJob):
@@ -54,9 +62,11 @@ class PredictJob(ModelJob):
         target_spans: Any = None,
         char_spans: Any = None,
         segment_columns: str | Sequence[str] | None = None,
+        words: Any = None,
+        threshold: float | None = None,
         **options: Any,
     ) -> None:
-        spans = {"char_spans": char_spans, "target_spans": target_spans}
+        spans = {"char_spans": char_spans, "target_spans": target_spans, "words": words}
         super().__init__(spans, segment_columns)
         self.reader = Reader(model, tokenizer, head=True, segments=len(self.segment_columns), **options)
         self.weights, self.device = self.reader.model, self.reader.device
@@ -64,7 +74,7 @@ class PredictJob(ModelJob):
         if (decoder := decoder_of(model)) is None:
             raise TypeError(
                 f"{kind} labels neither tokens nor spans. Give a token classifier, as "
-                "AutoModelForTokenClassification loads, or a TokEmbedForSpanClassification."
+                "AutoModelForTokenClassification loads, a TokEmbedForSpanFinding or a TokEmbedForSpanClassification."
             )
         if decoder.takes_targets and target_spans is None:
             problem = "{0} labels the spans that it is asked about. Give them with {target_spans}."
@@ -72,6 +82,12 @@ class PredictJob(ModelJob):
         if target_spans is not None and not decoder.takes_targets:
             problem = "{0} finds its own spans. Leave out {target_spans}, or use a TokEmbedForSpanClassification."
             raise ValueError(about(problem, kind, target_spans=...))
+        if words is not None and decoder.takes_targets:
+            problem = "{0} labels {target_spans} as they are given. Leave out {words}."
+            raise ValueError(about(problem, kind, target_spans=..., words=...))
+        if threshold is not None and not (isinstance(threshold, Real) and 0 <= threshold <= 1):
+            raise ValueError(about("{threshold} is no probability. Give a number from 0 to 1.", threshold=threshold))
+        self.threshold = float(decoder.threshold if threshold is None else threshold)
         if char_spans is not None and not self.reader.cutter.tokenizer.tag_ids:
             problem = (
                 "{char_spans} marks tags, and the tokenizer has none. Declare those that the model was trained with, "
@@ -81,43 +97,13 @@ class PredictJob(ModelJob):
         self.decoder, self.names = decoder, [str(name) for _, name in sorted(model.config.id2label.items())]
 
     def results(self, chunk: Chunk, on_progress: OnProgress) -> tuple[np.ndarray, dict[str, pa.Array]]:
-        read = self._read_targets if self.decoder.takes_targets else self._read_words
-        found = self.decoder.decode(read(chunk, on_progress), self.names)
-        labels = pa.array(found.labels, pa.string())
-        return found.texts, {
-            "start": pa.array(found.chars[:, 0]),
-            "end": pa.array(found.chars[:, 1]),
+        found = self.decoder.decode(ChunkLogits(self.reader, chunk, on_progress), self.names, self.threshold)
+        scores = found.scores.astype(np.float32)
+        kept = ~(scores < np.float32(self.threshold))  # A broken model's NaN stays in sight.
+        labels = pa.array(found.labels, pa.string()).filter(kept)
+        return found.texts[kept], {
+            "start": pa.array(found.chars[kept, 0]),
+            "end": pa.array(found.chars[kept, 1]),
             "label": labels,
-            "score": pa.array(found.scores, pa.float32(), mask=labels.is_null().to_numpy(zero_copy_only=False)),
+            "score": pa.array(scores[kept], mask=labels.is_null().to_numpy(zero_copy_only=False)),
         }
-
-    def _read_words(self, chunk: Chunk, on_progress: OnProgress) -> Outputs:
-        """A word's logits are those of its first token, which has its label in training."""
-        windows = self.reader.cutter.windows(chunk, return_offsets_mapping=True)
-        texts, ranges, chars = windows.words(splits_unspaced=True)
-        edges = run_edges(ranges[:, 0])  # words that start in one token count as one
-        firsts, lasts = edges[:-1], edges[1:] - 1
-        batches = self.reader.read(windows, windows.positions[ranges[firsts, 0]], on_progress)
-        return Outputs(texts[firsts], np.stack([chars[firsts, 0], chars[lasts, 1]], 1), batches)
-
-    def _read_targets(self, chunk: Chunk, on_progress: OnProgress) -> Outputs:
-        spans = chunk.spans["target_spans"]
-        windows = self.reader.cutter.windows(chunk, target_spans=spans.unlabelled())
-        texts = chunk.texts_of(spans)
-        ranges = windows.target_ranges(texts)
-        covering = np.flatnonzero(ranges[:, 0] < ranges[:, 1])
-        starts, ends = ranges[covering].T
-        # If any window holds a span whole, so does the one that answers for one of its two middle tokens.
-        middles = np.stack([starts + ends - 1, starts + ends]) // 2
-        holds = (windows.before[middles] >= middles - starts) & (windows.after[middles] >= ends - 1 - middles)
-        for at in covering[~holds.any(0)].tolist():
-            problem = (
-                "the target span {0} has {1} tokens, and no window has room for them. Shorten or remove it, or raise "
-                "{max_length} if the model takes more."
-            )
-            span, size = tuple(spans.table[at, :2].tolist()), int(ranges[at, 1] - ranges[at, 0])
-            raise RowValueError(int(chunk.text_rows[texts[at]]), about(problem, span, size, max_length=...))
-        middle = np.where(holds[0], *middles)
-        asked = ranges[covering] + (windows.positions[middle] - middle)[:, None]
-        batches = self.reader.read(windows, asked, on_progress)
-        return Outputs(texts, spans.table[:, :2], ((covering[items], logits) for items, logits in batches))

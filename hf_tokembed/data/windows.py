@@ -94,6 +94,13 @@ class Windows:
         """[spans, 2]: the range within `positions` of each of the call's `target_spans`, which lie in `texts`."""
         return self._keys.searchsorted(_key(texts[:, None], target_ranges(self.encoded)))
 
+    def holders(self, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        """For each range within `positions`, the token whose window answers for it, or -1 if none holds it whole."""
+        # If any window holds a range whole, so does the one that answers for one of its two middle tokens.
+        middles = np.stack([starts + ends - 1, starts + ends]) // 2
+        holds = (self.before[middles] >= middles - starts) & (self.after[middles] >= ends - 1 - middles)
+        return np.select(list(holds), list(middles), -1)
+
     def words(self, splits_unspaced: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each word's text, its range within `positions` and its characters. The windows must have offsets.
 

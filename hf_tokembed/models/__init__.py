@@ -11,6 +11,7 @@ from hf_tokembed.models.heads.question_answering import TokEmbedForQuestionAnswe
 from hf_tokembed.models.heads.seq2seq_lm import TokEmbedForSeq2SeqLM
 from hf_tokembed.models.heads.sequence_classification import TokEmbedForSequenceClassification
 from hf_tokembed.models.heads.span_classification import TokEmbedForSpanClassification
+from hf_tokembed.models.heads.span_finding import TokEmbedForSpanFinding
 from hf_tokembed.models.heads.token_classification import TokEmbedForTokenClassification
 from hf_tokembed.models.model import TokEmbedModel
 
@@ -22,6 +23,7 @@ __all__ = [
     "TokEmbedForSeq2SeqLM",
     "TokEmbedForSequenceClassification",
     "TokEmbedForSpanClassification",
+    "TokEmbedForSpanFinding",
     "TokEmbedForTokenClassification",
     "TokEmbedModel",
 ]

@@ -243,3 +243,48 @@ def test_a_model_that_does_not_fit_the_call_is_refused_with_the_remedy(tok):
         te.predict_spans(
             our_model(te.TokEmbedForSpanClassification, tok), tok, ["", "w10"], target_spans=[[], [(0, 9)]]
         )
+
+
+def test_given_words_take_the_place_of_the_rule(real):
+    text, words = (
+        "Ada met @bo_k! in (New) Lisbon's port",
+        [(0, 3), (4, 7), (8, 14), (15, 17), (18, 23), (24, 32), (33, 37)],
+    )
+    model = perfect_model(real, [text], [[(8, 9, "A"), (18, 30, "B")]])
+    assert spans_of(te.predict_spans(model, real, text)) == [(0, 8, 9, "A"), (0, 18, 30, "B")]
+    table = pa.table({"text": [text, text], "own": [words[::-1], words[:3]]})
+    expected = [(0, 8, 14, "A"), (0, 18, 32, "B"), (1, 8, 14, "A")]
+    assert spans_of(te.predict_spans(model, real, table, words="own")) == expected
+    assert spans_of(te.predict_spans(model, real, text, words=words)) == expected[:2]
+
+
+def test_a_given_word_is_read_where_its_label_was_taught():
+    tok, text = te.load_tokenizer(llama("▁do", "▁don")), "Mira don't go"
+    assert tok.tokenize(text)[0] == "▁"
+    spans, words = [(0, 4, "A"), (5, 7, "B"), (7, 10, "C")], [(0, 4), (5, 7), (7, 10), (11, 13)]
+    found = te.predict_spans(perfect_model(tok, [text], [spans]), tok, text, words=words)
+    assert spans_of(found) == [(0, *span) for span in spans]
+
+
+def test_a_given_word_without_tokens_parts_no_entity_and_bad_words_are_named(tok):
+    model, text = ScriptedForTokenClassification(tok, ["A"], lambda ids: [0]), "w10 \u200b w11"
+    assert spans_of(te.predict_spans(model, tok, text, words=[(0, 3), (4, 5), (6, 9)])) == [(0, 0, 9, "A")]
+    with pytest.raises(ValueError, match=r"Row 1: the words \(0, 3\) and \(2, 9\) overlap"):
+        te.predict_spans(model, tok, ["", text], words=[[], [(0, 3), (2, 9)]])
+    with pytest.raises(ValueError, match=r"Row 0: .*\(6, 10\)"):
+        te.predict_spans(model, tok, text, words=[(6, 10)])
+    with pytest.raises(TypeError, match=r"Row 0: words holds 'w10'.*\(start, end"):
+        te.predict_spans(model, tok, text, words=text.split())
+    with pytest.raises(ValueError, match="Leave out words"):
+        te.predict_spans(our_model(te.TokEmbedForSpanClassification, tok), tok, text, target_spans=[], words=[])
+
+
+def test_a_threshold_drops_the_entities_that_score_less(tok):
+    model, text = our_model(te.TokEmbedForTokenClassification, tok), WORDS
+    found = te.predict_spans(model, tok, text).to_list()
+    least = sorted(span["score"] for span in found)[len(found) // 2]
+    kept = te.predict_spans(model, tok, text, threshold=least).to_list()
+    assert kept == [span for span in found if span["score"] >= least] != found
+    for threshold in (50, -0.1, float("nan"), "0.5"):
+        with pytest.raises(ValueError, match="is no probability"):
+            te.predict_spans(model, tok, text, threshold=threshold)

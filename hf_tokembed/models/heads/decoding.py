@@ -1,10 +1,14 @@
-"""What a head must say for `predict_spans` to turn its logits into spans."""
+"""How `predict_spans` and a head turn logits into spans: the job offers `Logits`, and the head has a `Decoder`."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from torch import Tensor
+
+# From the logits of a stretch of tokens, and the places in it where a span may start and where its last token may be,
+# to spans. Those are [spans, 3], of an index into each list of places and a class, and then their scores.
+Search = Callable[[Tensor, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 class Outputs(NamedTuple):
@@ -30,6 +34,18 @@ class Found(NamedTuple):
     scores: np.ndarray
 
 
+class Logits(Protocol):
+    """The ways in which a head can have its model run over some texts of any length."""
+
+    def of_words(self) -> Outputs: ...
+
+    def of_targets(self) -> Outputs: ...
+
+    def searched(self, search: Search, names: Sequence[str]) -> Found: ...
+
+
 class Decoder(NamedTuple):
-    decode: Callable[[Outputs, Sequence[str]], Found]  # which also takes the names of the classes
-    takes_targets: bool  # it has logits for the spans that it is given, and otherwise for each word
+    # It also takes the names of the classes and the threshold. The job drops any span that scores less.
+    decode: Callable[[Logits, Sequence[str], float], Found]
+    takes_targets: bool = False  # it labels the spans that it is given, and otherwise finds its own among words
+    threshold: float = 0.0  # where the caller gives none

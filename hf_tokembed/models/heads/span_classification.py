@@ -8,36 +8,26 @@ from torch import Tensor, nn
 from transformers.modeling_outputs import TokenClassifierOutput
 from transformers.utils import can_return_tuple
 
-from hf_tokembed import _compat
-from hf_tokembed.errors import RowValueError
-from hf_tokembed.layers import marks
 from hf_tokembed.layers.pooling import SpanPooler
 from hf_tokembed.models import backbones
 from hf_tokembed.models.columns import naming_backbone_columns, padding_mask
-from hf_tokembed.models.heads.decoding import Decoder, Found, Outputs
-from hf_tokembed.models.model import TokEmbedWithHead
+from hf_tokembed.models.heads.decoding import Decoder, Found, Logits
+from hf_tokembed.models.heads.per_span import LabelPerSpan
 
 
-def _labelled(targets: Outputs, names: Sequence[str]) -> Found:
+def _labelled(logits: Logits, names: Sequence[str], threshold: float) -> Found:
+    targets = logits.of_targets()
     classes, scores = targets.likeliest()
     return Found(targets.texts, targets.chars, [names[id] if id >= 0 else None for id in classes.tolist()], scores)
 
 
-@torch.compiler.assume_constant_result  # So it runs, for real, while a graph is traced.
-def _ignored_by_trainer() -> str:
-    return " and ".join(_compat.trainer_settings_without_labels("span_labels"))
-
-
-class TokEmbedForSpanClassification(TokEmbedWithHead):
+class TokEmbedForSpanClassification(LabelPerSpan):
     """Gives each of a row's `target_spans` a label, in one pass: logits are [batch, spans, classes].
 
     `target_spans` [batch, spans, 2] holds token starts and ends, or [-1, -1] where there is no span. A linear head
     reads each span's `SpanPooler` vector, in `config.pool_mode`, joined with its first and last token. The loss is the
     mean over the `span_labels` [batch, spans] that have a span and are not -100.
     """
-
-    _label_columns = ("target_spans", "span_labels")
-    accepts_loss_kwargs = True
 
     span_decoder = Decoder(_labelled, takes_targets=True)
 
@@ -71,26 +61,13 @@ class TokEmbedForSpanClassification(TokEmbedWithHead):
         span_labels: Tensor | None = None,
         **kwargs: Any,
     ) -> Any:
-        # Trainer counts and smooths only a column named `labels`, so `pad` gives it the span labels under both names.
-        copy, total = kwargs.pop("labels", None), kwargs.pop("num_items_in_batch", None)
-        if target_spans is None or (copy is not None and (span_labels is None or copy.shape != span_labels.shape)):
-            raise ValueError(
-                "This model reads the columns target_spans and span_labels, not labels. Give target_spans= to a "
-                "tokenizer from hf_tokembed.load_tokenizer, or target_spans_column= to tokenize_dataset."
-            )
-        if self.training and copy is None and total is None and (ignored := _ignored_by_trainer()):
-            raise ValueError(
-                f"Trainer follows {ignored} only in a batch that has a column named labels. Give it "
-                "data_collator=DataCollatorWithPadding(tokenizer), or have your collator copy span_labels to labels."
-            )
+        total = self._take_label_count(kwargs, span_labels, lacks_targets=target_spans is None)
         columns = input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds, segment_ids, tag_spans
         outputs = self._run(*columns, span_labels=span_labels, **kwargs)
         hidden = outputs.last_hidden_state
         batch, length, width = hidden.shape
-        marks.check_integers("target_spans", target_spans, (batch, "spans", 2))
-        spans = target_spans.to(hidden.device, torch.long)
+        spans = self._checked_spans(target_spans, hidden, padding_mask(attention_mask, length))
         pooled = self.span_pooler(hidden, spans)
-        self._check_off_padding(spans, padding_mask(attention_mask, length))
 
         starts, ends = spans.unbind(-1)
         edges = torch.stack([starts, ends - 1], -1).clamp(0, length - 1).flatten(1)  # [B, 2 * S]
@@ -104,25 +81,7 @@ class TokEmbedForSpanClassification(TokEmbedWithHead):
             attentions=outputs.get("attentions"),
         )
 
-    def _check_off_padding(self, spans: Tensor, mask: Tensor | None) -> None:
-        if mask is None:
-            return
-        faults = marks.starts_in_padding(spans[..., 0], spans[..., 1], mask.to(spans.device) != 0)
-        if fault := marks.first_fault(faults, self.embedding.may_read(spans), "A target span lies over padding."):
-            raise RowValueError(fault[0], f"the target span {spans[tuple(fault)].tolist()} {marks.OVER_PADDING}")
-
     def _loss(self, logits: Tensor, labels: Tensor, held: Tensor, total: Tensor | int | None) -> Any:
-        """The sum over this batch, divided by the `total` of labels in all that Trainer accumulates."""
-        marks.check_integers("span_labels", labels, tuple(held.shape))
-        labels, classes = labels.to(logits.device, torch.long).masked_fill(~held, -100), logits.shape[-1]
-        unknown = (labels != -100) & ((labels < 0) | (labels >= classes))
-        if fault := marks.first_fault(unknown, self.embedding.may_read(labels), "A span label has no class."):
-            raise RowValueError(
-                fault[0],
-                f"span {fault[1]} has the label {int(labels[tuple(fault)])}, but the model has {classes} classes. "
-                "Build it with the id2label that fits the tokenizer's label2id.",
-            )
-        # Not the mean, which is NaN for a batch of windows that hold no span.
+        labels = self._checked_labels(labels, held)
         summed = nn.functional.cross_entropy(logits.flatten(0, 1).float(), labels.flatten(), reduction="sum")
-        count = (labels != -100).sum() if total is None else torch.as_tensor(total, device=summed.device)
-        return summed / count.clamp(min=1)
+        return self._per_label(summed, labels, total)

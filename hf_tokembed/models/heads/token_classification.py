@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 from transformers import AutoModelForTokenClassification, PreTrainedModel
 
-from hf_tokembed.models.heads.decoding import Decoder, Found, Outputs
+from hf_tokembed.models.heads.decoding import Decoder, Found, Logits
 from hf_tokembed.models.heads.per_token import LabelPerToken
 from hf_tokembed.spans.schemes import find_entities
 
 
-def _entities(words: Outputs, names: Sequence[str]) -> Found:
+def _entities(logits: Logits, names: Sequence[str], threshold: float) -> Found:
     """An entity's score is the mean of its words' probabilities."""
+    words = logits.of_words()
     classes, scores = words.likeliest()
     ranges, kinds = find_entities(names, classes, words.texts)
     first, end = ranges.T
@@ -23,7 +24,7 @@ class TokEmbedForTokenClassification(LabelPerToken):
     """Gives each token a label."""
 
     _stock_class = AutoModelForTokenClassification
-    span_decoder = Decoder(_entities, takes_targets=False)
+    span_decoder = Decoder(_entities)
 
 
 def decoder_of(model: PreTrainedModel) -> Decoder | None:
