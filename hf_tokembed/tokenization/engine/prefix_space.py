@@ -1,13 +1,10 @@
 """`add_prefix_space`: the space before a text, which byte-level and SentencePiece vocabularies spell into its word."""
 
-import json
 from dataclasses import replace
 from typing import Any
 
-import tokenizers
-
 from hf_tokembed.tokenization.engine.document import Json, library_spec, library_steps, steps_in
-from hf_tokembed.tokenization.engine.pieces import LibraryPieces
+from hf_tokembed.tokenization.engine.pieces import LibraryPieces, without_model
 from hf_tokembed.tokenization.engine.spec import Spec
 
 
@@ -15,7 +12,7 @@ def lacks_prefix_space(spec: Spec) -> bool:
     """Whether a word on its own gets other pieces than after a space, so that split words run together."""
     if not (isinstance(spec.pieces, LibraryPieces) and spec.pieces.kind in ("BPE", "Unigram")):
         return False
-    steps = _runnable(library_steps(spec))
+    steps = without_model(library_steps(spec))
     return _spelling(steps, "a a") != 2 * _spelling(steps, "a")
 
 
@@ -35,15 +32,11 @@ def with_prefix_space(spec: Spec, wanted: bool) -> Spec:
         first["prepend_scheme"] = "always" if wanted else "never"
     elif wanted:
         # A later ByteLevel step would put a space before every piece that the steps before it have split off.
-        space = _spelling(_runnable(steps | {"pre_tokenizer": None}), "a a")[-2]
+        space = _spelling(without_model(steps | {"pre_tokenizer": None}), "a a")[-2]
         prefix = {"type": "Metaspace", "replacement": space, "prepend_scheme": "always", "split": False}
         steps["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": [prefix, *splitters]}
     changed = library_spec(spec.pieces, steps)
     return replace(spec, model=changed.model, template=changed.template)
-
-
-def _runnable(steps: Json) -> tokenizers.Tokenizer:
-    return tokenizers.Tokenizer.from_str(json.dumps(steps | {"model": {"type": "BPE", "vocab": {}, "merges": []}}))
 
 
 def _spelling(steps: Any, text: str) -> str:

@@ -6,6 +6,7 @@ from functools import cached_property
 from operator import attrgetter
 from typing import ClassVar, NamedTuple
 
+from hf_tokembed.inputs import SURROGATE
 from hf_tokembed.vocab import Vocab
 from hf_tokembed.vocab_files import ID_LIMIT
 
@@ -179,7 +180,8 @@ class Spec:
         by_content = {token.content: token for token in self.added}
         size, count, once_special = self.size, 0, set(self.special_contents)
         for token in tokens:
-            _check_content(token.content)
+            if SURROGATE.search(token.content):
+                raise ValueError(f"The token {token.content!r} holds half a surrogate pair. Remove or mend it.")
             old = by_content.get(token.content)
             token = token._replace(id=old.id if old else self.pieces.get(token.content, size))
             if not token.content or token == old:
@@ -198,10 +200,3 @@ class Spec:
         """Swap the pieces. Added tokens below the highest join them, or stock would renumber those on load."""
         below = {t.content: t.id for t in self.added if t.id < pieces.size and t.content not in pieces}
         return replace(self, pieces=Vocab({**dict(pieces.items()), **below}) if below else pieces)
-
-
-def _check_content(content: str) -> None:
-    try:
-        content.encode()
-    except UnicodeEncodeError:
-        raise ValueError(f"The token {content!r} holds half a surrogate pair. Remove or mend it.") from None
