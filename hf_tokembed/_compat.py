@@ -8,7 +8,6 @@ from __future__ import annotations
 import inspect
 import sys
 import traceback
-import warnings
 from collections import ChainMap
 from functools import wraps
 from pathlib import Path
@@ -187,13 +186,9 @@ def with_cache_as(name: str, arguments: dict[str, Any]) -> dict[str, Any]:
 
 def names_cache_as_stock(forward: Any) -> Any:
     """Have a `forward` with the argument `cache` take the older name too, and show `generate` the one it looks for."""
-    from torch.compiler import is_compiling
 
     @wraps(forward)
     def renamed(*args: Any, **kwargs: Any) -> Any:
-        # transformers' `deprecate_kwarg` would announce a removal that we do not plan. A warning breaks a graph.
-        if CACHE == "cache" and "past_key_values" in kwargs and not is_compiling():
-            warnings.warn("`past_key_values` is deprecated. Use `cache`.", FutureWarning, stacklevel=2)
         return forward(*args, **with_cache_as("cache", kwargs))
 
     signature = inspect.signature(forward)
@@ -226,8 +221,10 @@ def trainer_settings_without_labels(column: str) -> list[str]:
             if frame.f_code.co_name == "compute_loss" and frame.f_globals["__name__"] == "transformers.trainer":
                 step = frame.f_locals  # For smoothing, it has taken the labels out of the inputs.
                 if column in step["inputs"] and step["inputs"].get("labels", step.get("labels")) is None:
-                    idle = {"gradient_accumulation_steps": 1, "label_smoothing_factor": 0}
-                    return [name for name, value in idle.items() if getattr(step["self"].args, name) != value]
+                    args, idle = step["self"].args, {"gradient_accumulation_steps": 1, "label_smoothing_factor": 0}
+                    if args.world_size > 1 or args.n_gpu > 1:
+                        idle["average_tokens_across_devices"] = False
+                    return [name for name, value in idle.items() if getattr(args, name) != value]
     return []
 
 

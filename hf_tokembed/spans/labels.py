@@ -59,6 +59,8 @@ def as_word_labels(words: Spans, label2id: Mapping[Any, int] | None, all_tokens:
         id = _class_id(words, index, label2id, numbers_pass=True)
         kind, opens, closes = read_label(str(names.get(id, OUTSIDE)))
         inside = scheme.id(str(kind)) if opens or closes else id
+        if label2id is None and id != IGNORED:  # A bare id may mark an entity's edge, so the core must not drop it.
+            inside = MISSING
         ids.append(Ids(_shown(label), id, inside, inside, id))
     return words._replace(ids=ids)
 

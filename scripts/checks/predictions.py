@@ -103,8 +103,9 @@ def in_windows(texts: list[str], spans: list[Spans]) -> bool:
         tokenizer, results = te.load_tokenizer(name), []
         for max_length in (16, 24, 37, 64, 128, 512):
             options = {"max_length": max_length, "stride": (max_length - 2) // 4, "return_overflowing_tokens": True}
+            options["truncation"] = True
             label2id = {name: id for id, name in enumerate(names)}
-            windows = tokenizer(texts, label_spans=spans, label2id=label2id, truncation=True, **options)
+            windows = tokenizer(texts, label_spans=spans, label2id=label2id, on_overlap="longest", **options)
             labels = defaultdict(deque)  # A window may come twice with other labels, and is then read twice, in order.
             for ids, answer in zip(windows["input_ids"], windows["labels"], strict=True):
                 labels[tuple(ids)].append(answer)

@@ -25,6 +25,7 @@ def perfect_model(tokenizer, texts, spans):
     """It answers with the labels of `label_spans`, and with nonsense where those are -100. Each text fits a window."""
     kinds = sorted({kind for found in spans for _, _, kind in found})
     names = ["O", *(f"{prefix}-{kind}" for kind in kinds for prefix in "BI"), "B-nonsense"]
-    rows = tokenizer(texts, label_spans=spans, label2id={name: id for id, name in enumerate(names)})
+    label2id = {name: id for id, name in enumerate(names)}
+    rows = tokenizer(texts, label_spans=spans, label2id=label2id, on_overlap="longest")
     labels = dict(zip(map(tuple, rows["input_ids"]), rows["labels"], strict=True))
     return ScriptedForTokenClassification(tokenizer, names, labels.get)

@@ -5,7 +5,6 @@ A row that holds a span, under whichever key, never reads as empty unless its st
 """
 
 import json
-import warnings
 from contextlib import suppress
 
 import atheris
@@ -205,5 +204,4 @@ def check(data):
 
 
 if __name__ == "__main__":
-    warnings.filterwarnings("ignore", ".*lies within a token")
     fuzz(check, "hf_tokembed.spans")

@@ -142,6 +142,18 @@ def test_a_setting_that_trainer_would_ignore_is_refused(classifier, tok, tmp_pat
         assert trainer(model, rows, tmp_path, collator=copying, max_steps=1, **setting).train().training_loss > 0
 
 
+@pytest.mark.parametrize("devices", ["world_size", "n_gpu"])
+def test_several_devices_do_not_each_average_their_own_spans(classifier, tok, tmp_path, monkeypatch, devices):
+    model, batch = classifier().train(), default_data_collator(uneven_rows(tok)[2:3])
+    run = trainer(model, None, tmp_path)
+    monkeypatch.setattr(type(run.args), devices, 2)
+    with pytest.raises(ValueError, match=r"follows average_tokens_across_devices only .*DataCollatorWithPadding"):
+        run.compute_loss(model, batch)
+    assert run.compute_loss(model, batch | {"labels": batch["span_labels"]}) > 0
+    run.args.average_tokens_across_devices = False
+    assert run.compute_loss(model, batch) > 0
+
+
 def test_a_folder_loads_whole_and_under_other_heads(classifier, tok, tmp_path):
     model, inputs = classifier(pool_mode="attention"), encode(tok, TEXTS)
     torch.nn.init.normal_(model.span_pooler.query)

@@ -11,7 +11,7 @@ from datasets import Dataset
 from tag_oracle import WORDS, plain_word_starts
 
 import hf_tokembed as te
-from hf_tokembed.errors import Option, RowError, RowValueError, rows_counted_from
+from hf_tokembed.errors import Option, RowError, RowValueError
 from hf_tokembed.tokenization.calls.call import encode_rows
 
 ADA = "Ada Lovelace met Bo"
@@ -304,9 +304,11 @@ def test_a_span_with_no_token_is_refused(each, name, span):
         each([ADA, ADA], **{name: [[], [span]]}, label2id=BIO | {"PER": 3})
 
 
-def test_a_label_span_whose_only_token_is_taken_is_reported(tok):
-    with rows_counted_from(10), pytest.warns(UserWarning, match=r"Row 11: the label span \(1, 3, PER\) lies within"):
-        tok([ADA, ADA], label_spans=[[], [(0, 1, "PER"), (1, 3, "PER")]], label2id=BIO, verbose=False)
+def test_a_label_span_whose_only_token_is_taken_is_refused_unless_spans_may_be_dropped(tok):
+    options = {"label_spans": [[], [(0, 1, "PER"), (1, 3, "PER")]], "label2id": BIO}
+    with pytest.raises(RowValueError, match=r"Row 1: the label span \(1, 3, PER\) lies within.*on_overlap='longest'"):
+        tok([ADA, ADA], **options)
+    assert tok([ADA, ADA], **options, on_overlap="longest")["labels"][1] == [-100, 1, 0, -100, 0, 0, -100]
 
 
 @pytest.mark.parametrize("name", ["char_spans", "label_spans", "target_spans"])
@@ -415,6 +417,14 @@ def test_bad_word_labels_are_refused_or_reported(tok):
         tok(["\u200b", "a"], is_split_into_words=True, word_labels=["B-PER", "I-PER"], label2id=BIO)
     row = tok(["a", "\u200b"], is_split_into_words=True, word_labels=["B-PER", "I-PER"], label2id=BIO)
     assert row["labels"] == [-100, 1, -100]
+
+
+def test_a_bare_id_is_never_dropped_with_a_word_that_gives_no_token(tok):
+    words, options = ["a", "\u200b", "b"], {"is_split_into_words": True}
+    with pytest.raises(RowValueError, match=r"word 1 gives no token, so its label 0 would be lost.*label2id"):
+        tok(words, word_labels=[1, 0, 1], **options)
+    assert tok(words, word_labels=[1, 0, 1], label2id=BIO, **options)["labels"] == [-100, 1, 1, -100]
+    assert tok(words, word_labels=[1, -100, 1], **options)["labels"] == [-100, 1, 1, -100]
 
 
 # Targets

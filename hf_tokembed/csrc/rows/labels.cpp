@@ -128,8 +128,11 @@ void Labeller::label_spans(SpanRange given) {
         // A token that two spans share goes to the first.
         for (begin = std::max(begin, taken); begin < end && is_blank(begin);) ++begin;
         if (begin >= end) {
-            misses_.add({1, sample_, "the label span " + describe(span, label.name)});
-            continue;
+            if (options_.longest_label_wins) continue;
+            throw InputError("the label span " + describe(span, label.name) +
+                             " lies within a token of the span before it, and a token takes one label. Remove one, "
+                             "or pass " +
+                             option("on_overlap", "longest") + ", which drops such spans.");
         }
         // A word's first piece may be its leading space alone. Classifiers read the word's label there.
         for (uint32_t i = begin; !is_first_piece(begin) && i-- > taken && is_blank(i);) {
@@ -170,7 +173,8 @@ void Labeller::label_words(SpanRange words, size_t count) {
         // A word without tokens has nothing to label, which matters only if its label marks an entity's edge.
         if (seen[word] || label.first == label.inside) continue;
         throw InputError("word " + std::to_string(word) + " gives no token, so its label " + label.name +
-                         " would be lost. Remove the word, or move the label to one that has a token.");
+                         " would be lost. Remove the word, or move the label to one that has a token. If labels "
+                         "are ids, pass label2id too: then only those that start or end an entity need a token.");
     }
 }
 
