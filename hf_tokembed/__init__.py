@@ -5,7 +5,9 @@ import typing as _typing
 
 import transformers as _transformers
 
-from hf_tokembed.spans.markup import read_tags
+from hf_tokembed.spans.conll.reader import read_conll
+from hf_tokembed.spans.conll.writer import write_conll
+from hf_tokembed.spans.markup import read_tags, write_tags
 from hf_tokembed.spans.names import find_tags
 from hf_tokembed.spans.scores import score_spans, span_metrics
 from hf_tokembed.tokenization import CharacterTokenizer, TaggedTokenizer, WordPieceTokenizer
@@ -55,12 +57,15 @@ __all__ = [
     "load_tokenizer",
     "merge_vocab",
     "predict_spans",
+    "read_conll",
     "read_tags",
     "score_spans",
     "softmax_pools",
     "span_metrics",
     "sparse_softmax",
     "tokenize_dataset",
+    "write_conll",
+    "write_tags",
 ]
 
 # The tokenizers need neither torch nor datasets. What does is imported on first use, from these modules.

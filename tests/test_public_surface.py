@@ -4,7 +4,7 @@ import hf_tokembed as te
 
 PUBLIC = """
     WordPieceTokenizer CharacterTokenizer TaggedTokenizer load_tokenizer read_tags find_tags
-    score_spans span_metrics
+    read_conll write_conll write_tags score_spans span_metrics
     Vocab merge_vocab MergeReport
     SegmentTagEmbedding SpanPooler sparse_softmax softmax_pools flat_offsets
     TokEmbedForSpanClassification TokEmbedForSeq2SeqLM

@@ -120,7 +120,7 @@ def _reading_options(
         str | None, Option(metavar="NAME", help="The text column, or a key in one: data.text. Default: 'text'.")
     ] = None,
     format: Annotated[
-        Literal["text", "csv", "tsv", "json", "jsonl", "parquet", "arrow", "xlsx"] | None,
+        Literal["text", "csv", "tsv", "json", "jsonl", "parquet", "arrow", "xlsx", "conll"] | None,
         Option(help="The files' format, when their names do not give it."),
     ] = None,
     encoding: Annotated[
@@ -144,6 +144,12 @@ def _reading_options(
     keep_blank: Annotated[
         bool, Option("--keep-blank", help="Take every line for a row, even a blank or short one.")
     ] = False,
+    word_column: Annotated[
+        int | None, Option(metavar="N", help="The column of a CoNLL file that has the words, counted from 0.")
+    ] = None,
+    label_column: Annotated[
+        int | None, Option(metavar="N", help="The column of a CoNLL file that has the labels, counted from 0.")
+    ] = None,
 ) -> None:
     """The options of every command that takes FILE. They are the fields of `reading.ReadOptions`."""
 

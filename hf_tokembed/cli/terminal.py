@@ -21,6 +21,7 @@ FLAGS = {
     "column": "--column",
     "format": "--format",
     "keep": "--keep",
+    "label_column": "--label-column",
     "long_text": "--long-text",
     "max_length": "--max-length",
     "min_frequency": "--min-frequency",
@@ -37,6 +38,7 @@ FLAGS = {
     "target_spans": "--targets-column",
     "truncate_dim": "--truncate-dim",
     "vocab_size": "--vocab-size",
+    "word_column": "--word-column",
 }
 # These flags stand for one value of an argument.
 SWITCHES = {

@@ -39,6 +39,11 @@ def names_in(texts: Iterable[str]) -> tuple[set[str], set[str]]:
     return opened, closed
 
 
+def as_tag_name(label: str) -> str:
+    """A tag's name holds no space or slash, so in a label those stand for `_`."""
+    return re.sub(r"[\s/]", "_", label)
+
+
 def tag_names(names: str | Iterable[str]) -> list[str]:
     """Checked names without repeats, in the order in which they get their ids."""
     # A set has no order of its own, and the ids must not change from run to run.

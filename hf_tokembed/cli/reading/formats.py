@@ -1,4 +1,4 @@
-"""Which files to read and with which reader, and the readers that have nothing to decide: text and Arrow's formats."""
+"""Which files to read and with which reader, and those that have nothing to decide here: text, CoNLL and Arrow's."""
 
 import json
 import re
@@ -10,6 +10,9 @@ import pyarrow.parquet as pq
 
 from hf_tokembed.cli.reading import delimited, json_rows, workbooks
 from hf_tokembed.cli.reading.source import BLOCK_BYTES, Block, InputError, Source, in_blocks
+from hf_tokembed.cli.terminal import in_flags
+from hf_tokembed.errors import RowError
+from hf_tokembed.spans.conll.reader import as_table, read_sentences
 from hf_tokembed.text_files import encoding_of
 
 
@@ -17,6 +20,16 @@ def _read_text(source: Source) -> Iterator[Block]:
     lines = (line for line in source.lines() if not line[1].isspace() or source.keeps_blank(line[0]))
     for places, texts in in_blocks(lines):
         yield places, pa.table({"text": [text.rstrip("\r\n") for text in texts]})
+
+
+def _read_conll(source: Source) -> Iterator[Block]:
+    source.has_words = True
+    try:
+        sentences = read_sentences(source.lines(), source.options.word_column, source.options.label_column)
+        for places, rows in in_blocks(((row.line, row) for row in sentences), lambda row: 8 * len(row.text)):
+            yield places, as_table(rows)
+    except RowError as error:
+        raise source.error(in_flags(error.problem), error.row) from None
 
 
 def _read_parquet(source: Source) -> Iterator[Block]:
@@ -65,13 +78,16 @@ _READERS: dict[str, Callable[[Source], Iterator[Block]]] = {
     "parquet": _read_parquet,
     "arrow": _read_arrow,
     "xlsx": workbooks.read_xlsx,
+    "conll": _read_conll,
 }
 _SUFFIXES = {f".{name}": name for name in _READERS}
 _SUFFIXES |= {".txt": "text", ".tab": "tsv", ".ndjson": "jsonl", ".feather": "arrow", ".xlsm": "xlsx"}
+_SUFFIXES |= dict.fromkeys([".conllu", ".iob", ".iob2", ".bio"], "conll")
 _SIGNATURES = {b"PAR1\x15": "parquet", b"ARROW1\0\0": "arrow", b"\xff\xff\xff\xff": "arrow", b"PK\x03\x04": "xlsx"}
 # Hidden files, the "~$" lock beside a workbook that Excel has open, a finished job's mark, and a data set's own papers.
 # `.unfinished` has the shards of a job that was stopped.
 _NO_DATA = re.compile(r"(?is)(\.(?!unfinished$)|~\$).*|_SUCCESS|(readme|licen[cs]e)(\.md)?")
+_LABELLED_WORD = re.compile(r"(\S+[ \t]+){1,3}(O|[BIMELSU]-\S+)([ \t]*|\t.*)")
 _UNREADABLE = {
     rb"\xd0\xcf\x11\xe0": "an old or password-protected Office file. Save it as .xlsx or CSV",
     rb"%PDF-": "a PDF. Extract its text first",
@@ -114,11 +130,17 @@ def _format(source: Source) -> str:
         raise source.error("the file is empty. Save or download it again.")
     if name != "text" or options.format:
         return name
-    # The name settles nothing: Excel saves its "Unicode text" tables as .txt, and a pipe has no name.
+    # The name settles nothing: Excel saves its "Unicode text" tables as .txt, as many corpora do their CoNLL,
+    # and a pipe has no name.
     start = head.decode(encoding_of(head, options.encoding), "ignore").lstrip()
     header = re.split("[,;\t]", re.split("[\r\n]", start)[0].casefold().replace('"', ""))
     is_json = re.match(r'(\[\s*)?\{\s*"[^"\r\n]*"\s*:', start)
     is_table = (len(header) > 1 and "text" in header) or options.delimiter or options.column not in (None, "text")
-    if is_json or is_table:
-        source.note(f"read as {'JSON' if is_json else 'a table'}. Pass --format text if it is plain text.")
-    return "json" if is_json else "csv" if is_table else "text"
+    lines = [line for line in start.splitlines()[:200] if line.strip() and not line.startswith("#")]
+    is_conll = sum(map(bool, map(_LABELLED_WORD.fullmatch, lines))) > max(0.9 * len(lines), 2)
+    is_conll = is_conll or (options.word_column, options.label_column) != (None, None)
+    if not (is_json or is_table or is_conll):
+        return "text"
+    name, what = ("json", "JSON") if is_json else ("csv", "a table") if is_table else ("conll", "CoNLL")
+    source.note(f"read as {what}. Pass --format text if it is plain text.")
+    return name
