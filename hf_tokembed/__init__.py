@@ -16,6 +16,7 @@ from hf_tokembed.tokenization.vocabularies.merge import MergeReport, merge_vocab
 from hf_tokembed.vocab import Vocab
 
 if _typing.TYPE_CHECKING:
+    from hf_tokembed.data.answers import predict_answers
     from hf_tokembed.data.embed import embed
     from hf_tokembed.data.predict import predict_spans
     from hf_tokembed.data.tokenize import tokenize_dataset
@@ -56,6 +57,7 @@ __all__ = [
     "flat_offsets",
     "load_tokenizer",
     "merge_vocab",
+    "predict_answers",
     "predict_spans",
     "read_conll",
     "read_tags",
@@ -71,6 +73,7 @@ __all__ = [
 # The tokenizers need neither torch nor datasets. What does is imported on first use, from these modules.
 _LATER = {
     "embed": "data.embed",
+    "predict_answers": "data.answers",
     "predict_spans": "data.predict",
     "tokenize_dataset": "data.tokenize",
     "SegmentTagEmbedding": "layers.embedding",

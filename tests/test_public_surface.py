@@ -10,7 +10,7 @@ PUBLIC = """
     TokEmbedForSpanClassification TokEmbedForSeq2SeqLM
     TokEmbedConfig TokEmbedModel TokEmbedForCausalLM TokEmbedForMaskedLM TokEmbedForSequenceClassification
     TokEmbedForTokenClassification TokEmbedForQuestionAnswering tokenize_dataset embed
-    predict_spans
+    predict_answers predict_spans
 """
 
 

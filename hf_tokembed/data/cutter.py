@@ -25,7 +25,7 @@ from hf_tokembed.tokenization.door import admit
 from hf_tokembed.tokenization.engine.boundary import Boundary
 
 # Neighbours share a quarter of a window, so a token has an eighth of one on each side, for a third more work.
-_OVERLAP_DIVISOR = 4
+OVERLAP_DIVISOR = 4
 _DECLARE = "The model's tags are plain added tokens here. Declare them with load_tokenizer(tokenizer, tags=[...])."
 
 
@@ -144,8 +144,8 @@ class Cutter:
         options = {"verbose": False, "char_spans": char_spans, "tag_tokens": self.tag_tokens} | options
         options |= {"on_bad_tags": self.on_bad_tags, "add_special_tokens": self.reading.special_tokens}
         if length is not None:
-            options |= {"truncation": True, "max_length": length}
-            options |= {"return_overflowing_tokens": True, "in_step": True, "stride": self._stride(chunk, length)}
+            options |= {"truncation": True, "max_length": length, "return_overflowing_tokens": True, "in_step": True}
+            options.setdefault("stride", self._stride(chunk, length))
         options |= {"segments": chunk.rows} if self.segments else {"text": chunk.texts}
         try:
             return encode_rows(self.tokenizer, boundary=self.boundary, **with_prompt(options, self.reading.prompt))
@@ -168,12 +168,12 @@ class Cutter:
     def _stride(self, chunk: Chunk, length: int) -> int:
         room = 0 if self.reading.truncate else length - self._specials
         if not self.segments:
-            return room // _OVERLAP_DIVISOR
+            return room // OVERLAP_DIVISOR
         # Long texts share the window, and the overlap must be less than the smallest share that one can get.
         most = max([1, *map(len, chunk.rows)])
         between = self.tokenizer.num_special_tokens_to_add(True) * self.reading.special_tokens - self._specials
         least_share = (room - (most - 1) * between) // most
-        return max(0, min(room // (_OVERLAP_DIVISOR * max(2, self.segments)), least_share // 2))
+        return max(0, min(room // (OVERLAP_DIVISOR * max(2, self.segments)), least_share // 2))
 
 
 def _undeclared_tags(model: PreTrainedModel, tokenizer: Tokenizer) -> list[int]:

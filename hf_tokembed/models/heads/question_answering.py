@@ -1,9 +1,11 @@
 """The head that finds an answer in a text."""
 
-from typing import Any
+import inspect
+from typing import Any, NamedTuple
 
+import numpy as np
 from torch import Tensor
-from transformers import AutoModelForQuestionAnswering
+from transformers import AutoModelForQuestionAnswering, PreTrainedModel
 from transformers.utils import can_return_tuple
 
 from hf_tokembed.models.columns import naming_backbone_columns
@@ -33,3 +35,40 @@ class TokEmbedForQuestionAnswering(TokEmbedWithHead):
     ) -> Any:
         columns = input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds, segment_ids, tag_spans
         return self._run(*columns, start_positions=start_positions, end_positions=end_positions, **kwargs)
+
+
+def finds_answers(model: PreTrainedModel) -> bool:
+    """transformers' heads share no base class. Those that take `is_impossible` search beams, and give no logits."""
+    takes = inspect.signature(model.forward).parameters
+    return "start_positions" in takes and "is_impossible" not in takes
+
+
+class Context(NamedTuple):
+    """One context's tokens, each from the window where it is farthest from an edge."""
+
+    logits: np.ndarray  # [tokens, 2]: as an answer's start, and as its end
+    none_logits: np.ndarray  # [tokens, 2]: those of no answer, in the same window
+    words: np.ndarray  # the word that each lies in. They ascend without a gap.
+    windows: np.ndarray  # [windows, 2]: the first and the last word of each
+
+
+def best_answers(context: Context, top_k: int, allow_none: bool) -> list[tuple[tuple[int, int] | None, float]]:
+    """The first and the last word of each of the likeliest answers, or None for no answer, and its probability."""
+    if not len(context.words):
+        return [(None, 1.0)]
+    # A window's logits mean nothing alone, but their lead over no answer can be compared with another window's.
+    leads = context.logits - context.none_logits
+    by_word = np.logaddexp.reduceat(leads, np.flatnonzero(np.diff(context.words, prepend=-1)))
+    found: dict[tuple[int, int] | None, float] = {None: 0.0} if allow_none else {}
+    for first, last in context.windows.tolist():
+        starts, ends = by_word[first - context.words[0] : last - context.words[0] + 1].T
+        # The best answers can only have those ends whose own best answers lead, so no square of pairs is needed.
+        for end in _highest(np.maximum.accumulate(starts) + ends, top_k):
+            for start in _highest(starts[: end + 1], top_k):
+                found[first + start, first + end] = starts[start] + ends[end]
+    total = np.logaddexp.reduce(by_word, initial=0.0).sum()
+    return [(words, np.exp(lead - total)) for words, lead in sorted(found.items(), key=lambda item: -item[1])[:top_k]]
+
+
+def _highest(values: np.ndarray, count: int) -> list[int]:
+    return (-values).argsort(kind="stable")[:count].tolist()

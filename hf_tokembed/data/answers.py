@@ -1,0 +1,168 @@
+"""`predict_answers`: questions about contexts of any length, to ranges of their characters."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from datasets import Dataset, DatasetDict, IterableDataset, IterableDatasetDict
+from transformers import PreTrainedTokenizerBase
+
+from hf_tokembed.data.columns import check_column, each_value
+from hf_tokembed.data.cutter import OVERLAP_DIVISOR
+from hf_tokembed.data.job import Inputs, OnProgress
+from hf_tokembed.data.model_job import ModelJob
+from hf_tokembed.data.ray import is_ray_dataset
+from hf_tokembed.data.reader import Reader, bare_model
+from hf_tokembed.data.windows import Chunk, Windows, run_edges
+from hf_tokembed.errors import RowTypeError, RowValueError, about, check_whole
+from hf_tokembed.inputs import SURROGATE
+from hf_tokembed.models.heads.question_answering import Context, best_answers, finds_answers
+
+
+def predict_answers(
+    model: Any,
+    tokenizer: PreTrainedTokenizerBase,
+    data: Any,
+    *,
+    question_column: str = "question",
+    context_column: str = "context",
+    top_k: int = 1,
+    allow_none: bool = False,
+    batch_size: int = 32,
+    max_length: int | None = None,
+    tag_tokens: bool | None = None,
+    on_bad_tags: str | None = None,
+) -> Any:
+    """A `datasets.Dataset` of each row's `top_k` answers, the best first: `row`, `start`, `end`, `answer` and `score`.
+
+    `data` is a dataset, a table, a dict of columns, a list of rows or one row. The model is ours or one that
+    `AutoModelForQuestionAnswering` loads. The arguments from `batch_size` on are those of `embed`.
+
+    An answer is whole words of the context, and its `score` is its probability among all that the context offers.
+    With `allow_none`, the empty answer, from 0 to 0, competes with them. A context without words always gets that.
+    """
+    options = {"batch_size": batch_size, "max_length": max_length, "tag_tokens": tag_tokens, "on_bad_tags": on_bad_tags}
+    job = AnswerJob(model, tokenizer, question_column, context_column, top_k, allow_none, **options)
+    return job.run(_as_table(data, job.reads), question_column)
+
+
+def _as_table(data: Any, names: list[str]) -> Any:
+    if isinstance(data, Dataset | IterableDataset) or is_ray_dataset(data) or hasattr(data, "columns"):
+        return data
+    if isinstance(data, str | bytes | DatasetDict | IterableDatasetDict) or not isinstance(data, Iterable):
+        raise TypeError(f"data is a {type(data).__name__}. Give one split of a dataset, or a list of dicts of {names}.")
+    if isinstance(data, Mapping):
+        given = {name: data[check_column(name, data)] for name in names}
+        listed = {
+            name: each for name, each in given.items() if isinstance(each, Iterable) and not isinstance(each, str)
+        }
+        values = zip_longest(*map(each_value, listed.values())) if listed else [()]
+        data = (given | dict(zip(listed, texts, strict=True)) for texts in values)  # a lone string serves every row
+    rows = []
+    for at, row in enumerate(data):
+        if not isinstance(row, Mapping) or not all(isinstance(row.get(name), str) for name in names):
+            raise RowTypeError(at, f"it is {row!r:.80}. Give a dict with a string under each of {names}.")
+        rows.append({name: _whole(row[name]) for name in names})
+    return pa.Table.from_pylist(rows, pa.schema(dict.fromkeys(names, pa.large_string())))
+
+
+def _whole(text: str) -> str:
+    """Arrow cannot hold half of a surrogate pair. The tokenizers read one as this character too."""
+    return SURROGATE.sub("\ufffd", text)
+
+
+class AnswerJob(ModelJob):
+    doing = "Answering"
+    noun = "answer"
+
+    def __init__(
+        self,
+        model: Any,
+        tokenizer: PreTrainedTokenizerBase,
+        question_column: str,
+        context_column: str,
+        top_k: int,
+        allow_none: bool,
+        **options: Any,
+    ) -> None:
+        super().__init__({}, [question_column, context_column])
+        if not finds_answers(bare := bare_model(model, "AutoModelForQuestionAnswering")):
+            raise TypeError(
+                f"{type(bare).__name__} does not score each token as an answer's start and end. Give a model that "
+                "AutoModelForQuestionAnswering loads, or a TokEmbedForQuestionAnswering."
+            )
+        self.top_k, self.allow_none = check_whole("top_k", top_k, 1), allow_none
+        self.reader = Reader(model, tokenizer, head=True, segments=2, **options)
+        self.weights, self.device = self.reader.model, self.reader.device
+        cutter = self.reader.cutter
+        specials = cutter.tokenizer.num_special_tokens_to_add(pair=True)
+        # The question is never split, so the contexts' windows can overlap as those of a lone text do.
+        self._stride = (check_whole("max_length", cutter.max_length, specials + 2) - specials) // OVERLAP_DIVISOR
+
+    def compute(self, inputs: Inputs) -> pa.Table:
+        return super().compute(inputs).drop_columns("segment")
+
+    def results(self, chunk: Chunk, on_progress: OnProgress) -> tuple[np.ndarray, dict[str, pa.Array]]:
+        windows = self._windows(chunk)
+        chars, tokens, words = _context_words(windows)
+        found = [
+            (row, *((0, 0) if answer is None else (chars[answer[0], 0], chars[answer[1], 1])), score)
+            for row, context in enumerate(self._contexts(windows, tokens, words, on_progress))
+            for answer, score in best_answers(context, self.top_k, self.allow_none)
+        ]
+        rows, starts, ends, scores = zip(*found, strict=True) if found else [()] * 4
+        return 2 * np.array(rows, np.int64) + 1, {
+            "start": pa.array(starts, pa.int64()),
+            "end": pa.array(ends, pa.int64()),
+            "answer": pa.array([_whole(chunk.rows[row][1][start:end]) for row, start, end, _ in found], pa.string()),
+            "score": pa.array(scores, pa.float32()),
+        }
+
+    def _contexts(
+        self, windows: Windows, tokens: np.ndarray, words: np.ndarray, on_progress: OnProgress
+    ) -> Iterator[Context]:
+        positions = windows.positions[tokens]
+        # Given no answers, the core points each window at the token that stands for none.
+        asked = np.append(positions, windows.starts[:-1] + windows.column("start_positions"))
+        logits = np.empty((len(asked), 2))
+        for items, values in self.reader.read(windows, asked, on_progress):
+            logits[items] = values.cpu().numpy()
+        homes = windows.homes[positions]
+        firsts = tokens.searchsorted(tokens - windows.before[tokens])
+        lasts = tokens.searchsorted(tokens + windows.after[tokens], "right") - 1
+        reach = words[np.stack([firsts, lasts], 1)]  # the words that each token's window holds
+        edges = windows.rows[homes].searchsorted(np.arange(len(windows.chunk) + 1))
+        for own in map(slice, edges, edges[1:]):
+            yield Context(logits[own], logits[len(tokens) + homes[own]], words[own], np.unique(reach[own], axis=0))
+
+    def _windows(self, chunk: Chunk) -> Windows:
+        """Each holds its row's whole question, and a part of the context."""
+        for row in np.flatnonzero(np.diff(chunk.first_texts) != 2).tolist():
+            raise RowTypeError(row, "its question or its context is a list. Give each pair of texts a row of its own.")
+        cutter = self.reader.cutter
+        windows = cutter.windows(
+            chunk, return_offsets_mapping=True, answer_spans=[[]] * len(chunk), stride=self._stride
+        )
+        sizes = np.bincount(windows.texts)[windows.texts]
+        for at in np.flatnonzero((windows.texts % 2 == 0) & (windows.before + windows.after + 1 < sizes)).tolist():
+            problem = (
+                "the question has {0} tokens, which leaves its context too little of a window of {1}. Shorten it, or "
+                "raise {max_length} if the model takes more."
+            )
+            raise RowValueError(
+                int(windows.texts[at] // 2), about(problem, sizes[at], cutter.max_length, max_length=...)
+            )
+        return windows
+
+
+def _context_words(windows: Windows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each word's characters, then the tokens of the contexts' words within `positions`, and the word of each."""
+    _, ranges, chars = windows.words(splits_unspaced=True)
+    edges = run_edges(ranges[:, 0])  # words that start in one token count as one
+    firsts, lasts = edges[:-1], edges[1:] - 1
+    words = ranges[firsts, 0].searchsorted(np.arange(len(windows.positions)), "right") - 1
+    is_in_word = np.arange(len(words)) < np.append(ranges[lasts, 1], 0)[words]
+    tokens = np.flatnonzero(is_in_word & windows.plain & (windows.texts % 2 == 1))
+    return np.stack([chars[firsts, 0], chars[lasts, 1]], 1), tokens, words[tokens]
