@@ -1,7 +1,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from hf_tokembed.tokenization.calls.call import Extras
+from hf_tokembed.tokenization.calls.extras import Extras
 from hf_tokembed.tokenization.calls.options import Settings
 from hf_tokembed.tokenization.engine.spec import Joining, Spec
 

@@ -90,6 +90,8 @@ struct Source {
     bool has_spans = false;  // its tags are given, so it is not searched for any
     SpanRange spans{};
     bool has_neighbours = false;  // if so: its sample has other texts
+    SpanRange breaks{};      // empty spans, which ascend. No token reaches across one, so a special token stays text
+    bool continues = false;  // it follows a break, and so takes no space before it
 
     uint64_t size() const {
         uint64_t total = 0;
@@ -132,13 +134,16 @@ struct Inputs {
     SpanTable tags, label_spans, target_spans;
     SpanTable word_labels;   // an entry for each word of a sample's first sequence
     SpanTable answer_spans;  // only a sample's first is learned
+    // For chats, which are one text each. A role's span is empty, and the role lasts until the next.
+    SpanTable trained_spans, role_spans, breaks;
 
     size_t count(int column) const {
         return split_into_words ? columns[column].word_ends.size() : columns[column].texts.size();
     }
     size_t size() const { return segmented ? segment_ends.size() : count(0); }
-    bool has_labels() const { return label_spans.given || word_labels.given; }
-    bool needs_places() const { return has_labels() || target_spans.given || answer_spans.given; }
+    bool has_labels() const { return label_spans.given || word_labels.given || trained_spans.given; }
+    bool has_turns() const { return trained_spans.given || role_spans.given; }
+    bool needs_places() const { return has_labels() || has_turns() || target_spans.given || answer_spans.given; }
 
     size_t sequences(size_t sample) const {
         if (segmented) return segment_ends[sample] - first_segment(sample);
@@ -152,10 +157,11 @@ struct Inputs {
             const size_t first = index ? column.word_ends[index - 1] : 0;
             return {column.texts.data() + first, column.word_ends[index] - first, true};
         }
-        if (!tags.given) return {&column.texts[index], 1};
+        if (!tags.given) return {&column.texts[index], 1, false, false, {}, false, breaks.of(sample)};
         // The second text of a pair is searched for markup unless a span lies in it.
         const SpanRange spans = tags.of(sample, text);
-        return {&column.texts[index], 1, false, text == 0 || segmented || !spans.empty(), spans, sequences(sample) > 1};
+        return {&column.texts[index], 1, false, text == 0 || segmented || !spans.empty(), spans, sequences(sample) > 1,
+                breaks.of(sample)};
     }
 
 private:

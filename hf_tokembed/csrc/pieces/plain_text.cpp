@@ -28,12 +28,17 @@ std::vector<PlainText::Stretch> PlainText::parts() const {
         const std::u32string& text = texts[index];
         const auto is_space = [&](uint32_t at) { return at == text.size() || unicode::has(text[at], unicode::kSpace); };
         uint32_t start = 0;
+        const auto add_until = [&](uint32_t end) {
+            for (auto at = std::upper_bound(breaks.begin(), breaks.end(), start); at != breaks.end() && *at < end; ++at)
+                found.push_back({index, std::exchange(start, *at), *at});
+            found.push_back({index, std::exchange(start, end), end});
+        };
         for (; edge < edges.size() && edges[edge].text == index; ++edge) {
             const uint32_t at = positions[edge];
             if (!edges[edge].joint || at == start || is_space(at - 1) || is_space(at)) continue;
-            found.push_back({index, std::exchange(start, at), at});
+            add_until(at);
         }
-        found.push_back({index, start, static_cast<uint32_t>(text.size())});
+        add_until(static_cast<uint32_t>(text.size()));
     }
     return found;
 }
@@ -68,6 +73,10 @@ PlainText remove_markup(const Engine& engine, const Source& source, const Option
     if (!source.spans.empty()) {
         Ruler ruler(source.texts[0], false);
         for (const Edge& edge : pairing.edges) plain.positions.push_back(ruler.measure(edge.start));
+    }
+    for (const CharSpan& span : source.breaks) {
+        if (span.start > (plain.breaks.empty() ? 0 : plain.breaks.back()) && span.start < int64_t{source.texts[0].size})
+            plain.breaks.push_back(static_cast<uint32_t>(span.start));
     }
     pairing.end_of_source();
     plain.positions.resize(pairing.edges.size());

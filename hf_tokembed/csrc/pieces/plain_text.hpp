@@ -34,6 +34,7 @@ struct PlainText {
     std::vector<Edge> edges;
     std::vector<uint32_t> positions;  // beside `edges`: how many characters of its plain text come before each
     uint32_t spans = 0;
+    std::vector<uint32_t> breaks;  // the source's, which then has one text and no markup
 
     // A stretch of the text of this number.
     struct Stretch {
@@ -41,7 +42,8 @@ struct PlainText {
     };
     std::vector<Stretch> gaps;  // markup that left the text, as positions in the source
 
-    // What is tokenized alone: each plain text, cut at the joints of its tags where no whitespace parts it already.
+    // What is tokenized alone: each plain text, cut at its breaks, and at the joints of its tags where no whitespace
+    // parts it already.
     std::vector<Stretch> parts() const;
 };
 

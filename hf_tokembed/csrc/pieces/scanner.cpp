@@ -20,6 +20,7 @@ void Scanner::start(const Source& source) {
     out_.words = 0;
     index_ = 0;
     tags_.start(source);
+    if (source.continues) splitter_->resume();
     start_text();
 }
 

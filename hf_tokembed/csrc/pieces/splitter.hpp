@@ -22,6 +22,8 @@ public:
     virtual void flush(const Text& text, bool last) = 0;
     // Forgets what it has not emitted, ready for another text.
     virtual void reset() = 0;
+    // Takes the next text for the rest of a word.
+    virtual void resume() {}
     // Bytes held back so far.
     virtual size_t backlog() const = 0;
 };

@@ -32,7 +32,8 @@ Sequence TaggedReader::read(const Source& source, Tokens& out) {
     int32_t words = 0;
     for (const auto& [index, start, end] : text_.plain.parts()) {
         const Text part{text_.plain.texts[index].data() + start, end - start, Encoding::ucs4};
-        scanner_.start({&part, 1});
+        const std::vector<uint32_t>& breaks = text_.plain.breaks;
+        scanner_.start({&part, 1, false, true, {}, false, {}, std::binary_search(breaks.begin(), breaks.end(), start)});
         scanner_.read(Scanner::kAll);
         const Sequence sequence = scanner_.finish();
         for (uint32_t i = sequence.first; i < sequence.last; ++i) {

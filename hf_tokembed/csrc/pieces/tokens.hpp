@@ -62,6 +62,7 @@ struct Tokens {
     Buffer<int32_t> ids;
     Buffer<Place> places;    // beside `ids`, if aligned
     Buffer<int32_t> labels;  // beside `ids`, if the call has any
+    Buffer<int32_t> roles;   // beside `ids`, for chats that are asked for them
     std::vector<Surface> surfaces;
     int32_t spaces[2][4] = {};   // the shared ones, each plus one
     std::vector<TagSpan> spans;  // in the order of their openers
@@ -73,6 +74,7 @@ struct Tokens {
         ids.resize(count);
         if (aligned) places.resize(count);
         if (labels.size()) labels.resize(count);
+        if (roles.size()) roles.resize(count);
     }
 
     // Ends the latest sequence. Its spans that were never reached, or never closed, end with it.

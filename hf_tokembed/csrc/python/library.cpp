@@ -60,7 +60,7 @@ struct Encodings {
 
     // A whole text has an encoding for each part.
     void read_text(Wanted wanted, LibraryText& text) {
-        if (text.plain.edges.empty()) return read_one(wanted, text);
+        if (text.plain.edges.empty() && text.plain.breaks.empty()) return read_one(wanted, text);
         int32_t words = 0;
         for (const PlainText::Stretch& part : text.plain.parts()) {
             const size_t first = text.places.size();

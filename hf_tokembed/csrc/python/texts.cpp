@@ -84,6 +84,9 @@ Texts::Texts(nb::handle first, nb::handle second, bool split_into_words, nb::han
     read_spans(extras, "word_labels", inputs.word_labels);
     read_spans(extras, "target_spans", inputs.target_spans);
     read_spans(extras, "answer_spans", inputs.answer_spans);
+    read_spans(extras, "trained_spans", inputs.trained_spans);
+    read_spans(extras, "role_spans", inputs.role_spans);
+    read_spans(extras, "breaks", inputs.breaks);
 }
 
 void Texts::read_spans(nb::handle extras, const char* name, SpanTable& table) {

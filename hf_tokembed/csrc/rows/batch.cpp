@@ -7,6 +7,7 @@
 #include "pieces/scanner.hpp"
 #include "pieces/tagged_text.hpp"
 #include "rows/truncation.hpp"
+#include "rows/turns.hpp"
 
 namespace tokembed {
 namespace {
@@ -121,8 +122,11 @@ private:
 
     void read(size_t sample, uint64_t enough, const Host* host) {
         bool has_tags = false;
-        for (size_t i = 0; engine_.spec.pipeline && !library_ && i < texts_.size(); ++i) {
-            has_tags |= texts_[i].has_tags = needs_markup_removed(engine_, inputs_.source(sample, i), options_, pulse_);
+        for (size_t i = 0; (engine_.spec.pipeline || inputs_.breaks.given) && !library_ && i < texts_.size(); ++i) {
+            const Source source = inputs_.source(sample, i);
+            has_tags |= texts_[i].has_tags =
+                !source.breaks.empty() ||
+                (engine_.spec.pipeline && needs_markup_removed(engine_, source, options_, pulse_));
         }
         if (has_tags) enough = Scanner::kAll;
         // The longer text of a pair gets the odd token of the budget, so read on until it is known which that is.
@@ -162,6 +166,8 @@ private:
     }
 
     void label(Row& row) {
+        if (inputs_.has_turns())
+            return label_turns(engine_, inputs_, options_, row.sample, texts_[0].sequence, side(0).tokens, coverage_);
         row.first_target = static_cast<uint32_t>(part_.targets.size());
         row.targets = static_cast<uint32_t>(inputs_.target_spans.of(row.sample).size());
         Target* const targets = part_.targets.spare(row.targets);
@@ -280,6 +286,7 @@ private:
     Pulse& pulse_;
     Part& part_;
     Labeller labeller_;
+    Coverage coverage_;
     std::optional<Scanner> scanners_[2];
     std::unique_ptr<TaggedReader> tagged_;
     std::vector<Share> texts_;  // of the present sample
@@ -375,6 +382,7 @@ Batch encode(const Engine& engine, const Inputs& inputs, const Options& options,
     check_output_size(inputs.size());
     Batch batch{&engine, options, {}, {}};
     batch.has_labels = inputs.has_labels();
+    batch.has_roles = inputs.role_spans.given;
     batch.has_answers = inputs.answer_spans.given;
     batch.cls_id = inputs.answer_spans.outside;
     batch.in_step = inputs.in_step;

@@ -66,7 +66,7 @@ struct Batch {
     uint32_t padded_targets = 1;
     uint32_t shortest = 0, longest = 0;
     uint64_t total_length = 0, total_spans = 0, total_targets = 0;
-    bool has_labels = false, has_answers = false, in_step = false;
+    bool has_labels = false, has_roles = false, has_answers = false, in_step = false;
     int32_t cls_id = -1;
     Misses misses{};
     // Why the columns of targets and answers cannot be written. Pooling does without them, and takes any span.

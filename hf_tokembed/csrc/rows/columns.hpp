@@ -103,6 +103,11 @@ void write_text(const Batch& batch, const Side& side, const Slot& slot, const Wi
             sink.copy(side.extras.data() + window.extras, window.reopened);
             sink.copy(tokens.ids.data() + window.begin, window.end - window.begin);
             return sink.copy(side.extras.data() + window.extras + window.reopened, window.closed);
+        case Column::segment_ids:  // a chat's roles. The tags that a cut adds have that of the token beside them
+            if (window.begin == window.end) return sink.fill(0, window.size());
+            sink.fill(tokens.roles[window.begin], window.reopened);
+            sink.copy(tokens.roles.data() + window.begin, window.end - window.begin);
+            return sink.fill(tokens.roles[window.end - 1], window.closed);
         default:
             break;
     }
@@ -228,7 +233,7 @@ void write_row(const Batch& batch, const Row& row, Column column, Sink& sink) {
     const size_t padding = (batch.length(row) - row.length) * item_width(column);
     const int32_t pad = detail::outside_text(column, options.pad_id, options.pad_type, false);
     if (padding && options.pad_left) sink.fill(pad, padding);
-    if (column == Column::segment_ids) {
+    if (column == Column::segment_ids && !batch.has_roles) {
         detail::write_segments(batch, row, sink);
     } else {
         for (const Slot& slot : *row.layout) {

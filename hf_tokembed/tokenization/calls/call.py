@@ -6,7 +6,7 @@ as encoding three words.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 
@@ -15,9 +15,10 @@ from hf_tokembed._compat import batch_encoding, strategies, warn_too_long
 from hf_tokembed.errors import about, warn_about_row
 from hf_tokembed.inputs import as_batch, as_segments
 from hf_tokembed.spans.labels import as_answers, as_tags, as_targets, as_token_labels, as_word_labels, classes
-from hf_tokembed.spans.records import Spans, read_spans, read_word_labels
+from hf_tokembed.spans.records import read_spans, read_word_labels
 from hf_tokembed.tokenization.base import BaseTokenizer, plan_key
 from hf_tokembed.tokenization.calls.alignment import BatchEncoding, Rows
+from hf_tokembed.tokenization.calls.extras import Extras
 from hf_tokembed.tokenization.calls.options import LABELLED, PER_CALL, Options, Plan, new_plan
 from hf_tokembed.tokenization.calls.outputs import RowList, as_table, as_tensors
 from hf_tokembed.tokenization.engine.boundary import Boundary
@@ -25,18 +26,6 @@ from hf_tokembed.tokenization.engine.compiled import Compiled
 
 # For an option in LABELLED, the names of the ClassLabel column that it came from.
 LabelNames = Mapping[str, Sequence[str] | None]
-
-
-class Extras(NamedTuple):
-    """What a call brings for its rows besides their texts. The core takes these fields by name."""
-
-    segment_ends: Any = None
-    in_step: bool = False
-    char_spans: Spans | None = None
-    label_spans: Spans | None = None
-    word_labels: Spans | None = None
-    target_spans: Spans | None = None
-    answer_spans: Spans | None = None
 
 
 def encode_rows(
