@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hf_tokembed.errors import Message, Option, about
+from hf_tokembed.errors import Message, Option, about, check_choice
 from hf_tokembed.text_files import NotText, decoded
 
 ID_LIMIT = 2**24
@@ -28,8 +28,7 @@ class _Row(NamedTuple):
 
 
 def read_vocab_file(path: str | os.PathLike[str], format: str | None) -> list[str] | dict[str, int]:
-    if format is not None and format not in FORMATS:
-        raise ValueError(f"format={format!r} is not a vocabulary format. Use one of {FORMATS}.")
+    check_choice("format", format, (*FORMATS, None))
     file = Path(path)
     if file.is_dir():
         raise IsADirectoryError(f"{file} is a folder. Give the vocabulary file in it, such as vocab.txt.")

@@ -17,7 +17,6 @@ from hf_tokembed.models import TokEmbedModel
 from hf_tokembed.tokenization.calls.outputs import flat
 
 _LONGEST_BAG = 4096  # of float32 rows that are added one by one, before sums are added in pairs
-_CACHE_LINE = 64
 _READS_PER_COPY = 8  # A chunk that reads each row this often, on average, repays a copy of the table.
 
 
@@ -100,7 +99,7 @@ class TablePooler:
         weight = self._model.get_input_embeddings().weight.detach() if self._copy is None else self._copy
         weight = widen(weight)
         if self._copy is None and weight.is_cpu and len(ids) >= _READS_PER_COPY * len(weight):
-            weight = self._copy = _aligned(weight)
+            weight = self._copy = weight.clone()  # which starts on a cache line, as one mapped from a file may not
         is_short = np.diff(starts).max(initial=0) <= _LONGEST_BAG
         edges = starts if is_short else np.union1d(starts, np.arange(0, len(ids), _LONGEST_BAG))
         indices, offsets = (torch.from_numpy(values).to(weight.device) for values in (ids, edges))
@@ -108,10 +107,3 @@ class TablePooler:
         if is_short:
             return sums
         return join_ranges(sums, edges.searchsorted(np.stack([starts[:-1], starts[1:]], 1)), torch.add, 0.0)
-
-
-def _aligned(weight: Tensor) -> Tensor:
-    """A copy that starts on a cache line, in NumPy's memory, which asks Linux for huge pages."""
-    memory = np.empty(weight.nbytes + _CACHE_LINE, np.uint8)
-    start = -memory.ctypes.data % _CACHE_LINE
-    return torch.from_numpy(memory[start : start + weight.nbytes]).view(weight.dtype).view(weight.shape).copy_(weight)

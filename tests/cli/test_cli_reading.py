@@ -15,7 +15,7 @@ import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
 
-from hf_tokembed.cli.reading import Corpus, InputError, ReadOptions, json_rows, source
+from hf_tokembed.cli.reading import Corpus, InputError, ReadOptions, source
 
 ROWS = [{"id": "007", "text": "a cat, sat"}, {"id": "8", "text": "NA"}, {"id": "null", "text": "2024-01-02"}]
 TEXTS = [row["text"] for row in ROWS]
@@ -305,43 +305,6 @@ def test_a_json_row_with_its_text_under_another_key_is_not_taken_for_empty(saved
     with pytest.raises(InputError, match=r"line 2: this row has no 'review'.*--keep-blank"):
         texts_of(path, column="review")
     assert texts_of(path, column="review", keep_blank=True) == ["a", ""]
-
-
-LATER_LINES = [
-    '{"text": "2024-01-02", "n": 2, "ok": false}',
-    '{"text": "caf\\u00e9 \\ud83d\\ude00 \\u0000", "n": null}',
-    '{"text": "\\ud83d"}',
-    '{"text": "\\ude00"}',
-    '{"text": "a", "text": "b"}',
-    '{"text": 7}',
-    *(f'{{"text": "a", "n": {value}}}' for value in ('"007"', 1.5, 2.0, "1e2", "true", "NaN", 2**53 + 1, 2**63)),
-    '{"text": "a", "ok": 1}',
-    '{"text": "a", "new": [1]}',
-    '{"text": "a"} {"text": "b"}',
-    '{"text": "a", "n": ' + "[" * 100_000 + "}",
-    '{"text": "a"',
-    "null",
-    "",
-]
-
-
-@pytest.mark.parametrize("line", LATER_LINES, ids=lambda line: line[:40])
-def test_the_fast_json_parser_changes_no_result(saved, monkeypatch, line):
-    def outcome():
-        try:
-            return repr([{key: value for key, value in row.items() if value is not None} for row in rows_of(path)])
-        except InputError as error:
-            return str(error)
-
-    first = '{"text": "first", "n": 1, "ok": true}\n'
-    path = saved("a.jsonl", f"{first}{first}{line}\n")
-    monkeypatch.setattr(source, "BLOCK_ROWS", 1)
-    fast, parse = [], json_rows._rows_like
-    monkeypatch.setattr(json_rows, "_rows_like", lambda *arguments: fast.append(parse(*arguments)) or fast[-1])
-    result = outcome()
-    assert fast[0].to_pylist() == [json.loads(first)]
-    monkeypatch.setattr(json_rows, "_rows_like", lambda *arguments: None)
-    assert result == outcome()
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -7,24 +7,16 @@ from contextlib import suppress
 from itertools import chain, islice, tee
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.json
-
 from hf_tokembed.cli.reading.columns import nested
 from hf_tokembed.cli.reading.source import Block, Line, Source, in_blocks
 
 # Not strict: a tab typed inside a string has only one meaning.
 _JSON = json.JSONDecoder(strict=False)
-_EXACT_TYPES = {str: pa.string(), int: pa.int64(), bool: pa.bool_()}
 
 
 def read_jsonl(source: Source, lines: Iterator[Line] | None = None) -> Iterator[Block]:
-    rows: dict[int, dict[str, Any]] = {}
     for places, texts in in_blocks(lines or source.lines()):
-        if rows and (table := _rows_like(next(iter(rows.values())), texts)):
-            yield places, table
-            continue
-        rows = {}
+        rows: dict[int, dict[str, Any]] = {}
         for place, line in zip(places, texts, strict=True):
             line = line.removeprefix("\ufeff").strip()  # files joined with `cat` keep their byte-order marks
             try:
@@ -39,18 +31,6 @@ def read_jsonl(source: Source, lines: Iterator[Line] | None = None) -> Iterator[
                 rows[place] = row if type(row) is dict else _object(source, place, row)
         if rows:
             yield list(rows), list(rows.values())
-
-
-def _rows_like(row: dict[str, Any], lines: list[str]) -> pa.Table | None:
-    """Pyarrow's parser is faster, but rounds integers and retypes dates. So it only gets flat rows like a known one."""
-    with suppress(KeyError, ValueError, OverflowError):
-        schema = pa.schema({key: _EXACT_TYPES[type(value)] for key, value in row.items()})
-        data, options = "".join(lines).encode(), pyarrow.json.ParseOptions(schema, unexpected_field_behavior="error")
-        if data.startswith(b"{") and data.count(b"\n{") == len(lines) - 1:
-            table = pyarrow.json.read_json(pa.BufferReader(data), pyarrow.json.ReadOptions(False, len(data)), options)
-            table.validate(full=True)
-            return table if len(table) == len(lines) else None
-    return None
 
 
 def _object(source: Source, place: int, row: Any) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """The forms that a call's result takes: lists, NumPy, torch and Arrow."""
 
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,6 @@ from transformers import BatchEncoding
 from hf_tokembed import _core
 from hf_tokembed.tokenization.calls.columns import COLUMNS, NOTHING, Column
 
-_SHARED_MULTIPLES = 2**19
 _INT64 = pa.int64()
 _MAX_ARROW_ITEMS = 2**31 - 1
 
@@ -24,8 +22,7 @@ class RowList(list[Any]):
         flat = _core.flatten(self)  # of the present contents, since users edit rows in place
         if flat is None or not 0 < len(flat[1]) // 8 <= _MAX_ARROW_ITEMS:
             return pa.array(list(self), type=type)
-        starts = np.frombuffer(flat[0], np.int64).astype(np.int32)
-        array = _list_array(pa.py_buffer(starts), _flat_array(pa.py_buffer(flat[1]), _INT64), flat[2])
+        array = _list_array(np.frombuffer(flat[0], np.int64), _flat_array(pa.py_buffer(flat[1]), _INT64), flat[2])
         try:
             return array if type is None else array.cast(type)
         except pa.ArrowException:
@@ -114,35 +111,22 @@ def _arrow_column(encoded: _core.Encoded, column: Column, kind: pa.DataType) -> 
     encoded.write(name, values, kind.byte_width)
     if column.per == "row":
         return _flat_array(values, kind)
-    starts = pa.allocate_buffer(4 * (len(encoded) + 1))
-    encoded.write_row_starts(name, starts)
-    return _list_array(starts, _flat_array(values, kind), width)
+    return _list_array(row_starts(encoded, name), _flat_array(values, kind), width)
 
 
 def list_array(starts: np.ndarray, values: np.ndarray) -> pa.Array:
     """The Arrow column of what `flat` gives."""
     width = values.shape[1] if values.ndim > 1 else 0
-    return _list_array(pa.py_buffer(starts.astype(np.int32)), pa.array(values.ravel()), width)
-
-
-def _multiples(count: int, step: int) -> pa.Buffer:
-    """0, step, 2 * step and so on. Arrow's buffers never change, so all columns of a usual size share one."""
-    if count > _SHARED_MULTIPLES:
-        return pa.py_buffer(np.arange(0, count * step, step, dtype=np.int32))
-    return _shared_multiples(step).slice(0, 4 * count)
-
-
-@cache
-def _shared_multiples(step: int) -> pa.Buffer:
-    return pa.py_buffer(np.arange(0, _SHARED_MULTIPLES * step, step, dtype=np.int32).tobytes())
+    return _list_array(starts, pa.array(values.ravel()), width)
 
 
 def _flat_array(values: pa.Buffer, kind: pa.DataType) -> pa.Array:
     return pa.Array.from_buffers(kind, values.size // kind.byte_width, [None, values], 0)
 
 
-def _list_array(starts: pa.Buffer, values: pa.Array, width: int = 0) -> pa.Array:
+def _list_array(starts: np.ndarray, values: pa.Array, width: int = 0) -> pa.Array:
     """Lists of `values`, or with a `width` lists of lists of that many."""
     if width:
-        values = _list_array(_multiples(len(values) // width + 1, width), values)
-    return pa.Array.from_buffers(pa.list_(values.type), starts.size // 4 - 1, [None, starts], 0, children=[values])
+        values = _list_array(np.arange(0, len(values) + 1, width, dtype=np.int32), values)
+    buffers = [None, pa.py_buffer(starts.astype(np.int32, copy=False))]
+    return pa.Array.from_buffers(pa.list_(values.type), len(starts) - 1, buffers, 0, children=[values])
