@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 # Files
 
 LOADING_KEYS = ("_commit_hash", "_from_auto", "_from_pipeline")  # What the Auto classes and pipelines add to a load.
+_SOURCE = "tokembed_source"  # an attribute of a model, so that copies and pickles have it too
 
 
 def optional_file(name: str, file: str, **hub_options: Any) -> str | None:
@@ -30,12 +31,43 @@ def optional_file(name: str, file: str, **hub_options: Any) -> str | None:
     return cached_file(name, file, _raise_exceptions_for_missing_entries=False, **hub_options)
 
 
+def note_sources() -> None:
+    """Have `from_pretrained` note on each model where its files lie, which transformers forgets."""
+    from transformers import PreTrainedModel
+
+    load = vars(PreTrainedModel)["from_pretrained"].__func__
+
+    @wraps(load)
+    def from_pretrained(cls: type, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
+        loaded = load(cls, pretrained_model_name_or_path, *args, **kwargs)
+        # Not the access token, which would go wherever a pickle of the model does.
+        options = {key: kwargs[key] for key in ("cache_dir", "local_files_only", "subfolder") if kwargs.get(key)}
+        options["revision"] = getattr(kwargs.get("revision"), "resolved", kwargs.get("revision"))
+        for part in (loaded[0] if isinstance(loaded, tuple) else loaded).modules():
+            if isinstance(part, PreTrainedModel):
+                vars(part)[_SOURCE] = str(pretrained_model_name_or_path), options
+        return loaded
+
+    PreTrainedModel.from_pretrained = classmethod(from_pretrained)  # type: ignore[method-assign,assignment]
+
+
+def source_of(model: Any) -> tuple[str, dict[str, Any] | None]:
+    """The checkpoint that a model is from, and the hub options that it was loaded with, if they were noted."""
+    name = str(model.name_or_path or model.config.get_text_config().name_or_path)
+    notes = (vars(part)[_SOURCE] for part in model.modules() if _SOURCE in vars(part))
+    return name, next((dict(options) for noted, options in notes if noted == name), None)
+
+
+def was_loaded(model: Any) -> bool:
+    """Whether its weights came from a checkpoint. A model that is built from a checkpoint's config has its name too."""
+    return hasattr(model, "_weight_conversions")
+
+
 def checkpoint_file(model: Any, file: str, **hub_options: Any) -> Path | None:
-    """A file that lies beside a model's weights, if it can be had. Only some releases record a model's commit."""
-    checkpoint = model.name_or_path or model.config.get_text_config().name_or_path
-    hub_options.setdefault("revision", getattr(model.config, "_commit_hash", None))
+    """A file that lies beside a model's weights, if it can be had."""
+    checkpoint, noted = source_of(model)
     try:
-        found = checkpoint and cached_file(checkpoint, file, **hub_options)
+        found = checkpoint and cached_file(checkpoint, file, **(noted or {}) | hub_options)
     except (OSError, ValueError):
         return None
     return Path(found) if found else None
@@ -277,6 +309,17 @@ def set_last_forward_hook(module: Any, hook: Any) -> None:
     """Have `module` run `hook` after all its other forward hooks. torch has no public way to see or order them."""
     module._forward_hooks[_HOOK_KEY] = hook
     module._forward_hooks.move_to_end(_HOOK_KEY)
+
+
+def compiled_like(model: Any, part: nn.Module) -> Any:
+    """A `part` of `model`, compiled in the same way if `torch.compile(model)` or `model.compile()` was called."""
+    if part is getattr(model, "_orig_mod", model):
+        return model
+    if hasattr(model, "_orig_mod"):
+        return model.dynamo_ctx(part)
+    in_place = getattr(model, "_compiled_call_impl", None)
+    compiler = in_place and inspect.getclosurevars(in_place).nonlocals.get("self")
+    return compiler(part) if compiler else part
 
 
 def offloaded_weights(module: nn.Module) -> Any:

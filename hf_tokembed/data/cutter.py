@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -80,7 +81,7 @@ class Cutter:
         self.boundary = Boundary(config.sep_token_id, config.sep_count) if counts else boundary_of(ours)
 
         self._specials = ours.num_special_tokens_to_add() * reading.special_tokens
-        limit = _position_limit(model)
+        limit = _position_limit(model, reading.max_length)
         if max_length is None:
             usual = reading.max_length or ours.model_max_length
             max_length = int(min(usual, limit or usual))
@@ -211,11 +212,18 @@ def _sees_tag_tokens(
     return True
 
 
-def _position_limit(model: Any) -> int | None:
-    """How many tokens the model can take, if it has a limit."""
+def _position_limit(model: Any, own: int | None) -> int | None:
+    """How many tokens the model can take, if it has a limit. `own` is the length that its checkpoint asks for."""
     for name, module in model.named_modules():
         # RoBERTa and its kin count positions from after the pad id.
         if name.endswith("position_embeddings") and getattr(module, "padding_idx", None) is not None:
             return module.weight.shape[0] - module.padding_idx - 1
     limit = getattr(model.config.get_text_config(), "max_position_embeddings", None)
-    return limit if limit is not None and limit > 0 else None
+    if limit is None or limit <= 0:
+        return None
+    if own is None or own <= limit:
+        return limit
+    # Rotary and relative positions go on past the config's number. A table of positions does not.
+    tensors = (*model.named_parameters(), *model.named_buffers())
+    has_table = any(re.search("pos|wpe", name) and each.ndim == 2 and len(each) >= limit for name, each in tensors)
+    return limit if has_table else own

@@ -9,6 +9,7 @@ import pyarrow as pa
 from torch import Tensor, nn
 from transformers import PreTrainedTokenizerBase
 
+from hf_tokembed._compat import compiled_like
 from hf_tokembed.data.job import OnProgress
 from hf_tokembed.data.model_job import ModelJob
 from hf_tokembed.data.pooling import pool
@@ -29,7 +30,7 @@ def embed(
     by: str = "text",
     pooling: str | None = None,
     normalize: bool = False,
-    batch_size: int = 32,
+    batch_size: int | None = None,
     max_length: int | None = None,
     column: str = "text",
     segment_columns: str | Sequence[str] | None = None,
@@ -40,6 +41,7 @@ def embed(
     prompt: str | None = None,
     prompt_name: str | None = None,
     truncate_dim: int | None = None,
+    task: str | None = None,
 ) -> Any:
     """A `datasets.Dataset` with a row per unit, in input order: `row`, `start`, `end`, `label` and `embedding`.
 
@@ -54,26 +56,28 @@ def embed(
     `StaticModel` needs no `tokenizer`, and cuts whole texts as its `encode` does.
 
     texts: may also be one string, and a table may be of `datasets`, Arrow or pandas. They are read and sorted by length
-        4,096 texts or about 260,000 characters at a time, and a result of more than one such chunk is mapped from a
-        temporary file. A static model reads 16 times as much, keeps up to 256 MiB of results in memory, and sums in
-        float32. `datasets.disable_progress_bars()` hides the progress bar.
+        4,096 texts or about 260,000 characters at a time, or more where passes are large. A result of more than one
+        such chunk is mapped from a temporary file. A static model reads 16 times as much, keeps up to 256 MiB of
+        results in memory, and sums in float32. `datasets.disable_progress_bars()` hides the progress bar.
     by: segments are those that the model counts, or else the tokenizer. Tags come in the order of their openers, and
         `char_spans` as given. With no tags declared, a span may have any label, or none.
     pooling: "mean", "max" or "first", in place of the checkpoint's own pooling and all else that it would apply. For a
         model that has none of its own, the default is "mean". "first" takes a unit's first token, or for a text of
         several windows the mean of theirs.
     normalize: scales each vector to length 1, after `truncate_dim`.
-    batch_size: the most windows in one forward pass.
+    batch_size: the number of windows in a forward pass. By default a pass holds as many tokens as suit the device, and
+        half as many each time that memory runs out.
     max_length: defaults to the checkpoint's own limit, or the tokenizer's, and to no more than the model takes. Windows
         share a quarter of the room for text, or with `segment_columns` an eighth or less. A token keeps its tags and
         its segment in every window.
     long_text: a warning counts the texts that were cut. On Ray, each worker warns of those in its block.
     prompt: starts every window, gets no row and may hold no tag. It and `truncate_dim` default to the checkpoint's own.
+    task: goes to the `encode` of a `SentenceTransformer`, where it chooses the route of a `Router`, such as "query".
     tag_tokens: defaults to the tokenizer's for a model that records its tags, and to False for one without their rows.
     """
     options: dict[str, Any] = {"batch_size": batch_size, "max_length": max_length, "long_text": long_text}
     options |= {"tag_tokens": tag_tokens, "on_bad_tags": on_bad_tags, "truncate_dim": truncate_dim}
-    options |= {"prompt": prompt, "prompt_name": prompt_name}
+    options |= {"prompt": prompt, "prompt_name": prompt_name, "task": task}
     job = EmbedJob(model, tokenizer, by, pooling, normalize, char_spans, segment_columns, **options)
     return job.run(texts, column)
 
@@ -95,6 +99,7 @@ class EmbedJob(ModelJob):
         prompt: str | None = None,
         prompt_name: str | None = None,
         truncate_dim: int | None = None,
+        task: str | None = None,
         **options: Any,
     ) -> None:
         super().__init__({"char_spans": char_spans}, segment_columns)
@@ -103,7 +108,7 @@ class EmbedJob(ModelJob):
         check_choice("long_text", long_text, ("windows", "truncate", None))
         self.normalize = normalize
         self.truncate_dim = None if truncate_dim is None else check_whole("truncate_dim", truncate_dim, 1)
-        self.recipe = recipe = recipe_of(model, tokenizer, pooling, prompt, prompt_name)
+        self.recipe = recipe = recipe_of(model, tokenizer, pooling, prompt, prompt_name, task)
         # The libraries cut only what they give a vector for, which is a whole text.
         self.truncates = long_text == "truncate" if long_text else recipe.reading.truncate and by == "text"
         self._table: TablePooler | None = None
@@ -111,16 +116,22 @@ class EmbedJob(ModelJob):
         if recipe.obstacle:
             self._check_whole_texts(long_text, {"tokenizer": tokenizer, "char_spans": char_spans} | options)
         if recipe.model is None:
-            self._batch_size = check_whole("batch_size", options.get("batch_size", 32), 1)
+            size = 32 if options.get("batch_size") is None else check_whole("batch_size", options["batch_size"], 1)
+            self._for_encode = {"batch_size": size, "truncate_dim": self.truncate_dim} | (
+                {"task": task} if task else {}
+            )
             self.weights, self.device, self.limit = recipe.library, recipe.library.device, model.max_seq_length
             return
 
         reading = recipe.reading._replace(truncate=self.truncates)
         options |= {"segments": len(self.segment_columns), "reading": reading}
         options.setdefault("own_ids", recipe.own_ids)
-        self.reader = reader = Reader(recipe.model, recipe.tokenizer, head=False, **options)
+        self.reader = reader = Reader(recipe.model, recipe.tokenizer, head=False, within=model, **options)
+        self._library = None if recipe.library is None else compiled_like(model, recipe.library)
         self.weights, self.device, cutter = nn.ModuleList([reader.model, recipe.library]), reader.device, reader.cutter
         self.limit = cutter.max_length
+        if by == "word":  # A chunk's vectors are held together, and take as much memory as its hidden states would.
+            self.chunk_passes = 4
         if by == "tag" and char_spans is None and not cutter.tokenizer.tag_ids:
             how = "load_tokenizer(model.tokenizer, tags=names)" if tokenizer is None else "tokenizer.add_tags(names)"
             needs = "{by} needs tags. Declare them with {0}, or give {char_spans}."
@@ -131,6 +142,12 @@ class EmbedJob(ModelJob):
             self._table = TablePooler(reader)
             # Long chunks keep the table in the CPU's cache, and writing a file would add a quarter to the time.
             self.chunk_scale, self.bytes_in_memory = 16, 2**28
+
+    @property
+    def chunk_windows(self) -> int:
+        return (
+            self.chunk_passes * self._for_encode["batch_size"] if self.recipe.model is None else super().chunk_windows
+        )
 
     def _check_whole_texts(self, long_text: str | None, given: dict[str, Any]) -> None:
         refused = [Option("by", self.noun)] * (self.noun != "text")
@@ -193,9 +210,9 @@ class EmbedJob(ModelJob):
         """A vector for each row and the count of those cut, where the library or a table has a shorter way."""
         recipe = self.recipe
         if recipe.model is None:
-            return by_encode(recipe, self._batch_size, self.truncate_dim, chunk, on_progress)
+            return by_encode(recipe, self._for_encode, chunk, on_progress)
         if recipe.library is not None and self.truncates:
-            return through_modules(recipe, self.reader, chunk, on_progress)
+            return through_modules(self._library, self.reader, chunk, on_progress)
         if self._table is None or (found := self._table.means(chunk)) is None:
             return None
         on_progress(len(chunk))

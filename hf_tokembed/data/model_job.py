@@ -15,6 +15,7 @@ from hf_tokembed.data.collect import collect
 from hf_tokembed.data.columns import each_value
 from hf_tokembed.data.job import Inputs, Job, OnProgress
 from hf_tokembed.data.ray import is_ray_dataset, run_on_ray
+from hf_tokembed.data.reader import Reader
 from hf_tokembed.data.windows import Chunk
 from hf_tokembed.errors import RowTypeError
 from hf_tokembed.spans.records import read_spans
@@ -22,6 +23,7 @@ from hf_tokembed.spans.records import read_spans
 # Windows are sorted by length within a chunk, and only one chunk is in memory.
 _CHUNK_ROWS = 4096
 _CHUNK_CHARS = 2**18
+_USUAL_CHARS = 512  # in a window
 _LONG_TEXT = 2**20  # bytes
 
 
@@ -33,7 +35,9 @@ class ModelJob(Job):
     weights: nn.Module  # all that it runs
     device: torch.device
     place: str | None = None  # a device that the weights move to once the job runs, since only a worker may have it
+    reader: Reader
     chunk_scale = 1
+    chunk_passes = 32  # A chunk fills about this many passes, so that the windows of each are alike in length.
     bytes_in_memory = 0  # how large a result of several chunks may be, and still not go to a file
 
     def __init__(self, spans: Mapping[str, Any], segment_columns: str | Sequence[str] | None) -> None:
@@ -56,6 +60,11 @@ class ModelJob(Job):
         return run_on_ray(self, source)
 
     @property
+    def chunk_windows(self) -> int:
+        """How many windows a chunk needs where passes are large, or else 0."""
+        return self.chunk_passes * self.reader.batcher.usual_size(torch.device(self.place or self.device))
+
+    @property
     def gpus(self) -> int:  # type: ignore[override]
         return int(torch.device(self.place or self.device).type == "cuda")
 
@@ -73,7 +82,8 @@ class ModelJob(Job):
         spans = {argument: each_value(values) for argument, values in arguments.items()}
         texts = spans.pop(self.text_argument)
         size: Any = (lambda row: sum(map(length_hint, row))) if self.segment_columns else length_hint
-        most_rows, most_chars, done = self.chunk_scale * _CHUNK_ROWS, self.chunk_scale * _CHUNK_CHARS, 0
+        most_rows = max(self.chunk_scale * _CHUNK_ROWS, self.chunk_windows)
+        most_chars, done = max(self.chunk_scale * _CHUNK_CHARS, self.chunk_windows * _USUAL_CHARS), 0
         while True:
             measured, kept = itertools.tee(itertools.islice(texts, most_rows))
             within = list(itertools.takewhile(most_chars.__gt__, itertools.accumulate(map(size, measured))))

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hf_tokembed.data.reader import Reader
+from hf_tokembed.data.reader import Reader, sent
 from hf_tokembed.data.units import Units
 from hf_tokembed.data.windows import Windows
 
@@ -25,13 +25,13 @@ def pool(reader: Reader, windows: Windows, units: Units, pooling: str, on_progre
     edges = np.union1d(ranges, np.arange(0, count, _LONGEST_RUN))
     opened, closed = (np.bincount(side, minlength=count + 1) for side in ranges.T)
     used = np.flatnonzero((opened - closed).cumsum())
-    token_runs = torch.from_numpy(edges.searchsorted(used, "right") - 1)
+    token_runs = edges.searchsorted(used, "right") - 1
 
     nothing = -torch.inf if pooling == "max" else 0.0
     runs = None
     for tokens, vectors in reader.read(windows, units.pooled[used], on_progress):
         runs = vectors.new_full((len(edges), vectors.shape[1]), nothing) if runs is None else runs
-        index = token_runs[tokens].to(runs.device)
+        index = sent(token_runs[tokens], runs.device)
         if pooling == "max":
             runs.scatter_reduce_(0, index[:, None].expand_as(vectors), vectors, "amax")
         else:

@@ -25,7 +25,7 @@ def predict_spans(
     words: Any = None,
     threshold: float | None = None,
     target_spans: Any = None,
-    batch_size: int = 32,
+    batch_size: int | None = None,
     max_length: int | None = None,
     column: str = "text",
     segment_columns: str | Sequence[str] | None = None,

@@ -13,18 +13,15 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from hf_tokembed import _compat
+from hf_tokembed.data.batches import Batcher, Result
 from hf_tokembed.data.cutter import Cutter
 from hf_tokembed.data.windows import Windows
-from hf_tokembed.errors import check_whole
 from hf_tokembed.layers.softmax import widen
 from hf_tokembed.models.config import TokEmbedConfig
 from hf_tokembed.tokenization.calls.columns import COLUMNS
 from hf_tokembed.tokenization.calls.padding import padded
 
-# A batch ends early when the next window would be more padding than this,
-_MAX_PADDING = 0.1
-# or when it holds this many tokens for each row that `batch_size` allows.
-_TOKENS_PER_ROW = 512
+_HELD_BYTES = 2**26  # of a head's logits, which wait on the device to be fetched together
 
 # The modules that are out of training mode only for the time being, and how many threads need each to stay so.
 _borrowed: Counter[nn.Module] = Counter()
@@ -34,18 +31,31 @@ _borrowing = threading.Lock()
 class Reader:
     """A model, and the `cutter` that makes its windows from `options`.
 
-    `head` says whether the model's logits are read, or else its body's hidden states.
+    `head` says whether the model's logits are read, or else its body's hidden states. `within` is what the caller gave,
+    if `model` is only a part of that.
+
+    Nothing here waits for a pass to end, so an accelerator runs one while the next is prepared.
     """
 
     def __init__(
-        self, model: Any, tokenizer: PreTrainedTokenizerBase, *, head: bool, batch_size: int = 32, **options: Any
+        self,
+        model: Any,
+        tokenizer: PreTrainedTokenizerBase,
+        *,
+        head: bool,
+        batch_size: int | None = None,
+        within: Any = None,
+        **options: Any,
     ) -> None:
+        within = model if within is None else within
         model = bare_model(model, "AutoModelForTokenClassification" if head else "AutoModel")
         config, self._head = model.config, head
         self.model: Any = model if head else model.get_encoder() if has_decoder(model) else model.base_model
         self.cutter = cutter = Cutter(model, tokenizer, **options)
-        self._batch_size = check_whole("batch_size", batch_size, 1)
+        self._call = _compat.compiled_like(within, self.model)
         self._table: Any = model.get_input_embeddings()
+        width = getattr(config.get_text_config(), "hidden_size", None) or self._table.weight.shape[1]
+        self.batcher = Batcher(batch_size, width)
 
         is_ours = isinstance(config, TokEmbedConfig)
         has_types = "token_type_ids" in cutter.tokenizer.model_input_names
@@ -70,23 +80,17 @@ class Reader:
     def device(self) -> torch.device:
         return torch.device(_compat.execution_device(self._table))
 
-    def batches(self, windows: Windows, chosen: np.ndarray) -> Iterator[tuple[np.ndarray, dict[str, Tensor]]]:
-        """Some of the `chosen` windows at a time, with the model's inputs for them.
+    def passes(
+        self, windows: Windows, chosen: np.ndarray, run: Callable[[np.ndarray, dict[str, Tensor]], Result]
+    ) -> Iterator[tuple[np.ndarray, Result]]:
+        """Some of the `chosen` windows at a time, with what `run` makes of them and the model's inputs for them."""
+        columns, device = {name: windows.ragged(name) for name in self._padding}, self.device
 
-        The longest come first, so that a lack of memory shows at once.
-        """
-        columns = {name: windows.ragged(name) for name in self._padding}
-        lengths = np.diff(windows.starts)
-        chosen = chosen[(-lengths[chosen]).argsort(kind="stable")]
-        while len(chosen):
-            longest = max(1, int(lengths[chosen[0]]))
-            batch = chosen[: max(1, min(self._batch_size, self._batch_size * _TOKENS_PER_ROW // longest))]
-            batch = batch[lengths[batch] >= (1 - _MAX_PADDING) * lengths[batch[0]]]
-            yield (
-                batch,
-                {name: self._tensor(padded(*columns[name], fill, batch)) for name, fill in self._padding.items()},
-            )
-            chosen = chosen[len(batch) :]
+        def with_inputs(batch: np.ndarray) -> Result:
+            inputs = {name: sent(padded(*columns[name], fill, batch), device) for name, fill in self._padding.items()}
+            return run(batch, inputs)
+
+        return self.batcher.passes(chosen, np.diff(windows.starts), device, with_inputs)
 
     def read(
         self, windows: Windows, asked: np.ndarray, on_progress: Callable[[int], object]
@@ -94,8 +98,15 @@ class Reader:
         """Batch by batch, some indices into `asked` and the model's output for each, so that none need be kept.
 
         `asked` holds positions, or for a span classifier [spans, 2] ranges of them. Only the windows that hold one are
-        run. `on_progress` gets each count of rows finished.
+        run. `on_progress` gets each count of rows finished. Hidden states stay on the model's device. Logits come to
+        the CPU, many batches at a time.
         """
+        outputs = self._outputs(windows, asked, on_progress)
+        return _fetched(outputs) if self._head else outputs
+
+    def _outputs(
+        self, windows: Windows, asked: np.ndarray, on_progress: Callable[[int], object]
+    ) -> Iterator[tuple[np.ndarray, Tensor]]:
         homes = windows.homes[asked if asked.ndim == 1 else asked[:, 0]]
         order = homes.argsort(kind="stable")
         first_asked = homes[order].searchsorted(np.arange(len(windows.starts)))
@@ -103,33 +114,54 @@ class Reader:
         windows_left = np.bincount(windows.rows[needed], minlength=windows.rows.max(initial=-1) + 1)
         on_progress(int((windows_left == 0).sum()))
 
-        for batch, inputs in self.batches(windows, needed):
+        def run(batch: np.ndarray, inputs: dict[str, Tensor]) -> tuple[np.ndarray, Tensor]:
             items = padded(order, first_asked, -1, batch)
             slots, places = np.nonzero(items >= 0)
             if asked.ndim == 1:
                 places = asked[items[slots, places]] - windows.starts[batch[slots]]
             else:
                 spans = asked[items] - windows.starts[batch, None, None]
-                inputs["target_spans"] = self._tensor(np.where(items[..., None] >= 0, spans, -1))
-            yield items[items >= 0], widen(self._forward(inputs)[torch.from_numpy(slots), torch.from_numpy(places)])
+                inputs["target_spans"] = sent(np.where(items[..., None] >= 0, spans, -1), self.device)
+            output = self._forward(inputs)
+            return items[items >= 0], widen(output[sent(slots, output.device), sent(places, output.device)])
+
+        for batch, found in self.passes(windows, needed, run):
+            yield found
             np.subtract.at(windows_left, windows.rows[batch], 1)
             on_progress(int((windows_left[np.unique(windows.rows[batch])] == 0).sum()))
 
     def width(self) -> int:
         """The size of the output for one token. No config gives it for every family."""
         values = self._padding | {"input_ids": 0, "attention_mask": 1}
-        inputs = {name: self._tensor(np.full((1, 1, *COLUMNS[name].shape), value)) for name, value in values.items()}
-        return self._forward(inputs).shape[-1]
-
-    def _tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self.device)
+        inputs = {name: np.full((1, 1, *COLUMNS[name].shape), value) for name, value in values.items()}
+        return self._forward({name: sent(array, self.device) for name, array in inputs.items()}).shape[-1]
 
     def _forward(self, inputs: dict[str, Tensor]) -> Tensor:
         with evaluating(self.model):
-            outputs = self.model(**inputs, **self._settings)
+            outputs = self._call(**inputs, **self._settings)
         if "start_logits" in outputs:
             return torch.stack([outputs.start_logits, outputs.end_logits], -1)
         return outputs.logits if self._head else outputs.last_hidden_state
+
+
+def sent(array: np.ndarray, device: torch.device) -> Tensor:
+    """A plain copy to a GPU would first wait for all the work that it has been given."""
+    tensor = torch.from_numpy(array)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+
+
+def _fetched(batches: Iterator[tuple[np.ndarray, Tensor]]) -> Iterator[tuple[np.ndarray, Tensor]]:
+    """The same items and outputs on the CPU, joined into one batch, or into several if they are very large."""
+    while True:
+        items, outputs, size = [], [], 0
+        for some, output in batches:
+            items.append(some)
+            outputs.append(output)
+            if (size := size + output.nbytes) >= _HELD_BYTES:
+                break
+        if not items:
+            return
+        yield np.concatenate(items), torch.cat(outputs).cpu()
 
 
 def has_decoder(model: PreTrainedModel) -> bool:

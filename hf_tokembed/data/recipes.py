@@ -50,11 +50,15 @@ def recipe_of(
     pooling: str | None,
     prompt: str | None,
     prompt_name: str | None,
+    task: str | None,
 ) -> Recipe:
     model = getattr(model, "_orig_mod", model)  # torch.compile's wrapper
     if is_instance(model, "sentence_transformers", "SentenceTransformer"):
         settings = {name: getattr(model, name) for name in ("prompts", "default_prompt_name", "truncate_dim")}
-        recipe = _with_settings(_of_sentence_transformer(model, tokenizer), settings)
+        recipe = _with_settings(_of_sentence_transformer(model, tokenizer, task), settings)
+    elif task is not None:
+        no_tasks = "{task} is for a SentenceTransformer. Load the model as one, or leave it out."
+        raise ValueError(about(no_tasks, task=task))
     elif is_instance(model, "model2vec", "StaticModel"):
         recipe = _of_model2vec(model, tokenizer)
     else:
@@ -139,12 +143,14 @@ def _of_checkpoint(plain: Recipe) -> Recipe:
     return _with_settings(recipe, settings)
 
 
-def _of_sentence_transformer(model: Any, tokenizer: PreTrainedTokenizerBase | None) -> Recipe:
+def _of_sentence_transformer(model: Any, tokenizer: PreTrainedTokenizerBase | None, task: str | None) -> Recipe:
     first, *later = steps = live_steps(model)
     by_encode = Recipe(None, None, Reading(truncate=True), library=model, obstacle=first.name)
     methods = (getattr(type(model), name) for name in ("encode", "preprocess", "forward"))
     if not all(method.__module__.startswith("sentence_transformers.") for method in methods):
         return replace(by_encode, obstacle=f"the code of {type(model).__name__}")
+    if task is not None and (choosing := [step for step in steps if step.may_depend_on_task]):
+        return replace(by_encode, obstacle=choosing[0].name)
 
     module = model[0]
     if first.kind == "StaticEmbedding" and all(step.maps_vectors for step in later):

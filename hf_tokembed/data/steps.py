@@ -33,8 +33,9 @@ _PLAIN = {
     "modality_config": {"text": {"method": "forward", "method_output_name": "last_hidden_state"}},
     "module_output_name": "token_embeddings",
 }
+_FOR_TASKS = ("query_length", "document_length", "query_expansion")  # `encode` reads these only if given a task
 # Those that the recipe follows, or that `encode` does not depend on.
-_HARMLESS = ("max_seq_length", "do_lower_case", "unpad_inputs", "query_length", "document_length", "query_expansion")
+_HARMLESS = ("max_seq_length", "do_lower_case", "unpad_inputs", *_FOR_TASKS)
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,10 @@ class Step:
         """With no chat template, and no arguments of its own for the tokenizer or the model."""
         chosen = {key: value for key, value in self.settings.items() if value and key not in _HARMLESS}
         return self.kind == "Transformer" and _PLAIN | chosen == _PLAIN
+
+    @property
+    def may_depend_on_task(self) -> bool:
+        return self.kind in (None, "Router") or any(self.settings.get(key) for key in _FOR_TASKS)
 
     @property
     def mode(self) -> str | None:

@@ -32,4 +32,5 @@ transformers.AutoConfig.register(TokEmbedConfig.model_type, TokEmbedConfig, exis
 for _auto, _name in AUTO_CLASSES.items():
     getattr(transformers, _auto).register(TokEmbedConfig, globals()[_name], exist_ok=True)
 _compat.name_causal_class(TokEmbedConfig.model_type, TokEmbedForCausalLM.__name__)
+_compat.note_sources()
 earlier.serve_pickles(globals())

@@ -22,6 +22,7 @@ from huggingface_hub.errors import (
 )
 from transformers import PreTrainedConfig
 
+from hf_tokembed import _compat
 from hf_tokembed.saving import hub_options_in
 
 Files = dict[str, bytes]  # by their paths in the checkpoint
@@ -93,26 +94,27 @@ def _library_is_saving() -> bool:
 def recipe_files(model: Any) -> Files:
     """What a model carries, or else the files of its checkpoint, which are read once. Empty if it has no recipe."""
     if _CARRIED not in vars(model):
-        vars(model)[_CARRIED] = _of_any_revision(str(model.name_or_path or model.config.get_text_config().name_or_path))
+        name, options = _compat.source_of(model)
+        vars(model)[_CARRIED] = _of_any_revision(name, model) if options is None else _read(name, options)
     files = vars(model)[_CARRIED]
     if files and (first := json.loads(files[MODULES])[0])["type"] == _UNREAD:
         raise OSError(first.get("reason"))
     return files
 
 
-def _of_any_revision(name: str) -> Files:
-    """transformers' own models do not record their revision, but it is one of those whose weights are cached."""
+def _of_any_revision(name: str, model: Any) -> Files:
+    """A model that was loaded before this package has no note of its revision. It is taken for one that is cached."""
     if not name or os.path.isdir(name):
         return _read(name, {})
     snapshots = Path(constants.HF_HUB_CACHE, f"models--{name.replace('/', '--')}", "snapshots")
     folders = [config.parent for config in snapshots.glob("*/config.json")]
     commits = [each.name for each in folders if any(file.suffix in (".safetensors", ".bin") for file in each.iterdir())]
     first, *others = [_read(name, {"revision": commit}) for commit in commits or ["main"]]
-    if any(files != first for files in others) or (first and not commits):
+    if any(files != first for files in others) or (not commits and (first or _compat.was_loaded(model))):
         problem = "the cached ones differ in these files" if commits else "its weights are not in the default cache"
         raise OSError(
-            f"The model does not record which revision of {name} it is, and {problem}. Load it from the folder that "
-            "huggingface_hub.snapshot_download gives, or with from_backbone or SentenceTransformer."
+            f"The model does not record which revision of {name} it is, and {problem}. Import hf_tokembed before you "
+            "load it, or load it from the folder that huggingface_hub.snapshot_download gives."
         )
     return first
 
@@ -160,8 +162,8 @@ def _find(name: str, path: str, hub_options: dict[str, Any]) -> str | None:
     except LocalEntryNotFoundError as error:
         if not (isinstance(error.__cause__, HfHubHTTPError) and error.__cause__.response.status_code == 404):
             raise OSError(
-                f"The hub is out of reach, and the cache does not say if {name} has a {path}. Run this once with the "
-                "hub in reach, and it will."
+                f"The hub is out of reach or switched off, and the cache does not say if {name} has a {path}. Run this "
+                "once with the hub in reach and without local_files_only, and it will."
             ) from error
     # A mirror's 404 does not say if the repository exists, and the cache forgets it. This caches the list of its files.
     snapshot_download(name, allow_patterns="config.json", **hub_options)

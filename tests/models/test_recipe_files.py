@@ -3,11 +3,14 @@
 import copy
 import hashlib
 import json
+import pickle
 
 import pytest
 from huggingface_hub import constants, snapshot_download
-from transformers import AutoModel, BertConfig, BertModel
+from huggingface_hub.errors import LocalEntryNotFoundError
+from transformers import AutoModel, AutoModelForMaskedLM, BertConfig, BertModel
 
+from hf_tokembed._compat import checkpoint_file
 from hf_tokembed.models.recipe_files import carry_recipe, recipe_files, save_recipe
 
 SIZES = {"vocab_size": 9, "hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
@@ -77,6 +80,41 @@ def pooling_of(model):
     return json.loads(recipe_files(model)["1_Pooling/config.json"])["pooling_mode"]
 
 
+def loaded_earlier(**options):
+    """As if before this package was imported."""
+    model = AutoModel.from_pretrained("some/model", **options)
+    del model.tokembed_source
+    return model
+
+
+@pytest.mark.parametrize("main", ["mean", None])
+def test_a_stock_model_gets_the_recipe_of_its_own_revision_and_cache(cached, tmp_path, main):
+    cached("main", main)
+    cached("v1", "max")
+    cached("v1", "cls", cache=tmp_path / "other")
+    assert pooling_of(AutoModel.from_pretrained("some/model", revision="v1")) == "max"
+    model = AutoModelForMaskedLM.from_pretrained(
+        "some/model", revision="v1", cache_dir=tmp_path / "other", token="hush"
+    )
+    assert b"hush" not in pickle.dumps(model)
+    assert pooling_of(pickle.loads(pickle.dumps(model))) == pooling_of(model.base_model) == "cls"
+    assert checkpoint_file(model, "config.json").is_relative_to(tmp_path / "other")
+
+
+def test_a_model_that_was_loaded_with_local_files_only_asks_no_hub(cached, monkeypatch):
+    cached("main", listed=False)
+    model, asked = AutoModel.from_pretrained("some/model", local_files_only=True), []
+
+    def download(*_, **options):
+        asked.append(options.get("local_files_only"))
+        raise LocalEntryNotFoundError("not cached")
+
+    monkeypatch.setattr("hf_tokembed.models.recipe_files.hf_hub_download", download)
+    with pytest.raises(OSError, match="without local_files_only"):
+        recipe_files(model)
+    assert asked == [True]
+
+
 def test_a_checkpoint_without_a_recipe_needs_the_hub_only_once(cache, monkeypatch):
     config = BertConfig(name_or_path="google-bert/bert-base-uncased", **SIZES)
     assert recipe_files(BertModel(config)) == {}
@@ -109,19 +147,19 @@ def test_a_recipe_that_is_cached_in_part_is_not_taken_for_the_whole(cached):
         recipe_files(AutoModel.from_pretrained("some/model"))
 
 
-def test_a_stock_model_gets_the_recipe_of_the_revision_whose_weights_were_loaded(cached):
+def test_a_model_without_a_note_gets_the_recipe_of_the_revision_whose_weights_are_cached(cached):
     (cached("main", "mean") / "model.safetensors").unlink()
     cached("v1", "cls")
-    assert pooling_of(AutoModel.from_pretrained("some/model", revision="v1")) == "cls"
+    assert pooling_of(loaded_earlier(revision="v1")) == "cls"
     cached("v2", "cls")
-    assert pooling_of(AutoModel.from_pretrained("some/model", revision="v1")) == "cls"
+    assert pooling_of(loaded_earlier(revision="v1")) == "cls"
 
 
 @pytest.mark.parametrize("main", ["mean", None])
-def test_a_stock_model_that_may_be_of_revisions_with_different_recipes_is_refused(cached, main):
+def test_a_model_without_a_note_that_may_be_of_revisions_with_different_recipes_is_refused(cached, main):
     cached("main", main)
     cached("v1", "cls")
-    model = AutoModel.from_pretrained("some/model", revision="v1")
+    model = loaded_earlier(revision="v1")
     with pytest.raises(OSError, match=r"which revision.*snapshot_download"):
         recipe_files(model)
     assert pooling_of(AutoModel.from_pretrained(snapshot_download("some/model", revision="v1"))) == "cls"
@@ -129,11 +167,12 @@ def test_a_stock_model_that_may_be_of_revisions_with_different_recipes_is_refuse
     assert pooling_of(model) == "cls"
 
 
-def test_a_stock_model_from_another_cache_does_not_get_the_main_branchs_recipe(cached, tmp_path):
-    (cached("main", "mean") / "model.safetensors").unlink()
+@pytest.mark.parametrize("main", ["mean", None])
+def test_a_model_without_a_note_from_another_cache_does_not_get_the_main_branchs_recipe(cached, tmp_path, main):
+    (cached("main", main) / "model.safetensors").unlink()
     cached("v1", "cls", cache=tmp_path / "other")
     with pytest.raises(OSError, match="not in the default cache"):
-        recipe_files(AutoModel.from_pretrained("some/model", revision="v1", cache_dir=tmp_path / "other"))
+        recipe_files(loaded_earlier(revision="v1", cache_dir=tmp_path / "other"))
 
 
 @pytest.mark.parametrize("later", ["../outside", "/outside", "", "."])
