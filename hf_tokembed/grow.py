@@ -20,7 +20,8 @@ from transformers import PreTrainedModel
 from hf_tokembed import _compat
 
 _SAMPLE_ROWS = 4096  # Enough to estimate a covariance, at a cost that does not grow with the vocabulary.
-_SIZES = ("vocab_size", "decoder_vocab_size")  # Marian's loss and decoder read the second.
+# Marian's loss and decoder read the second. The third sizes the table from which Gemma 4 feeds each layer.
+_SIZES = ("vocab_size", "decoder_vocab_size", "vocab_size_per_layer_input")
 
 
 class ReadsTags:
@@ -171,8 +172,8 @@ def resize(
         for key, value in vars(twins.get(name, nn.Module())).items():
             if type(value) is int and value == probe_size and vars(module).get(key) == old_size:
                 setattr(module, key, size)
-        if isinstance(module, PreTrainedModel) and getattr(twins.get(name), "config", None):
-            _follow_vocab_size(module.config, twins[name].config, old_size, size)
+        if isinstance(module, PreTrainedModel) and name in twins:  # Some hold a copy of their config.
+            set_vocab_size(module.config, size, old_size)
 
 
 def table_size(model: Any) -> int:
@@ -196,9 +197,7 @@ def unwrapped(model: Any) -> Any:
 
 def _weightless_copy(model: Any, size: int) -> Any:
     config = copy.deepcopy(model.config)
-    for part in (config.get_text_config(), config):
-        if getattr(part, "vocab_size", size) != size:
-            part.update({name: size for name in _SIZES if getattr(part, name, None) == part.vocab_size})
+    set_vocab_size(config, size)
     try:
         with torch.device("meta"):
             probe = type(model)(config)
@@ -211,11 +210,13 @@ def _weightless_copy(model: Any, size: int) -> Any:
     return probe
 
 
-def _follow_vocab_size(config: Any, probe_config: Any, old_size: int, size: int) -> None:
-    for part, twin in ((config.get_text_config(), probe_config.get_text_config()), (config, probe_config)):
-        for name in _SIZES:
-            if getattr(part, name, None) == old_size and getattr(twin, name) != old_size:
-                setattr(part, name, size)
+def set_vocab_size(config: Any, size: int, old_size: int | None = None) -> None:
+    """Set each size that equals the text vocabulary's, in `config` and in all the configs inside it."""
+    old_size = old_size or config.get_text_config().vocab_size
+    for name in config.sub_configs:
+        if (part := getattr(config, name, None)) is not None:
+            set_vocab_size(part, size, old_size)
+    config.update({name: size for name in _SIZES if getattr(config, name, -1) == old_size})
 
 
 def _token_tables(model: Any, probe: Any) -> list[tuple[nn.Module, str, int]]:

@@ -2,13 +2,15 @@
 
 import inspect
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
-from torch import nn
+from torch import Tensor, nn
 from transformers import (
     AutoModel,
     AutoModelForCausalLM,
+    AutoModelForImageTextToText,
     AutoModelForMaskedLM,
+    AutoModelForMultimodalLM,
     AutoModelForSeq2SeqLM,
     AutoModelForSequenceClassification,
     PreTrainedConfig,
@@ -20,26 +22,77 @@ from hf_tokembed import _compat
 REMEDY = "Use a text model from transformers, such as BERT, RoBERTa, GPT-2, Llama, T5 or BART."
 SEQ2SEQ_REMEDY = "Use TokEmbedForSeq2SeqLM or TokEmbedModel, or give this head another backbone."
 LENGTH_FIRST = ("xlnet",)  # These look their ids up as [length, batch].
-_PREPENDING = ("cpmant",)
+# What neither a config nor a signature shows. scripts/checks/every_model.py finds such types.
+_FAULTS = {
+    "cpmant": "it puts tokens of its own before the text",
+}
+
+
+def text_parts(config: PreTrainedConfig) -> list[PreTrainedConfig]:
+    """`config` and, if it is composite, the configs of its text models. The last is that of the one that reads ids."""
+    parts = [config, config.get_text_config()]
+    if isinstance(encoder := getattr(config, "encoder", None), PreTrainedConfig):
+        parts += [encoder, encoder.get_text_config()]
+    return parts
+
+
+def builder(auto_class: Any, config: PreTrainedConfig) -> Any:
+    """The Auto class that builds all of `config` for the task of `auto_class`, or None.
+
+    Of a composite model, `AutoModelForCausalLM` may build only the text model, or nothing.
+    """
+    inner, candidates = config.get_text_config(), [auto_class]
+    if auto_class in (AutoModel, AutoModelForCausalLM, AutoModelForSeq2SeqLM):
+        candidates += [AutoModelForImageTextToText, AutoModelForMultimodalLM]
+    if auto_class is AutoModelForCausalLM and not config.is_encoder_decoder:
+        candidates.append(AutoModelForSeq2SeqLM)  # where some that hear audio are listed
+    for candidate in candidates:
+        kind = _compat.class_for(candidate, config)
+        if kind is not None and (inner is config or kind.config_class is not type(inner)):
+            return candidate
+    return None
+
+
+def stock_class(auto_class: Any, config: PreTrainedConfig) -> Any:
+    """The class that `builder` builds, or None."""
+    found = builder(auto_class, config)
+    return found and _compat.class_for(found, config)
 
 
 def check_text_config(config: PreTrainedConfig) -> None:
     """Refuse a backbone that the layer cannot stand in front of."""
     if config.model_type == "tokembed":
         raise ValueError("This model has the layer already, so it cannot be a backbone. Load it with from_pretrained.")
-    if config.get_text_config() is not config or not hasattr(config, "vocab_size"):
-        fault = "it is not a plain text model"
-    elif not getattr(config, "share_encoder_decoder_embeddings", True) or hasattr(config, "src_vocab_size"):
-        fault = "its decoder has a vocabulary of its own"
-    elif (base_class := _compat.class_for(AutoModel, config)) is None:
-        fault = "AutoModel cannot build it"
-    elif base_class.main_input_name != "input_ids":
-        fault = "it is not a plain text model"
-    elif config.model_type in _PREPENDING:
-        fault = "it puts tokens of its own before the text"
-    else:
-        return
-    raise ValueError(f"{config.model_type!r} cannot be a backbone: {fault}. {REMEDY}")
+    if fault := _FAULTS.get(config.model_type) or _fault_of(config):
+        raise ValueError(f"{config.model_type!r} cannot be a backbone: {fault}. {REMEDY}")
+
+
+def _fault_of(config: PreTrainedConfig) -> str | None:
+    try:
+        parts = text_parts(config)
+    except ValueError:
+        return "it holds several text models"
+    if not getattr(config, "share_encoder_decoder_embeddings", True) or hasattr(config, "src_vocab_size"):
+        return "its decoder has a vocabulary of its own"
+    if (kind := stock_class(AutoModel, config)) is None:
+        return "AutoModel cannot build it"
+    signature = inspect.signature(kind.forward)
+    if "input_ids" not in signature.parameters:
+        return "it takes no input_ids"
+    if kind.main_input_name != "input_ids":
+        return f"its main input is {kind.main_input_name}, and not text"
+    for name, each in signature.parameters.items():
+        if each.default is each.empty and each.kind is each.POSITIONAL_OR_KEYWORD and name not in ("self", "input_ids"):
+            return f"it needs {name} beside the text"
+    for name in ("vocab_size", "hidden_size"):
+        if not hasattr(parts[-1], name):
+            return f"its config gives no {name} for a text model"
+    outputs = get_args(signature.return_annotation) or [signature.return_annotation]
+    fields = {name for each in outputs for name in getattr(each, "__dataclass_fields__", ())}
+    # Such as CLIP, which holds a text model but gives only one vector for each text.
+    if parts[-1] is not config and fields and fields.isdisjoint({"last_hidden_state", "logits"}):
+        return "its output has no last_hidden_state, with a vector for each token"
+    return None
 
 
 def check_task(config: PreTrainedConfig, auto_class: Any, has_head: bool) -> None:
@@ -47,10 +100,12 @@ def check_task(config: PreTrainedConfig, auto_class: Any, has_head: bool) -> Non
     served = (AutoModelForSeq2SeqLM, AutoModelForSequenceClassification) if has_head else (AutoModel,)
     if config.is_encoder_decoder and auto_class not in served:
         raise ValueError(f"{config.model_type!r} is an encoder-decoder model. {SEQ2SEQ_REMEDY}")
-    if _compat.class_for(auto_class, config) is None:
+    if builder(auto_class, config) is None:
         raise ValueError(
             f"transformers has no {auto_class.__name__} for {config.model_type!r}. Choose another head or backbone."
         )
+    if auto_class is AutoModelForSeq2SeqLM and not config.is_encoder_decoder:
+        raise ValueError(f"{config.model_type!r} is not an encoder-decoder model. Use TokEmbedForCausalLM.")
 
 
 class Headless(nn.Module):
@@ -76,6 +131,32 @@ class Headless(nn.Module):
 def stock_in(backbone: Any) -> Any:
     """The stock model that a model's `backbone` is, or holds."""
     return backbone.base_model if isinstance(backbone, Headless) else backbone
+
+
+def find_base(stock: Any) -> Any:
+    """`stock.base_model`, which is first set right where the class names a child that it lacks, as Llama 4's does."""
+    if stock.base_model is stock:
+        for name, child in stock.named_children():
+            if isinstance(child, PreTrainedModel) and type(child) is _compat.class_for(AutoModel, stock.config):
+                stock.base_model_prefix = name
+    return stock.base_model
+
+
+def body_name(stock: PreTrainedModel) -> str:
+    """The module that gives the hidden states, where transformers has a composite model only with its head on."""
+    if not stock.can_generate():
+        return ""
+    table = stock.get_input_embeddings()
+    models = ((name, each) for name, each in stock.named_modules() if isinstance(each, PreTrainedModel))
+    return next((name for name, each in models if not each.can_generate() and table in each.modules()), "")
+
+
+def shown_ids(config: PreTrainedConfig, input_ids: Tensor) -> Tensor:
+    """A copy of the ids for the backbone. Gemma 3n would take every id after its last for a sound."""
+    ids, audio = input_ids.long().clone(), getattr(config, "audio_config", None)
+    if audio is not None and hasattr(audio, "vocab_offset"):
+        ids.masked_fill_(ids >= audio.vocab_offset + audio.vocab_size, 0)  # as its text model does for its second table
+    return ids
 
 
 def use_family_prefix(task_model: Any) -> None:
@@ -116,7 +197,7 @@ def reads_token_types(base: PreTrainedModel) -> bool:
 
 def is_causal(base: PreTrainedModel) -> bool:
     """Whether a token sees only those before it. `is_decoder` says so only in families that can be either."""
-    config = base.config
+    config = base.config.get_text_config()
     if not getattr(config, "is_causal", True):
         return False
     if flags := [module.is_causal for module in base.modules() if isinstance(vars(module).get("is_causal"), bool)]:

@@ -38,6 +38,7 @@ class TokEmbedPreTrainedModel(PreTrainedModel, ReadsTags):
     _stock_class: ClassVar[Any] = AutoModel
     _has_head: ClassVar[bool] = False
     _label_columns: ClassVar[tuple[str, ...]] = ("labels",)
+    _body_name = ""
 
     # The backbone makes its own checks, and refuses what it lacks.
     supports_gradient_checkpointing = True
@@ -53,7 +54,8 @@ class TokEmbedPreTrainedModel(PreTrainedModel, ReadsTags):
         if _stock is None and config.text_config is not None:
             auto_class = self.auto_class_for(config.pool_tags)
             self.check_backbone(config.text_config, auto_class)
-            _stock = auto_class.from_config(config.text_config, dtype=torch.get_default_dtype())
+            builder = backbones.builder(auto_class, config.text_config)
+            _stock = builder.from_config(config.text_config, dtype=torch.get_default_dtype())
         if _stock is None and self._has_head:
             raise ValueError(
                 f"{type(self).__name__} needs a backbone. Use from_backbone(name, tokenizer), or give "
@@ -67,7 +69,7 @@ class TokEmbedPreTrainedModel(PreTrainedModel, ReadsTags):
             self.embedding.segment_embeddings.padding_idx = 0  # It gets no gradient, so plain text needs no layer.
         self.backbone = None
         if _stock is not None:
-            base: Any = _stock.base_model
+            base = backbones.find_base(_stock)
             # A head of our own reads the hidden states.
             if base is _stock and (self._has_head or not config.add_pooling_layer):
                 backbones.drop_pooler(base)
@@ -120,6 +122,9 @@ class TokEmbedPreTrainedModel(PreTrainedModel, ReadsTags):
     def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> None:
         """Save as transformers does, but replace the folder's files only once all the new ones are on disk."""
         self.follow_config()
+        if self.backbone is not None and self.config.get_text_config() is not self.config.text_config:
+            # A composite checkpoint's original keys differ from head to head, unlike those in memory.
+            kwargs.setdefault("save_original_format", False)
         folder = Path(save_directory)
         is_main = kwargs.get("is_main_process", True) and not _is_later_rank()
         if kwargs.get("distributed_checkpoint"):  # Every rank writes into the one folder.
@@ -260,6 +265,8 @@ class TokEmbedPreTrainedModel(PreTrainedModel, ReadsTags):
             self.backbone = stock
         _compat.follow_implementation(self, stock)
         self._reads_token_types = backbones.reads_token_types(base)
+        if self.auto_class_for(self.config.pool_tags) is AutoModel:
+            self._body_name = backbones.body_name(stock)
 
     def _build_head(self) -> None:
         """Add what the class needs besides the layer and the backbone."""
@@ -275,6 +282,14 @@ class TokEmbedPreTrainedModel(PreTrainedModel, ReadsTags):
     @property
     def _stock(self) -> PreTrainedModel:
         return backbones.stock_in(self.backbone)
+
+    def _part_for(self, inputs: dict[str, Any]) -> PreTrainedModel:
+        """The backbone, or the part of it below a head that this class has no use for."""
+        if not self._body_name:
+            return self._stock
+        body = self._stock.get_submodule(self._body_name)
+        columns.check_taken(inputs, self._stock, body)
+        return body
 
     def _run(
         self,
@@ -297,11 +312,12 @@ class TokEmbedPreTrainedModel(PreTrainedModel, ReadsTags):
             others = {name: value for name, value in others.items() if name not in columns.LABELS}
         inputs = {"attention_mask": attention_mask, "position_ids": position_ids, "inputs_embeds": inputs_embeds}
         inputs |= _compat.with_cache_as(_compat.CACHE, others) | {"return_dict": True}
-        if self.backbone is not None and self._reads_token_types:
+        # Beside an image, Gemma 3's and PaliGemma's token types mark its place, and not a second text.
+        if self.backbone is not None and (self._reads_token_types or others.get("pixel_values") is not None):
             inputs["token_type_ids"] = token_type_ids
         inputs = {name: value for name, value in inputs.items() if value is not None}
         if "encoder_outputs" in inputs:  # The layer has run, in `get_encoder()`.
-            return self._stock(input_ids=input_ids, **inputs)
+            return self._part_for(inputs)(input_ids=input_ids, **inputs)
         if (input_ids is None) == (inputs_embeds is None):
             raise ValueError("Give exactly one of input_ids and inputs_embeds.")
         if input_ids is None:
@@ -309,14 +325,14 @@ class TokEmbedPreTrainedModel(PreTrainedModel, ReadsTags):
                 raise ValueError(
                     "inputs_embeds replaces the layer's output, so segment_ids and tag_spans need input_ids."
                 )
-            return self._as_output(inputs_embeds, inputs) if self.backbone is None else self._stock(**inputs)
+            return self._as_output(inputs_embeds, inputs) if self.backbone is None else self._part_for(inputs)(**inputs)
 
         if _counts is None:
             trains = torch.is_grad_enabled() and (self.training or has_labels)
             _counts = self._count_call(input_ids, segment_ids, tag_spans, inputs, trains)
         if self.backbone is None:
             return self._as_output(self.embedding(input_ids, counts=_counts), inputs)
-        return lookup.run_with_layer(self._stock, self.embedding, _counts, input_ids, inputs)
+        return lookup.run_with_layer(self._part_for(inputs), self.embedding, _counts, input_ids, inputs)
 
     def _as_output(self, vectors: Any, inputs: dict[str, Any]) -> BaseModelOutput:
         wants_all = inputs.get("output_hidden_states", self.config.output_hidden_states)

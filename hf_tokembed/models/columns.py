@@ -56,6 +56,16 @@ def check_labels(model: object, given: Mapping[str, Any], read: Collection[str])
             )
 
 
+def check_taken(given: Mapping[str, Any], whole: Any, body: Any) -> None:
+    """A text model ignores the inputs of the composite model around it, such as an image."""
+    others = inspect.signature(whole.forward).parameters.keys() - inspect.signature(body.forward).parameters.keys()
+    if lost := sorted(name for name in others if isinstance(given.get(name), Tensor)):
+        raise ValueError(
+            f"{whole.config.model_type!r} reads {' and '.join(lost)} only under its language-model head. "
+            "Use TokEmbedForCausalLM, with output_hidden_states=True for the vectors."
+        )
+
+
 def check_learnable(
     config: TokEmbedConfig, layer: SegmentTagEmbedding, input_ids: Tensor, mask: Tensor | None, segment_ids: Tensor
 ) -> None:

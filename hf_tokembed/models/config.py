@@ -13,9 +13,10 @@ from transformers import CONFIG_MAPPING, PreTrainedConfig, PreTrainedTokenizerBa
 
 from hf_tokembed import _compat
 from hf_tokembed.errors import check_choice
+from hf_tokembed.grow import set_vocab_size
 from hf_tokembed.layers.embedding import SegmentTagEmbedding
 from hf_tokembed.models import earlier
-from hf_tokembed.models.backbones import check_text_config
+from hf_tokembed.models.backbones import check_text_config, text_parts
 from hf_tokembed.models.tags import declaring_tags
 from hf_tokembed.saving import (
     FIRST_FORMAT,
@@ -39,10 +40,11 @@ AUTO_CLASSES = {
 }
 
 # Users and Trainer set these on `model.config`, but the backbone reads them from `text_config`.
+_SHARED_WITH_PARTS = ("vocab_size", "pad_token_id", "use_cache", "output_hidden_states", _compat.OUTPUT_ATTENTIONS)
 _SHARED = (
-    *("id2label", "label2id", "problem_type"),
-    *("vocab_size", "pad_token_id", "bos_token_id", "eos_token_id", "decoder_start_token_id"),
-    *("tie_word_embeddings", "use_cache", "output_hidden_states", _compat.OUTPUT_ATTENTIONS),
+    *_SHARED_WITH_PARTS,  # In a composite backbone, its text models read these from their own configs.
+    *("id2label", "label2id", "problem_type", "tie_word_embeddings"),
+    *("bos_token_id", "eos_token_id", "decoder_start_token_id"),
 )
 # Pipelines, peft and sentence-transformers look for these on `model.config`.
 _READ_THROUGH = (
@@ -134,22 +136,30 @@ class TokEmbedConfig(PreTrainedConfig):
         super().__setattr__(name, value)
         # Until `__post_init__` has run, `text_config` is still the caller's object.
         if name in _SHARED and _compat.is_initialized(self) and self.text_config is not None:
-            setattr(self.text_config, name, value)
+            holders = self._holders(name) or [self.text_config]
+            for part in holders if name in _SHARED_WITH_PARTS else holders[:1]:
+                setattr(part, name, value)
 
     def __getattr__(self, name: str) -> Any:
-        if name in _READ_THROUGH and self.text_config is not None:
-            return getattr(self.text_config, name)
+        if name in _READ_THROUGH and self.text_config is not None and (holders := self._holders(name)):
+            return getattr(holders[0], name)
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def _holders(self, name: str) -> list[PreTrainedConfig]:
+        """The backbone's configs that have a setting. The one that decides it comes first."""
+        parts = [part for part in text_parts(self.text_config) if hasattr(part, name)]
+        return parts[::-1] if name in _SHARED_WITH_PARTS else parts
 
     @property
     def hidden_size(self) -> Any:
         """The width of `last_hidden_state`."""
         if self.text_config is None:
             return self.embedding_dim
-        return getattr(self.text_config, "word_embed_proj_dim", self.text_config.hidden_size)
+        reader = text_parts(self.text_config)[-1]
+        return getattr(reader, "word_embed_proj_dim", reader.hidden_size)
 
     def get_text_config(self, decoder: bool | None = None, encoder: bool | None = None) -> PreTrainedConfig:
-        if self.is_encoder_decoder and self.text_config is not None:  # Its two halves may differ in depth.
+        if self.text_config is not None:  # It may be composite, or have two halves that differ in depth.
             return self.text_config.get_text_config(decoder=decoder, encoder=encoder)
         return super().get_text_config(decoder=decoder, encoder=encoder)
 
@@ -179,7 +189,9 @@ class TokEmbedConfig(PreTrainedConfig):
             if text_config is not None:
                 if text_config.is_encoder_decoder:
                     text_config.update(_decoder_settings(text_config, special_ids, needs.rows))
-                text_config.update(special_ids)
+                set_vocab_size(text_config, needs.rows)
+                for part in text_parts(text_config):
+                    part.update(special_ids)
             settings: dict[str, Any] = {"vocab_size": needs.rows, **special_ids, **needs.settings(kwargs)}
             return cls(
                 text_config=text_config,
@@ -220,7 +232,8 @@ class TokEmbedConfig(PreTrainedConfig):
     def _share_settings(self) -> None:
         """Make both configs agree on the shared settings: ours where they were given, else the backbone's."""
         for name in vars(self).keys() & _SHARED:
-            ours, theirs = getattr(self, name), getattr(self.text_config, name, None)
+            values = (getattr(part, name) for part in self._holders(name))
+            ours, theirs = getattr(self, name), next((value for value in values if value is not None), None)
             given = ours if "output_" in name else ours is not None  # The output switches default to False.
             if given or theirs is not None:
                 setattr(self, name, ours if given else theirs)
@@ -293,4 +306,5 @@ def _decoder_settings(config: PreTrainedConfig, special_ids: dict[str, Any], row
 def _table_width(text_config: PreTrainedConfig) -> int:
     # ALBERT, ELECTRA, RemBERT and OPT project narrower token vectors up to the hidden size.
     names = ("embedding_size", "input_embedding_size", "word_embed_proj_dim")
-    return next((width for name in names if (width := getattr(text_config, name, None))), text_config.hidden_size)
+    reader = text_parts(text_config)[-1]
+    return next((width for name in names if (width := getattr(reader, name, None))), reader.hidden_size)

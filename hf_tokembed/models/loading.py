@@ -70,7 +70,10 @@ def _from_stock_folder(
     backbones.check_text_config(checkpoint.config)
     kind.check_task(checkpoint.config, auto_class)
     by_path = isinstance(checkpoint.options.get("config"), str | os.PathLike)  # The Auto classes pass over that.
-    stock, report = checkpoint.load(_compat.class_for(auto_class, checkpoint.config) if by_path else auto_class)
+    stock, report = checkpoint.load(
+        (backbones.stock_class if by_path else backbones.builder)(auto_class, checkpoint.config)
+    )
+    stock.config.get_text_config().name_or_path = stock.name_or_path  # Its files are looked up under this name.
     if "decoder_input_ids" in inspect.signature(stock.base_model.forward).parameters:
         stock.config.is_encoder_decoder = True  # A T5 encoder's checkpoint denies it, and is loaded with a decoder.
     kind.check_backbone(stock.config, auto_class)
@@ -99,7 +102,7 @@ def _from_our_folder(
     has_own_head = kind.auto_class_for(pool_tags) is not kind.auto_class_for(None)
     head_waits = has_own_head and not checkpoint.config.tag_ids.keys() >= set(pool_tags)
     if head_waits:
-        kind.check_task(checkpoint.config.get_text_config(), AutoModel)
+        kind.check_task(saved.text_config or saved, AutoModel)
         model, report = checkpoint.load(
             _compat.class_for(AutoModel, checkpoint.config), **settings | {"pool_tags": None}
         )

@@ -65,7 +65,7 @@ def run_with_layer(
     _thread.lookup = lookup
     try:
         # A copy, so that the note which the hook leaves on the ids is not found in another call.
-        outputs = stock(input_ids=input_ids.to(torch.long, copy=True), **inputs)
+        outputs = stock(input_ids=backbones.shown_ids(stock.config, input_ids), **inputs)
     finally:
         _thread.lookup = outer
     if lookup.waiting:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from transformers import AddedToken, PreTrainedTokenizerBase
 
 from hf_tokembed import _compat
-from hf_tokembed.grow import listed, tags_disagree
+from hf_tokembed.grow import listed, table_size, tags_disagree
 from hf_tokembed.saving import FORMAT_KEY
 from hf_tokembed.spans.names import tag_names
 from hf_tokembed.tokenization import door
@@ -115,7 +115,7 @@ def _boundary_by_count(tokenizer: Any) -> Boundary:
 
 def check_vocabulary(tokenizer: PreTrainedTokenizerBase, needs: Needs, model: Any, **hub_options: Any) -> None:
     """Refuse another checkpoint's tokenizer. Without a tokenizer.json beside the weights, only the sizes can tell."""
-    checkpoint, rows, pieces = os.fspath(model.name_or_path), model.config.vocab_size, tokenizer.vocab_size
+    checkpoint, rows, pieces = os.fspath(model.name_or_path), table_size(model), tokenizer.vocab_size
     if tokenizer.name_or_path == checkpoint:
         return
     if file := _compat.checkpoint_file(model, "tokenizer.json", **hub_options):

@@ -203,9 +203,9 @@ def test_taking_the_base_model_keeps_the_pooler_of_a_model_whose_config_is_share
     [
         (transformers.T5Config(), "TokenClassification", "'t5' is an encoder-decoder.*TokEmbedForSeq2SeqLM"),
         (transformers.MarianConfig(share_encoder_decoder_embeddings=False), "Model", "a vocabulary of its own"),
-        (transformers.ViTConfig(), "Model", "'vit' cannot be a backbone: it is not a plain text model"),
-        (transformers.CLIPConfig(), "Model", "not a plain text model"),
-        (transformers.Wav2Vec2Config(), "Model", "not a plain text model"),
+        (transformers.ViTConfig(), "Model", "'vit' cannot be a backbone: it takes no input_ids"),
+        (transformers.CLIPConfig(), "Model", "its output has no last_hidden_state"),
+        (transformers.Wav2Vec2Config(), "Model", "it takes no input_ids"),
         (transformers.GPT2Config(), "MaskedLM", "no AutoModelForMaskedLM for 'gpt2'"),
     ],
 )

@@ -10,6 +10,7 @@ from transformers.utils import can_return_tuple
 
 from hf_tokembed import _compat
 from hf_tokembed.layers import marks
+from hf_tokembed.models import backbones
 from hf_tokembed.models.columns import naming_backbone_columns, padding_mask
 from hf_tokembed.models.generation import Generating
 
@@ -31,14 +32,14 @@ class TokEmbedForCausalLM(Generating):
                 f"{kind!r} attends in both directions, so it would see the token it has to predict. "
                 "Pass is_decoder=True, or use a decoder such as GPT-2 or Llama."
             )
-        stock_class = _compat.class_for(auto_class, text_config)
+        stock_class = backbones.stock_class(auto_class, text_config)
         takes_cache = _compat.CACHE in inspect.signature(stock_class.forward).parameters
         if not (takes_cache and _compat.uses_standard_cache(stock_class)):
             raise ValueError(f"{kind!r} generates with a cache of its own kind. Use a decoder such as GPT-2 or Llama.")
 
     def _build_head(self) -> None:
-        self.accepts_loss_kwargs = getattr(self.backbone, "accepts_loss_kwargs", True)
-        self._takes_positions = "position_ids" in inspect.signature(self.backbone.forward).parameters
+        self.accepts_loss_kwargs = getattr(self._stock, "accepts_loss_kwargs", True)
+        self._takes_positions = "position_ids" in inspect.signature(self._stock.forward).parameters
 
     @naming_backbone_columns
     @can_return_tuple
@@ -74,7 +75,7 @@ class TokEmbedForCausalLM(Generating):
     ) -> dict[str, Any]:
         """Count tags and segments here, where all the ids are known. With a cache, `forward` gets only the new ones."""
         self.follow_config()
-        inputs = self.backbone.prepare_inputs_for_generation(
+        inputs = self._stock.prepare_inputs_for_generation(
             input_ids, attention_mask=attention_mask, inputs_embeds=inputs_embeds, **kwargs
         )
         new_ids = inputs.get("input_ids")
