@@ -164,7 +164,9 @@ class TokEmbedForSpanFinding(LabelPerSpan):
         )
         own = labels[..., None] == torch.arange(classes.shape[-1], device=labels.device)
         leaders = leaders[..., None].expand_as(own)
-        wanted = torch.zeros_like(classes).scatter_add(1, leaders, own.float()).gather(1, leaders).clamp(max=1)
+        wanted = (
+            torch.zeros_like(classes).scatter_add(1, leaders, own.to(classes.dtype)).gather(1, leaders).clamp(max=1)
+        )
         named = F.binary_cross_entropy_with_logits(classes, wanted, reduction="none").sum(-1)
         shares = labelled / counts.gather(1, cells).clamp(min=1)
         return self._per_label((found * is_taught).sum() + (named * shares).sum(), labels, total)
