@@ -31,6 +31,7 @@ if _typing.TYPE_CHECKING:
         TokEmbedForSeq2SeqLM,
         TokEmbedForSequenceClassification,
         TokEmbedForSpanClassification,
+        TokEmbedForSpanFinding,
         TokEmbedForTokenClassification,
         TokEmbedModel,
     )
@@ -48,6 +49,7 @@ __all__ = [
     "TokEmbedForSeq2SeqLM",
     "TokEmbedForSequenceClassification",
     "TokEmbedForSpanClassification",
+    "TokEmbedForSpanFinding",
     "TokEmbedForTokenClassification",
     "TokEmbedModel",
     "Vocab",

@@ -9,6 +9,7 @@ import inspect
 import sys
 import traceback
 from collections import ChainMap
+from collections.abc import Iterator
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -243,21 +244,30 @@ def name_causal_class(model_type: str, name: str) -> None:
     MODEL_FOR_CAUSAL_LM_MAPPING_NAMES[model_type] = name
 
 
-def trainer_settings_without_labels(column: str) -> list[str]:
-    """The settings that a Trainer ignores in its current step, whose batch has `column` but none named `labels`.
+def _trainer_steps(column: str) -> Iterator[dict[str, Any]]:
+    """The local variables of each Trainer that is computing the loss of a batch with `column`.
 
     Trainer tells a model nothing of such a step, so its frame is read. Under DataParallel that is in another thread.
     """
     for top in sys._current_frames().values():
         for frame, _ in traceback.walk_stack(top):
-            if frame.f_code.co_name == "compute_loss" and frame.f_globals["__name__"] == "transformers.trainer":
-                step = frame.f_locals  # For smoothing, it has taken the labels out of the inputs.
-                if column in step["inputs"] and step["inputs"].get("labels", step.get("labels")) is None:
-                    args, idle = step["self"].args, {"gradient_accumulation_steps": 1, "label_smoothing_factor": 0}
-                    if args.world_size > 1 or args.n_gpu > 1:
-                        idle["average_tokens_across_devices"] = False
-                    return [name for name, value in idle.items() if getattr(args, name) != value]
+            is_step = frame.f_code.co_name == "compute_loss" and frame.f_globals["__name__"] == "transformers.trainer"
+            if is_step and column in frame.f_locals["inputs"]:
+                yield frame.f_locals
+
+
+def trainer_settings_without_labels(column: str) -> list[str]:
+    """The settings that a Trainer ignores in its current step, whose batch has `column` but none named `labels`."""
+    for step in _trainer_steps(column):  # For smoothing, it has taken the labels out of the inputs.
+        if step["inputs"].get("labels", step.get("labels")) is None:
+            idle = {"gradient_accumulation_steps": 1, "label_smoothing_factor": 0}
+            return [name for name, value in idle.items() if getattr(step["self"].args, name) != value]
     return []
+
+
+def trainer_smooths(column: str) -> bool:
+    """Whether a Trainer smooths labels in its current step, whose batch has `column`."""
+    return any(step["self"].args.label_smoothing_factor for step in _trainer_steps(column))
 
 
 def uses_standard_cache(model_class: Any) -> bool:

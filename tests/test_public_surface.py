@@ -7,7 +7,7 @@ PUBLIC = """
     read_conll write_conll write_tags score_spans span_metrics
     Vocab merge_vocab MergeReport
     SegmentTagEmbedding SpanPooler sparse_softmax softmax_pools flat_offsets
-    TokEmbedForSpanClassification TokEmbedForSeq2SeqLM
+    TokEmbedForSpanClassification TokEmbedForSpanFinding TokEmbedForSeq2SeqLM
     TokEmbedConfig TokEmbedModel TokEmbedForCausalLM TokEmbedForMaskedLM TokEmbedForSequenceClassification
     TokEmbedForTokenClassification TokEmbedForQuestionAnswering tokenize_dataset embed
     predict_answers predict_spans

@@ -12,7 +12,6 @@ from transformers.modeling_outputs import TokenClassifierOutput
 
 import hf_tokembed as te
 from hf_tokembed.data.predict import PredictJob
-from hf_tokembed.models import TokEmbedForSpanFinding
 from hf_tokembed.models.heads import span_finding
 
 WORDS = [f"w{number}" for number in range(100, 196)]
@@ -29,7 +28,7 @@ def finder(tok, **settings):
     torch.manual_seed(0)
     sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
     config = BertConfig(id2label={0: "a", 1: "b"}, initializer_range=0.5, **sizes)
-    return TokEmbedForSpanFinding(te.TokEmbedConfig.for_tokenizer(tok, text_config=config, **settings)).eval()
+    return te.TokEmbedForSpanFinding(te.TokEmbedConfig.for_tokenizer(tok, text_config=config, **settings)).eval()
 
 
 def scripted(tok, ranges):

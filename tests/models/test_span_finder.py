@@ -9,7 +9,6 @@ from tiny_models import encode, stock_config, trainer
 from transformers import AutoModel, DataCollatorWithPadding
 
 import hf_tokembed as te
-from hf_tokembed.models import TokEmbedForSpanFinding
 
 LABELS = {"X": 0, "Y": 1, "Z": 2}
 TEXTS = ["a b c d e", "f g", "h <A> i </A> j", "k"]
@@ -21,7 +20,7 @@ SPANS = [[(0, 9, "X"), (2, 5, "Y"), (2, 5, "Z"), (4, 7, "X"), (4, 7, "X")], [], 
 def finder(checkpoint, tok):
     def from_backbone(family="bert", **options):
         names = dict(enumerate(LABELS))
-        return TokEmbedForSpanFinding.from_backbone(checkpoint(family), tok, tags=["A"], id2label=names, **options)
+        return te.TokEmbedForSpanFinding.from_backbone(checkpoint(family), tok, tags=["A"], id2label=names, **options)
 
     return from_backbone
 
@@ -87,7 +86,7 @@ def test_it_learns_spans_that_nest_cross_and_share_a_range(tok, family, tmp_path
     # Only the word after "m" tells whether a span ends there, and a causal backbone has not seen that one.
     texts, spans = [*TEXTS, "m n", "m o"], [*SPANS, [(0, 1, "X")], [(0, 3, "X")]]
     config = stock_config(family, num_hidden_layers=1)
-    model = TokEmbedForSpanFinding(
+    model = te.TokEmbedForSpanFinding(
         te.TokEmbedConfig.for_tokenizer(tok, text_config=config, id2label=dict(enumerate("XYZ")))
     )
     model.train = lambda mode=True: torch.nn.Module.train(model, False)  # No dropout.
@@ -139,10 +138,10 @@ def test_bad_input_is_named(finder, tok, changes, message):
 def test_a_folder_loads_whole_and_under_other_heads(finder, tok, tmp_path):
     model, inputs = finder(), encode(tok, TEXTS)
     model.save_pretrained(tmp_path)
-    assert torch.equal(TokEmbedForSpanFinding.from_pretrained(tmp_path)(**inputs).logits, model(**inputs).logits)
+    assert torch.equal(te.TokEmbedForSpanFinding.from_pretrained(tmp_path)(**inputs).logits, model(**inputs).logits)
     assert torch.equal(AutoModel.from_pretrained(tmp_path)(**inputs)[0], model.base_model(**inputs)[0])
     te.TokEmbedForSpanClassification.from_pretrained(tmp_path).save_pretrained(tmp_path)
-    assert TokEmbedForSpanFinding.from_backbone(tmp_path, tok)(**batch_of(tok)).loss.isfinite()
+    assert te.TokEmbedForSpanFinding.from_backbone(tmp_path, tok)(**batch_of(tok)).loss.isfinite()
 
 
 def test_an_adapter_trains_and_keeps_the_head(finder, tok, tmp_path):

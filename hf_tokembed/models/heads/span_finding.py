@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from transformers.modeling_outputs import TokenClassifierOutput
 from transformers.utils import can_return_tuple
 
+from hf_tokembed import _compat
 from hf_tokembed.errors import RowValueError
 from hf_tokembed.layers import marks
 from hf_tokembed.layers.softmax import widen
@@ -83,6 +84,11 @@ def _likely_spans(logits: Logits, names: Sequence[str], threshold: float) -> Fou
     return logits.searched(partial(_search, threshold), names)
 
 
+@torch.compiler.assume_constant_result  # So it runs, for real, while a graph is traced.
+def _is_smoothed() -> bool:
+    return _compat.trainer_smooths("span_labels")
+
+
 class TokEmbedForSpanFinding(LabelPerSpan):
     """Finds labelled spans of any width, which may nest, cross or share a range. `predict_spans` gives them.
 
@@ -119,6 +125,11 @@ class TokEmbedForSpanFinding(LabelPerSpan):
         span_labels: Tensor | None = None,
         **kwargs: Any,
     ) -> Any:
+        if span_labels is not None and "labels" not in kwargs and _is_smoothed():
+            raise ValueError(
+                "To smooth labels, Trainer would replace this model's loss by one that reads its logits as a class "
+                "for each token. Leave label_smoothing_factor at 0."
+            )
         total = self._take_label_count(
             kwargs, span_labels, lacks_targets=target_spans is None and span_labels is not None
         )
