@@ -7,7 +7,7 @@ import tracemalloc
 import pyarrow as pa
 import pytest
 import torch
-from transformers import BertConfig
+from transformers import BertConfig, LlamaTokenizer
 from transformers.modeling_outputs import TokenClassifierOutput
 
 import hf_tokembed as te
@@ -108,7 +108,8 @@ def test_given_words_are_the_only_edges(tok, words, expected):
 
 
 def test_a_words_edges_are_the_tokens_that_training_marks():
-    tok, text = te.load_tokenizer("google-t5/t5-small"), "to a Zyx"
+    vocab = {piece: id for id, piece in enumerate(["<unk>", "<s>", "</s>", *"▁toaZyx"])}
+    tok, text = te.load_tokenizer(LlamaTokenizer(vocab=vocab, merges=[])), "to a Zyx"
     row = tok(text, target_spans=[(3, 8)])
     [[start, end]] = row["target_spans"]
     assert row.tokens()[start - 1 : start + 1] == ["▁", "a"]  # The word starts with this lone space, and the span not.
