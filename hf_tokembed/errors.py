@@ -1,15 +1,12 @@
 """Errors about one row of a batch, and the checks that arguments of every part share."""
 
 import operator
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from string import Formatter
 from typing import Any, NamedTuple, Self, TypeVar
 
 Choice = TypeVar("Choice")
-_first_row = ContextVar("first_row", default=0)
 
 
 class Option(NamedTuple):
@@ -78,17 +75,10 @@ class RowTypeError(RowError, TypeError):
 
 @contextmanager
 def rows_counted_from(first_row: int) -> Iterator[None]:
-    token = _first_row.set(_first_row.get() + first_row)
     try:
         yield
     except RowError as error:
         raise error.at(error.row + first_row) from None
-    finally:
-        _first_row.reset(token)
-
-
-def warn_about_row(row: int, problem: str) -> None:
-    warnings.warn(Message(f"Row {_first_row.get() + row}: ", problem), stacklevel=2)
 
 
 def check_choice(name: str, value: Choice, choices: tuple[Any, ...]) -> Choice:

@@ -530,3 +530,11 @@ def test_options_that_are_equal_act_alike_whatever_came_before(tiny):
     assert len(tiny("un un un un", max_length=4.0, truncation=1)["input_ids"]) == 4
     with pytest.raises(TypeError, match=r"max_length=4\.5"):
         tiny("un", max_length=4.5)
+
+
+@pytest.mark.parametrize("name", ["max_length", "stride", "pad_to_multiple_of", "cut_segment"])
+def test_true_is_no_count_even_after_a_call_with_one(tiny, name):
+    options = {"add_special_tokens": False, "truncation": True, "max_length": 8}
+    tiny(["un"], [""], **options | {name: 1})
+    with pytest.raises(TypeError, match=f"{name}=True is not an integer"):
+        tiny(["un"], [""], **options | {name: True})

@@ -218,11 +218,6 @@ NB_MODULE(_core, module) {
                          return self.batch().options.surfaces ||
                                 (self.batch().engine->model && self.batch().options.aligned);
                      })
-        .def_prop_ro("misses",
-                     [](const Encoded& self) {
-                         const Misses& misses = self.batch().misses;
-                         return std::make_tuple(misses.count, misses.sample, misses.first);
-                     })
         .def("sequences",
              [](const Encoded& self, size_t sample) {
                  return sample < self.inputs().size() ? self.inputs().sequences(sample) : 1;

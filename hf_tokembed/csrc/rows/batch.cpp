@@ -47,7 +47,7 @@ public:
           quota_(quota),
           pulse_(pulse),
           part_(part),
-          labeller_(engine, inputs, options, pulse, part.misses) {
+          labeller_(engine, inputs, options, pulse) {
         for (Side& side : part.sides) {
             side.tokens.aligned =
                 options.aligned || inputs.needs_places() || (!options.tag_tokens && !library && !engine.spec.pipeline);
@@ -343,7 +343,6 @@ void measure(Batch& batch) {
 void gather_faults(Batch& batch, const Inputs& inputs) {
     std::optional<InputError>& fault = batch.target_fault;
     for (const auto& part : batch.parts) {
-        batch.misses.add(part->misses);
         if (part->target_fault && (!fault || part->target_fault->row < fault->row)) fault = part->target_fault;
     }
     for (size_t i = 0; batch.has_answers && !fault && i < batch.rows.size(); ++i) {

@@ -42,7 +42,6 @@ struct Part {
     Buffer<Target> targets;  // each sample's, and then its answer if answers are given
     Buffer<Row> rows;
     std::map<size_t, Layout> layouts;  // by the number of texts, from three up
-    Misses misses;
     std::optional<InputError> target_fault;  // the first
 };
 
@@ -68,7 +67,6 @@ struct Batch {
     uint64_t total_length = 0, total_spans = 0, total_targets = 0;
     bool has_labels = false, has_roles = false, has_answers = false, in_step = false;
     int32_t cls_id = -1;
-    Misses misses{};
     // Why the columns of targets and answers cannot be written. Pooling does without them, and takes any span.
     std::optional<InputError> target_fault{};
 

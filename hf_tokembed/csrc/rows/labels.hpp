@@ -17,28 +17,13 @@ struct Target {
     int32_t label;
 };
 
-// The label spans whose tokens all went to the span before.
-struct Misses {
-    uint64_t count = 0;
-    size_t sample = 0;  // of the first
-    std::string first;
-
-    void add(const Misses& other) {
-        if (other.count && (!count || other.sample < sample)) {
-            sample = other.sample;
-            first = other.first;
-        }
-        count += other.count;
-    }
-};
-
 // The error for a span that lies in its text, but covers no token. `kind` is "label", "target" or "answer".
 Message covers_no_token(const char* kind, const CharSpan& span, const Label& label);
 
 class Labeller {
 public:
-    Labeller(const Engine& engine, const Inputs& inputs, const Options& options, Pulse& pulse, Misses& misses)
-        : engine_(engine), inputs_(inputs), options_(options), misses_(misses), words_(engine, options, pulse, true) {}
+    Labeller(const Engine& engine, const Inputs& inputs, const Options& options, Pulse& pulse)
+        : engine_(engine), inputs_(inputs), options_(options), words_(engine, options, pulse, true) {}
 
     // Appends the sequence's labels to `tokens`, and sets the sample's `targets` and `answer` if they lie in it.
     void add(size_t sample, uint32_t text, const Sequence& sequence, Tokens& tokens, Target* targets, Target& answer);
@@ -58,7 +43,6 @@ private:
     const Engine& engine_;
     const Inputs& inputs_;
     const Options& options_;
-    Misses& misses_;
     Words words_;
 
     size_t sample_ = 0;

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from hf_tokembed import _core
 from hf_tokembed._compat import batch_encoding, strategies, warn_too_long
-from hf_tokembed.errors import about, warn_about_row
+from hf_tokembed.errors import about
 from hf_tokembed.inputs import as_batch, as_segments
 from hf_tokembed.spans.labels import as_answers, as_tags, as_targets, as_token_labels, as_word_labels, classes
 from hf_tokembed.spans.records import read_spans, read_word_labels
@@ -159,12 +159,6 @@ def _run(
 
     if encoded.longest > plan.warn_above:
         warn_too_long(tokenizer, encoded.longest)
-    if extras is not None:
-        count, row, first = encoded.misses
-        if count:
-            others = f" The same holds for {count - 1} more here." if count > 1 else ""
-            problem = "lies within a token that the span before it has taken, so it gets no label."
-            warn_about_row(row, f"{first} {problem}{others}")
     return compiled, plan, encoded, batched
 
 

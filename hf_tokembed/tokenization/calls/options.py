@@ -147,7 +147,14 @@ def check_count(name: str, value: Any) -> int:
 
 def _canonical(value: Any) -> Any:
     """Plans are found again by equality, so values that are equal, as 4 and 4.0 are, must make the same plan."""
-    return int(value) if value is True or (isinstance(value, float | np.floating) and value.is_integer()) else value
+    return int(value) if isinstance(value, float | np.floating) and value.is_integer() else value
+
+
+class _One:
+    """Stands for 1 in a plan's key. True is no count, and must not find that plan."""
+
+    def __eq__(self, other: object) -> bool:
+        return other is not True and other == 1
 
 
 def pads_left(tokenizer: BaseTokenizer, side: str | None) -> bool:
@@ -168,7 +175,8 @@ def new_plan(tokenizer: BaseTokenizer, compiled: Compiled, key: tuple[Any, ...])
     plan = _make_plan(tokenizer, Options.of(named), boundary or boundary_of(tokenizer))
     if (spec := in_language(compiled.spec, named.get("src_lang"))) is not compiled.spec:
         plan.translated, plan.outlasts_new_tokens = Compiled(spec), False
-    kept = (*key[:-1], input_names[:])  # a copy, since users edit that list in place
+    named = {name: _One() if value is not True and value == 1 else value for name, value in named.items()}
+    kept = (named, *key[1:-1], input_names[:])  # a copy, since users edit that list in place
     compiled.plans = ((kept, plan), *compiled.plans[: _MOST_PLANS - 1])
     return plan
 
