@@ -58,6 +58,7 @@ def files(tmp_path, monkeypatch):
     lines = "".join(json.dumps(row) + "\n" for row in ROWS)
     contents = {
         "reviews.csv": "id,text\n" + "".join(f"{row['id']},{row['text']}\n" for row in ROWS),
+        "test.conll": "Ada B-PER\nleft O\nLondon B-LOC\n",
         "corpus.txt.gz": "".join(row["text"] + "\n" for row in ROWS),
         **dict.fromkeys(["articles.jsonl", "notes/a.jsonl", "corpus.jsonl.gz", "corpus/a.jsonl.gz"], lines),
     }

@@ -100,6 +100,10 @@ WindowLength = Annotated[
     int | None, Option(metavar="N", min=1, help="Read long texts N tokens at a time. Default: the model's limit.")
 ]
 Device = Annotated[str, Option(metavar="NAME", help="Where the model runs: cpu, cuda, mps, ...")]
+Threshold = Annotated[
+    float | None,
+    Option(metavar="P", min=0, max=1, help="Leave out spans that score less. Default: 0, and for a span finder 0.5."),
+]
 Tags = Annotated[list[str] | None, Option(metavar="A,B", callback=_names, help="Read <A>...</A> and <B> as tags.")]
 BadTags = Annotated[
     Literal["error", "repair", "keep"] | None, Option(help="What to do with a stray closer or an unclosed opener.")
@@ -190,7 +194,7 @@ class _WithoutPandas:
 @contextmanager
 def _importing(command: str, arguments: dict[str, Any]) -> Iterator[None]:
     """Start quickly, by means that only the owner of the process may use."""
-    if not (command in ("embed", "predict") or arguments.get("with_model") or arguments.get("ray")):
+    if not (command in ("embed", "predict", "evaluate") or arguments.get("with_model") or arguments.get("ray")):
         sys.modules["torch"] = None  # type: ignore[assignment]  # transformers loads it wherever it can be found
         if not str(arguments.get("output")).lower().endswith((".jsonl", ".gz")):  # there pandas spells nanoseconds
             sys.meta_path.insert(0, _WithoutPandas())
@@ -327,6 +331,24 @@ def predict(
 ) -> None:
     """Write the entities that a token classifier finds, or a span classifier's labels."""
     _run("predict", locals())
+
+
+@app.command()
+@_reads_files
+def evaluate(
+    model: Model,
+    files: Files,
+    *,
+    spans_column: Annotated[
+        str, Option(metavar="NAME", help="The column with each row's right [start, end, label] spans.")
+    ] = "spans",
+    threshold: Threshold = None,
+    max_length: WindowLength = None,
+    device: Device = "cpu",
+    **reading: Any,
+) -> None:
+    """Score a model's spans against a CoNLL file, or a file with a column of spans."""
+    _run("evaluate", locals())
 
 
 @app.command()

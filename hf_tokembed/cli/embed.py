@@ -42,7 +42,7 @@ def embed(
     ray: str | None,
     reading: ReadOptions,
 ) -> None:
-    _check_device(device, here=ray is None)
+    check_device(device, here=ray is None)
     weights, tokenizer = load_embedder(model, sentence_transformer, tags, bad_tags)
     has_tags = getattr(tokenizer or getattr(weights, "tokenizer", None), "tag_ids", None)
     if by == "tag" and not (spans_column or has_tags or getattr(getattr(weights, "config", None), "tag_ids", None)):
@@ -73,7 +73,7 @@ def predict(
     ray: str | None,
     reading: ReadOptions,
 ) -> None:
-    _check_device(device, here=ray is None)
+    check_device(device, here=ray is None)
     weights, tokenizer = load_whole_model(model), load_any_tokenizer(model, tags, bad_tags)
     options = {"max_length": max_length, "on_bad_tags": bad_tags, "own_ids": _own_ids(model, tokenizer, tags)}
     job = PredictJob(weights, tokenizer, targets_column, spans_column, segment_column, **options)
@@ -111,7 +111,7 @@ def _run(
     run_job(job, corpus, output, noun=noun, ray=ray, shaped=_in_float16 if halved else None)
 
 
-def _check_device(device: str, *, here: bool) -> None:
+def check_device(device: str, *, here: bool) -> None:
     try:
         torch.empty(0, device=device) if here else torch.device(device)
     except (RuntimeError, AssertionError, ImportError) as error:

@@ -36,6 +36,7 @@ FLAGS = {
     "stride": "--stride",
     "tags": "--tags",
     "target_spans": "--targets-column",
+    "threshold": "--threshold",
     "truncate_dim": "--truncate-dim",
     "vocab_size": "--vocab-size",
     "word_column": "--word-column",

@@ -86,3 +86,16 @@ def test_the_question_writer_learns_what_only_the_mark_tells(run_example, tmp_pa
     output = run_example("question_generation.py", write_rows(tmp_path, rows), *options)
     assert output.endswith("\na\na\nb\n")
     assert float(re.search(r"held-out loss (\S+)", output)[1]) < 0.2  # Without the mark, ln 2 over 3 tokens is 0.23.
+
+
+def test_the_entity_finder_learns_a_conll_file_and_writes_it_back(run_example, tmp_path):
+    config = BertConfig(vocab_size=7, hidden_size=16, num_hidden_layers=1, num_attention_heads=2, intermediate_size=16)
+    save_with_tokenizer(BertModel(config), tmp_path)
+    data, written = tmp_path / "data.conll", tmp_path / "written.conll"
+    data.write_text("a\tB-X\nb\tO\n\nb\tO\na\tB-X\n\n")
+    output = run_example(
+        "entity_recognition.py", data, data, written, "--model", tmp_path, "--epochs", 15, "--rate", 0.05
+    )
+    assert "'eval_f1': '1'" in output
+    assert json.loads(output.splitlines()[-1])["labels"] == {"X": {"precision": 1, "recall": 1, "f1": 1, "support": 2}}
+    assert written.read_text() == data.read_text()

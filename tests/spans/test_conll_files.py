@@ -107,6 +107,10 @@ def test_the_label_may_be_the_third_of_five_columns_and_the_text_is_the_stated_o
     assert words(rows[0]) == ["To", "Bo", "'s", ",", "then", "."]
 
 
+def test_a_stated_text_is_found_among_the_no_break_spaces_of_a_web_page():
+    assert read("# text = Ada, Bo\n".replace(" ", "\xa0") + "Ada O\n, O\nBo O\n")["text"][:] == ["Ada,\xa0Bo"]
+
+
 @pytest.mark.parametrize("text", ["Ada met", "Ada met Bo today", "Ada, met Bo", "Ada met bo", ""])
 def test_a_stated_text_that_the_words_do_not_spell_is_set_aside(text):
     assert read(f"# text = {text}\nAda O\nmet O\nBo O\n")["text"][:] == ["Ada met Bo"]

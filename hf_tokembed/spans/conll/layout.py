@@ -9,7 +9,7 @@ from hf_tokembed.errors import Message, Option, RowValueError, about
 from hf_tokembed.spans.schemes import OUTSIDE, read_label
 
 DOCUMENT_START = "-DOCSTART-"
-METADATA = re.compile(r"# ([^\s=]+(?: id)?) ?=(?: |$)(.*)", re.DOTALL)  # as CoNLL-U writes it
+METADATA = re.compile(r"#[ \xa0]([^\s=]+(?: id)?)[ \xa0]?=(?:[ \xa0]|$)(.*)", re.DOTALL)  # as CoNLL-U writes it
 _CONLLU_WIDTH = 10
 _CHUNKS = {"NP", "VP", "PP", "ADJP", "ADVP", "SBAR", "PRT", "CONJP", "INTJ", "LST", "UCP", "NC", "VC", "PC"}
 _LETTERS = {"B", "I", "E", "S"}  # the labels of a corpus that has one type of entity

@@ -1,0 +1,84 @@
+"""`hf-tokembed evaluate`: a model's spans, scored against a file's."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+from rich.cells import cell_len
+
+from hf_tokembed.cli.embed import check_device
+from hf_tokembed.cli.loading import load_any_tokenizer, load_whole_model
+from hf_tokembed.cli.reading import Batch, Corpus, ReadOptions
+from hf_tokembed.cli.terminal import say
+from hf_tokembed.data.predict import PredictJob
+from hf_tokembed.errors import rows_counted_from
+from hf_tokembed.models.heads.token_classification import decoder_of
+from hf_tokembed.spans.by_row import spans_in, trimmed
+from hf_tokembed.spans.records import read_spans
+from hf_tokembed.spans.schemes import read_label
+from hf_tokembed.spans.scores import Matches
+from hf_tokembed.tokenization.calls.picture import visible
+
+
+def evaluate(
+    *,
+    model: str,
+    files: list[str],
+    spans_column: str,
+    threshold: float | None,
+    max_length: int | None,
+    device: str,
+    reading: ReadOptions,
+) -> None:
+    check_device(device, here=True)
+    weights, tokenizer = load_whole_model(model), load_any_tokenizer(model)
+    targets = spans_column if getattr(decoder_of(weights), "takes_targets", False) else None
+    # A CoNLL file's labels lie on its own words, so there the model's must too.
+    jobs = [
+        PredictJob(weights, tokenizer, targets, words=words, threshold=threshold, max_length=max_length)
+        for words in (None, None if targets else "words")
+    ]
+    corpus, matches = Corpus(files, reading, spans_columns=[spans_column], keep=None, batch_rows=256), Matches()
+    for batch in corpus.batches():
+        job = jobs[batch.source.has_words]
+        job.column, job.place = corpus.column, device
+        with batch.blamed(), rows_counted_from(batch.first_row):
+            _count(job, batch, spans_column, matches)
+    if not matches.gold:
+        raise ValueError(f"{', '.join(corpus.paths[:3])}: there are no spans to score against. Give a labelled file.")
+    for line in _table(matches, {*job.names, *(str(read_label(name).kind) for name in job.names)}):
+        say(line)
+
+
+def _count(job: PredictJob, batch: Batch, column: str, matches: Matches) -> None:
+    texts = batch.table[job.column].to_pylist()
+    gold = spans_in(texts, column, read_spans(column, batch.table[column], job.source.label_names(batch.table, column)))
+    found = spans_in(texts, "found", pa.concat_tables(job.results_of(batch.table)))
+    for text, *sides in zip(texts, gold, found, strict=True):
+        matches.add(*([trimmed(text, span) for span in spans] for spans in sides))
+
+
+def _table(matches: Matches, known: set[str]) -> Iterator[str]:
+    """`known` has the labels that the model can give."""
+    width = max(cell_len(visible(name)) for name in [*matches.labels, "shared labels"])
+
+    def line(name: str, *cells: str) -> str:
+        return name + " " * (width - cell_len(visible(name))) + "".join(cell.rjust(11) for cell in cells)
+
+    def row(name: str, labels: list[str]) -> str:
+        *shares, support = matches.scores(labels).values()
+        found = sum(matches.found[label] for label in labels)
+        return line(name, *(f"{share:.4f}" for share in shares), f"{support:,}", f"{found:,}")
+
+    shared = [label for label in sorted(matches.gold) if label in known]
+    apart = {
+        "Only the file has these, so the model missed them all:": sorted(matches.gold.keys() - known),
+        "Only the model has these, so all that it found are wrong:": sorted(matches.found.keys() - matches.gold.keys()),
+    }
+    yield line("label", "precision", "recall", "f1", "support", "found")
+    yield from (row(label, [label]) for label in shared)
+    if shared and any(apart.values()):
+        yield row("shared labels", shared)
+    for heading, labels in apart.items():
+        if labels:
+            yield from ("", heading, *(row(label, [label]) for label in labels))
+    yield from ("", row("all labels", matches.labels))
