@@ -1,28 +1,25 @@
 """From the labels of spans to ids, for each use of spans: tags, token labels, word labels, targets and answers."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from hf_tokembed.errors import RowValueError, about
+from hf_tokembed.spans.names import as_tag_name
 from hf_tokembed.spans.records import IGNORED, LABEL_KEYS, MAX_ID, Ids, Spans
 from hf_tokembed.spans.schemes import MISSING, OUTSIDE, Scheme, iob2_names, read_label
 
 
 def as_tags(spans: Spans, declared: Sequence[str]) -> Spans:
-    """As in written tags, a label is the exact name, or else the only one that differs in case.
-
-    A tag's name holds no space or slash, so in a label those stand for `_`.
-    """
+    """As in written tags, a label is the exact name, or else the only one that differs in case."""
     indices = {name: index for index, name in enumerate(declared)}
     by_lower_case: dict[str, list[int]] = {}
     for name, index in indices.items():
         by_lower_case.setdefault(name.lower(), []).append(index)
     ids = []
     for index, label in enumerate(spans.labels):
-        wanted = re.sub(r"[\s/]", "_", label) if isinstance(label, str) else ""
+        wanted = as_tag_name(label) if isinstance(label, str) else ""
         found = [indices[wanted]] if wanted in indices else by_lower_case.get(wanted.lower(), [])
         if len(found) != 1:
             spans.refuse(

@@ -17,11 +17,9 @@ from collections import defaultdict, deque
 from pathlib import Path
 
 import datasets
-import numpy as np
 import transformers
 
 import hf_tokembed as te
-from hf_tokembed.spans.schemes import find_entities
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "tests" / "data"))
 from scripted import ScriptedForTokenClassification, perfect_model
@@ -38,28 +36,12 @@ Spans = list[tuple[int, int, str]]
 Corpus = tuple[list[str], list[Spans]]
 
 
-def read_iob2(content: str) -> Corpus:
-    """Each sentence has a `# text =` line, and for each word a line of its number, the word and its label."""
-    texts, spans = [], []
-    for block in content.strip().split("\n\n"):
-        lines = block.split("\n")
-        [text] = [line.removeprefix("# text = ") for line in lines if line.startswith("# text = ")]
-        words, labels = zip(*(line.split("\t")[1:3] for line in lines if not line.startswith("#")), strict=True)
-        places, end = [], 0
-        for word in words:
-            start = text.index(word, end)
-            places.append((start, end := start + len(word)))
-        ranges, kinds = find_entities(labels, np.arange(len(words)), np.zeros(len(words)))
-        texts.append(text)
-        spans.append([(places[a][0], places[b - 1][1], kind) for (a, b), kind in zip(ranges, kinds, strict=True)])
-    return texts, spans
-
-
 def read_corpus(path: Path) -> Corpus:
     """Sentences from IOB2, and from JSON Lines whole documents with their outermost entities."""
-    content = (gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()).decode()
     if ".iob2" in path.suffixes:
-        return read_iob2(content)
+        rows = te.read_conll(path)
+        return rows["text"][:], [[(s["start"], s["end"], s["label"]) for s in spans] for spans in rows["spans"]]
+    content = (gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()).decode()
     documents = defaultdict(list)
     for row in map(json.loads, content.splitlines()):
         documents[row["doc"]].append(row["text"])
