@@ -5,7 +5,7 @@ import json
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +19,7 @@ from hf_tokembed.tokenization import door
 from hf_tokembed.tokenization.calls.options import boundary_of
 from hf_tokembed.tokenization.classes.tokenizer import Tokenizer
 from hf_tokembed.tokenization.engine.boundary import Boundary
+from hf_tokembed.vocab_files import read_vocab_file
 
 _MOST_SPARE_ROWS = 1024  # Tables are padded to a round size for speed, but seldom by more.
 _PIECES_COMPARED = 1000
@@ -114,13 +115,11 @@ def _boundary_by_count(tokenizer: Any) -> Boundary:
 
 
 def check_vocabulary(tokenizer: PreTrainedTokenizerBase, needs: Needs, model: Any, **hub_options: Any) -> None:
-    """Refuse another checkpoint's tokenizer. Without a tokenizer.json beside the weights, only the sizes can tell."""
+    """Refuse another checkpoint's tokenizer. Without a vocabulary beside the weights, only the sizes can tell."""
     checkpoint, rows, pieces = os.fspath(model.name_or_path), table_size(model), tokenizer.vocab_size
     if tokenizer.name_or_path == checkpoint:
         return
-    if file := _compat.checkpoint_file(model, "tokenizer.json", **hub_options):
-        vocab = json.loads(file.read_bytes())["model"]["vocab"]
-        theirs = list(vocab.items()) if isinstance(vocab, dict) else [(each[0], i) for i, each in enumerate(vocab)]
+    if theirs := _saved_pieces(model, hub_options):
         ours, sample = tokenizer.get_vocab(), theirs[:: len(theirs) // _PIECES_COMPARED + 1]
         # Not all need agree, since people rename unused pieces.
         if 2 * len(moved := [(token, id_) for token, id_ in sample if ours.get(token) != id_]) > len(sample):
@@ -141,6 +140,15 @@ def check_vocabulary(tokenizer: PreTrainedTokenizerBase, needs: Needs, model: An
         f"Is it this checkpoint's tokenizer? {outcome}",
         stacklevel=5,
     )
+
+
+def _saved_pieces(model: Any, hub_options: dict[str, Any]) -> list[tuple[str, int]]:
+    for name in ("tokenizer.json", "vocab.txt", "vocab.json"):
+        if file := _compat.checkpoint_file(model, name, **hub_options):
+            with suppress(ValueError):  # BERTweet's vocab.txt lists counts, and gives no ids.
+                vocab = read_vocab_file(file, None)
+                return list(vocab.items()) if isinstance(vocab, dict) else [(each, i) for i, each in enumerate(vocab)]
+    return []
 
 
 def check_folders_tags(folder: Path, tag_ids: Mapping[str, Sequence[int]]) -> None:

@@ -1,5 +1,6 @@
 """A model starts out equal to its checkpoint, and what cannot be served is refused."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -250,6 +251,15 @@ def test_a_tokenizer_with_other_ids_than_the_checkpoints_own_is_refused(checkpoi
     renamed_and_longer = te.WordPieceTokenizer([*TOKENS[:-1], "zebra", "more"])
     assert te.TokEmbedModel.from_backbone(tmp_path, renamed_and_longer).config.vocab_size == 32
     assert not recwarn
+
+
+@pytest.mark.parametrize("name", ["vocab.txt", "vocab.json"])
+def test_a_checkpoint_from_before_tokenizer_json_refuses_another_vocabulary_too(checkpoint, tok, tmp_path, name):
+    shutil.copytree(checkpoint("bert"), tmp_path, dirs_exist_ok=True)
+    (tmp_path / name).write_text("\n".join(TOKENS) if name == "vocab.txt" else json.dumps(tok.get_vocab()))
+    with pytest.raises(ValueError, match="another vocabulary: there 'a' has the id 5, and in this tokenizer 30"):
+        te.TokEmbedModel.from_backbone(tmp_path, te.WordPieceTokenizer([*TOKENS[:5], *reversed(TOKENS[5:])]))
+    assert te.TokEmbedModel.from_backbone(tmp_path, tok).config.vocab_size == len(tok)
 
 
 def test_a_special_token_cannot_be_a_tag(checkpoint, tok):
