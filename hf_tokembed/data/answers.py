@@ -30,7 +30,7 @@ def predict_answers(
     context_column: str = "context",
     top_k: int = 1,
     allow_none: bool = False,
-    batch_size: int = 32,
+    batch_size: int | None = None,
     max_length: int | None = None,
     tag_tokens: bool | None = None,
     on_bad_tags: str | None = None,
@@ -128,7 +128,7 @@ class AnswerJob(ModelJob):
         asked = np.append(positions, windows.starts[:-1] + windows.column("start_positions"))
         logits = np.empty((len(asked), 2))
         for items, values in self.reader.read(windows, asked, on_progress):
-            logits[items] = values.cpu().numpy()
+            logits[items] = values.numpy()
         homes = windows.homes[positions]
         firsts = tokens.searchsorted(tokens - windows.before[tokens])
         lasts = tokens.searchsorted(tokens + windows.after[tokens], "right") - 1

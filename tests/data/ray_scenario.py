@@ -120,6 +120,11 @@ def use(ray, address):
         "alone": te.predict_spans(classifier, tokenizer, labelled, target_spans="at").to_list(),
         "ray": rows_of(te.predict_spans(classifier, tokenizer, stored, target_spans="at")),
     }
+    answerer, pairs = te.TokEmbedForQuestionAnswering(config), {"question_column": "title", "context_column": "text"}
+    seen["answers"] = {
+        "alone": te.predict_answers(answerer, tokenizer, labelled, **pairs).to_list(),
+        "ray": rows_of(te.predict_answers(answerer, tokenizer, stored, **pairs)),
+    }
 
     classifier.base_model.save_pretrained("body")
     tokenizer.save_pretrained("body")

@@ -129,6 +129,7 @@ def test_embedded_spans_are_labelled_by_their_class_names(seen):
     assert [row["label"] for row in seen["embedded spans"]] == ["PER"] * 8
 
 
-def test_predicting_gives_the_same_spans(seen):
-    assert len(seen["predict"]["alone"]) == 8
-    assert seen["predict"]["ray"] == [pytest.approx(row, abs=1e-5) for row in seen["predict"]["alone"]]
+@pytest.mark.parametrize("job", ["predict", "answers"])
+def test_predicting_gives_the_same_spans(seen, job):
+    assert len(seen[job]["alone"]) == 8
+    assert seen[job]["ray"] == [pytest.approx(row, abs=1e-5) for row in seen[job]["alone"]]

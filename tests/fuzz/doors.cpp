@@ -56,7 +56,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
         if (words) inputs.columns[0].word_ends.push_back(inputs.columns[0].texts.size());
     }
     if (has_spans) Call::add_spans(inputs.tags, spans);
-    for (SpanTable* table : {&inputs.target_spans, &inputs.label_spans}) {
+    for (SpanTable* table : {&inputs.target_spans, &inputs.answer_spans, &inputs.label_spans}) {
         table->labels.assign(std::size(kTagNames), {"X", 1, 2, 3, 4});
         if (!words) Call::add_spans(*table, spans);
         // A label span that covers no token is an error, and short ones often cover none.
@@ -110,6 +110,9 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
             }
             for (const int64_t at : row[Column::target_spans])
                 CHECK(at <= static_cast<int64_t>(row[Column::ids].size()));
+            if (words || windows.target_fault) continue;
+            const int64_t start = row[Column::answer_start].at(0), end = row[Column::answer_end].at(0);
+            CHECK(0 <= start && start <= end && end < static_cast<int64_t>(row[Column::ids].size()));
         }
     } catch (const InputError&) {
     }
