@@ -38,6 +38,15 @@ def test_the_other_kinds_load_whole_and_give_their_recorded_output(name, kind):
     torch.testing.assert_close(logits, torch.tensor(expected["logits"]), atol=1e-4, rtol=0)
 
 
+def test_a_span_finder_gives_its_recorded_spans():
+    """Its logits alone would not show a change in how ranges are scored from them."""
+    folder, expected = HERE / "span_finder", json.loads((HERE / "span_finder.json").read_text())
+    model, report = te.TokEmbedForSpanFinding.from_pretrained(folder, output_loading_info=True)
+    assert not any(report.values())
+    found = te.predict_spans(model, AutoTokenizer.from_pretrained(folder), **expected["call"])
+    assert found.to_list() == [pytest.approx(span, abs=1e-4) for span in expected["spans"]] != []
+
+
 # Each has its tokenizer beside it, and a random segment table. Before format 3, row 0 is random too.
 WITH_TOKENIZERS = {
     "roberta_pair": AutoModelForSequenceClassification,  # format 1: the second text is in segment 2
