@@ -71,6 +71,16 @@ def test_the_span_classifier_learns_types_that_the_words_tell(run_example, tmp_p
     assert "accuracy 100.00 on 5 spans of 1 documents" in output
 
 
+def test_the_finder_learns_the_nested_entities_that_the_token_classifier_cannot(run_example, tmp_path):
+    config = BertConfig(vocab_size=7, hidden_size=16, num_hidden_layers=1, num_attention_heads=2, intermediate_size=16)
+    save_with_tokenizer(BertModel(config), tmp_path)
+    texts = ["<x>a</x> &amp;", "<z><y>b</y> <x>a</x></z>"]
+    data = write_rows(tmp_path, [{"text": text, "doc": str(doc)} for doc in range(6) for text in texts])
+    output = run_example("nested_entities.py", data, "--model", tmp_path, "--epochs", 60, "--rate", 0.005)
+    assert "finder: precision 100.0, recall 100.0, f1 100.0 on 4 entities" in output
+    assert "classifier: precision 100.0, recall 50.0" in output
+
+
 @pytest.mark.parametrize("tags", ["both", "term"])
 def test_the_question_writer_learns_what_only_the_mark_tells(run_example, tmp_path, tags):
     torch.manual_seed(0)
