@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from transformers import BatchEncoding, PreTrainedTokenizerBase, __version__
-from transformers.utils import cached_file
+from transformers.utils import cached_file, chat_template_utils
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -170,6 +170,42 @@ def batch_encoding(kind: type[BatchEncoding], data: dict[str, Any], rows: Any, n
     result._encodings = rows
     result._n_sequences = n_sequences
     return result
+
+
+# Chat templates. transformers 5.16 hands a template its data as it comes.
+
+REASONING_FIELDS = ("reasoning_content", "thinking", "reasoning")  # of a message
+
+
+def chat_environment(source: str) -> Any:
+    """The Jinja sandbox that transformers runs this template in."""
+    return chat_template_utils._compile_jinja_template(source).environment
+
+
+def is_generation_block(call_block: Any) -> bool:
+    return getattr(call_block.call.node, "name", None) == "_generation_support"
+
+
+def template_data(value: Any) -> Any:
+    """In JSON's types alone, since a template could call the methods of other objects."""
+    plain = getattr(chat_template_utils, "_plain_template_data", None)
+    return plain(value) if plain else value
+
+
+def template_message(message: Any) -> Any:
+    """A copy without its empty fields, and with its reasoning under each name that templates read."""
+    message = template_data(message)
+    if not isinstance(message, dict):
+        return message
+    chat = [{name: value for name, value in message.items() if value is not None}]
+    return getattr(chat_template_utils, "_alias_reasoning_fields", list)(chat)[0]
+
+
+def continued_chat(source: str, messages: list[Any], field: bool | str, variables: dict[str, Any]) -> str:
+    """The text of a chat whose last message is left open."""
+    variables = {name: value for name, value in variables.items() if name != "strftime_now"}
+    options = {"chat_template": source, "continue_final_message": field}
+    return chat_template_utils.render_jinja_template([messages], **options, **variables)[0][0]
 
 
 # Configs

@@ -36,6 +36,8 @@ def tokenize_dataset(
     word_labels_column: str | None = None,
     target_spans_column: str | None = None,
     answer_spans_column: str | None = None,
+    messages_column: str | None = None,
+    tools_column: str | None = None,
     pack: int | None = None,
     **options: Any,
 ) -> Any:
@@ -43,6 +45,7 @@ def tokenize_dataset(
 
     Each `*_column` names the column for that argument of a call. `segment_columns` take the place of `column`, and one
     that holds lists gives several texts. A `ClassLabel` supplies the labels' names, and `label2id` if none is given.
+    `messages_column` has chats, and takes the place of `column` too. With `train_on`, it warns of rows with no label.
 
     The other columns stay, repeated for each window, and so does the set's format. `options` are those of a call
     to the tokenizer, or these of `Dataset.map`: batch_size, cache_file_name, desc, keep_in_memory,
@@ -66,6 +69,8 @@ def tokenize_dataset(
         "word_labels_column": word_labels_column,
         "target_spans_column": target_spans_column,
         "answer_spans_column": answer_spans_column,
+        "messages_column": messages_column,
+        "tools_column": tools_column,
     }
     if pack is None:
         job = TokenizeJob(admit(tokenizer), column, **options)
@@ -85,11 +90,17 @@ def _tokenized(dataset: Any, job: TokenizeJob, map_options: dict[str, Any]) -> A
     if isinstance(dataset, IterableDataset):
         _refuse(map_options | {"batch_size": None}, "a streaming set, which is tokenized as read")
         map_options = {"batch_size": map_options.get("batch_size", BATCH_ROWS)}
+        job.reports_each_batch = True
     elif isinstance(dataset, Dataset):
         map_options = {"batch_size": _batch_rows(dataset, job)} | map_options
     else:
         raise TypeError(f"Got a {type(dataset).__name__}. Give a Dataset, or for a list of texts use encode_arrow.")
-    return map_job(job, dataset, job.length if isinstance(job, PackJob) else None, **map_options)
+    mapped = map_job(job, dataset, job.length if isinstance(job, PackJob) else None, **map_options)
+    if isinstance(mapped, Dataset):  # From the result, since other processes or the cache may have made it.
+        job.counts.clear()
+        job.count_unlabelled(mapped.data.table)
+        job.report()
+    return mapped
 
 
 def _refuse(map_options: dict[str, Any], kind: str) -> None:

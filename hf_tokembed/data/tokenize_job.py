@@ -1,8 +1,10 @@
 """The job that adds token columns to a table."""
 
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from hf_tokembed.data.columns import Batch, as_values
@@ -15,7 +17,7 @@ from hf_tokembed.tokenization.classes.tokenizer import Tokenizer
 
 # Each argument of a call that has a value per row, and the argument here that names its column.
 _COLUMN_ARGUMENTS = {"text_pair": "pair_column", "segments": "segment_columns"} | {
-    name: f"{name}_column" for name in LABELLED
+    name: f"{name}_column" for name in (*LABELLED, "messages")
 }
 
 
@@ -24,6 +26,7 @@ class TokenizeJob(Job):
 
     noun = "window"
     types: dict[str, pa.DataType] | None = None  # of the columns that do not have their usual one
+    reports_each_batch = False  # for a stream, which has no end to report at
 
     def __init__(
         self, tokenizer: Tokenizer, column: str, remove_columns: str | Iterable[str] | None = None, **options: Any
@@ -33,11 +36,23 @@ class TokenizeJob(Job):
                 f"tokenize_dataset reads {argument} from a column. Name that with {_COLUMN_ARGUMENTS[argument]}=."
             )
         columns = {argument: options.pop(name, None) for argument, name in _COLUMN_ARGUMENTS.items()}
-        super().__init__(column, columns.pop("segments"), columns)
+        chats, columns["tools"] = columns.pop("messages"), options.pop("tools_column", None)
+        if chats is not None and columns["segments"] is not None:
+            raise ValueError(
+                about("Give {messages_column} or {segment_columns}.", messages_column=..., segment_columns=...)
+            )
+        if columns["tools"] is not None and "tools" in options:
+            raise ValueError("Give tools_column, or the same tools for every chat, but not both.")
+        self.reads_chats = chats is not None
+        super().__init__(column if chats is None else chats, columns.pop("segments"), columns)
         self.tokenizer, self.options, self.keep = tokenizer, options, None
         self.removed = [remove_columns] if isinstance(remove_columns, str) else list(remove_columns or ())
         self.splits_words = bool(options.get("is_split_into_words"))
         self.row_column = "overflow_to_sample_mapping" if options.get("return_overflowing_tokens") else None
+
+    @property
+    def text_argument(self) -> str:
+        return "messages" if self.reads_chats else super().text_argument
 
     def read(self, batch: Batch, first_row: int = 0) -> dict[str, Any]:
         texts = self.source.read(batch, self.segment_columns or [self.column]) if self.splits_words else {}
@@ -55,7 +70,24 @@ class TokenizeJob(Job):
         tokens = encode_table(
             self.tokenizer, **arguments, label_names=inputs.label_names, types=self.types, **self.options
         )
+        self.count_unlabelled(tokens)
+        if self.reports_each_batch:
+            self.report()
         return tokens[:0] if is_empty else tokens
+
+    def count_unlabelled(self, table: pa.Table) -> None:
+        for rows in table["labels"].chunks if self.options.get("train_on") else ():
+            starts = rows.offsets.to_numpy()
+            filled = starts[:-1][np.diff(starts) > 0] - starts[0]
+            labelled = np.maximum.reduceat(rows.flatten().to_numpy(), filled) >= 0
+            self.counts["unlabelled"] += len(rows) - int(labelled.sum())
+
+    def report(self) -> None:
+        if count := self.counts.pop("unlabelled", 0):
+            problem = "{0} no label, for lack of an answer within {max_length}. Raise that, or filter such rows out."
+            warnings.warn(
+                about(problem, "1 row has" if count == 1 else f"{count:,} rows have", max_length=...), stacklevel=2
+            )
 
     def carried(self, names: Sequence[str], new: Sequence[str]) -> list[str]:
         return [name for name in super().carried(names, new) if name not in new]

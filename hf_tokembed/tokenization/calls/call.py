@@ -19,8 +19,9 @@ from hf_tokembed.spans.records import read_spans, read_word_labels
 from hf_tokembed.tokenization.base import BaseTokenizer, plan_key
 from hf_tokembed.tokenization.calls.alignment import BatchEncoding, Rows
 from hf_tokembed.tokenization.calls.extras import Extras
-from hf_tokembed.tokenization.calls.options import LABELLED, PER_CALL, Options, Plan, new_plan
+from hf_tokembed.tokenization.calls.options import FOR_CHATS, LABELLED, PER_CALL, Options, Plan, new_plan
 from hf_tokembed.tokenization.calls.outputs import RowList, as_table, as_tensors
+from hf_tokembed.tokenization.chats.batch import read_chats
 from hf_tokembed.tokenization.engine.boundary import Boundary
 from hf_tokembed.tokenization.engine.compiled import Compiled
 
@@ -85,15 +86,15 @@ def call_in_full(tokenizer: BaseTokenizer, text: Any, pair: Any, arguments: dict
     target_length = options.pop("max_target_length", None)
     if not options.get("sanitize_control_tokens"):  # chat templates pass it on every call
         options.pop("sanitize_control_tokens", None)
-    has_source = text is not None or options.get("segments") is not None
+    has_source = text is not None or options.get("segments") is not None or options.get("messages") is not None
     if not has_source and target is None:
         raise ValueError("You need to specify either `text` or `text_target`.")
     if target is None:
         return call(tokenizer, text, pair, *_apart(options))
 
     asked = Options.of(options)
-    if asked.label_spans is not None or asked.word_labels is not None:
-        raise ValueError("text_target gives the labels column, as label_spans and word_labels do. Give one of them.")
+    if asked.label_spans is not None or asked.word_labels is not None or asked.train_on is not None:
+        raise ValueError("text_target gives the labels column, as label_spans, word_labels and train_on do. Give one.")
     # A decoder writes tags as tokens, however the encoder is given them.
     for_target = {"tag_tokens": True, "cut_segment": None, "truncation": asked.truncation}
     if language := options.get("tgt_lang") or getattr(tokenizer, "tgt_lang", None):
@@ -119,6 +120,8 @@ def _apart(named: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any] | None
     given = {name: value for name, value in named.items() if name in PER_CALL and value is not None}
     if "segments" in given and options.get("return_segment_ids") is None:
         options["return_segment_ids"] = True
+    if "messages" in given:  # whose template writes them
+        options.setdefault("add_special_tokens", False)
     return options, given or None
 
 
@@ -143,7 +146,15 @@ def _run(
     compiled = plan.translated or compiled
 
     extras = ends = None
-    if given and "segments" in given:
+    if given and not FOR_CHATS.isdisjoint(given):
+        if text is not None or pair is not None:
+            name = min(given.keys() & FOR_CHATS - {"messages"}, default="messages")
+            raise ValueError(
+                about("{0} is for chats, which take the place of text. Give {messages} alone.", name, messages=...)
+            )
+        text, extras, plan, batched = read_chats(tokenizer, plan, given)
+        given = None
+    elif given and "segments" in given:
         if text is not None or pair is not None:
             raise ValueError("segments takes the place of text and text_pair. Give one or the other.")
         text, ends, batched = as_segments(given["segments"], plan.words)

@@ -57,6 +57,11 @@ class Options(NamedTuple):
     label2id: Mapping[Any, int] | None = None
     label_all_tokens: bool = False
     on_overlap: str = "error"
+    messages: Any = None
+    tools: Any = None
+    add_generation_prompt: bool | None = None
+    chat_template_kwargs: Mapping[str, Any] | None = None
+    train_on: str | None = None
 
     @classmethod
     def of(cls, named: Mapping[str, Any]) -> "Options":
@@ -74,7 +79,8 @@ class Options(NamedTuple):
 
 _PARAMETERS = Signature.from_callable(Options).parameters
 LABELLED = ("char_spans", "label_spans", "word_labels", "target_spans", "answer_spans")  # the options that carry labels
-PER_CALL = frozenset([*LABELLED, "segments", "label2id"])  # those that bring data, and so are no part of a plan
+FOR_CHATS = frozenset(["messages", "tools", "add_generation_prompt", "chat_template_kwargs", "train_on"])
+PER_CALL = FOR_CHATS | {*LABELLED, "segments", "label2id"}  # those that bring data, and so are no part of a plan
 PLANNED = frozenset(_PARAMETERS) - PER_CALL
 
 
@@ -129,7 +135,8 @@ class Settings(NamedTuple):
 @dataclass(slots=True)  # its fields are read twice as fast as a named tuple's
 class Plan:
     asked: Options
-    options: _core.Options
+    settings: Settings
+    options: _core.Options  # the same, as the core has read them
     columns: tuple[str, ...]
     tensors: str | None
     pads_left: bool
@@ -245,6 +252,7 @@ def _make_plan(tokenizer: BaseTokenizer, asked: Options, boundary: Boundary) -> 
     warns = max_length is None and asked.verbose and tokenizer.model_max_length != 0
     return Plan(
         asked=asked,
+        settings=settings,
         options=_core.Options(settings),
         columns=tuple(name for name, present in columns.items() if present),
         tensors=tensors,

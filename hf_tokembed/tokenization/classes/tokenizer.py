@@ -14,6 +14,7 @@ from hf_tokembed.tokenization.calls.call import call, call_in_full, encode_table
 from hf_tokembed.tokenization.calls.decoding import flat_ids
 from hf_tokembed.tokenization.calls.options import CALL_SIGNATURE, PLANNED, Options
 from hf_tokembed.tokenization.calls.padding import pad
+from hf_tokembed.tokenization.chats.applying import apply_with_spans
 from hf_tokembed.tokenization.engine.tags import with_tags
 from hf_tokembed.tokenization.folders.saved import SavedTokenizer
 
@@ -25,6 +26,7 @@ _HOOKS = {
     "decode": "_decode",
     "convert_tokens_to_ids": "_convert_token_to_id_with_added_voc",
 }
+_APPLYING = inspect.signature(PreTrainedTokenizerBase.apply_chat_template)
 
 
 class Tokenizer(SavedTokenizer):
@@ -91,6 +93,9 @@ class Tokenizer(SavedTokenizer):
         target_spans: gives each span's tokens in `target_spans`, and with `label2id` its class in `span_labels`.
         answer_spans: (start, end) spans in the last text, or SQuAD's `answers`. The first one's first and last tokens
             are `start_positions` and `end_positions`. In a row without it, both are the classification token's.
+        messages: a chat or a batch of chats, in place of `text`, for the chat template to write. It is given `tools`,
+            `add_generation_prompt` and `chat_template_kwargs`. Then `segment_ids` are roles.
+        train_on: "assistant" gives `labels` for all that the assistant writes in a chat, and "last" for its last turn.
 
         `on_bad_tags`, `tag_tokens` and `return_segment_ids` default to the tokenizer's attributes of those names.
         `cut_segment` turns truncation on, and may count back from -1. With `char_spans`, the second text of a pair is
@@ -108,6 +113,20 @@ class Tokenizer(SavedTokenizer):
         return call(self, text, text_pair, options)
 
     vars(__call__)["__signature__"] = CALL_SIGNATURE
+
+    def apply_chat_template(self, conversation: Any, *more: Any, **named: Any) -> Any:
+        """transformers' method. `return_assistant_tokens_mask` is exact with any template, or else raises.
+
+        With `return_segment_ids`, as an argument or as the tokenizer's setting, it also gives each token's role.
+        """
+        if more:
+            named = _APPLYING.bind(self, None, *more, **named).arguments
+            named |= named.pop("kwargs", {})
+            del named["self"], named["conversation"]
+        result = apply_with_spans(self, conversation, dict(named))
+        return super().apply_chat_template(conversation, **named) if result is None else result
+
+    vars(apply_chat_template)["__signature__"] = _APPLYING
 
     def encode_arrow(self, text: Any = None, text_pair: Any = None, **options: Any) -> pa.Table:
         """Encode to an Arrow table with the column types that `datasets` gives stock's output.

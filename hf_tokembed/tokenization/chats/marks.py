@@ -1,0 +1,74 @@
+"""Marks that pass through a chat template, and so tell where in its output each part of a message went.
+
+A mark is all digits, which no change of case, `tojson` or `repr` alters. It starts with a secret, which no text has.
+"""
+
+import secrets
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+# Only its first digit is a 9, so the text before a mark cannot make it seem to start earlier.
+_SECRET = "9" + "".join(secrets.choice("012345678") for _ in range(19))
+_WIDTH = 9  # after the secret: the kind, a loop's depth, and a number
+NO_MESSAGE = 10**7 - 1
+
+# A piece is a stretch of a message's text. A pass is one round of one of the template's loops.
+PIECE, PIECE_END, PASS, LOOP_END, GENERATION, GENERATION_END, TAG, TAG_END, BREAK = "012345678"
+
+
+def mark(kind: str, number: int = 0, depth: int = 0) -> str:
+    return f"{_SECRET}{kind}{min(depth, 9)}{number:07}"
+
+
+def with_marks(text: str, marks: Iterable[tuple[int, str]]) -> str:
+    """`marks` are positions, which ascend, each with its mark."""
+    parts, taken = [], 0
+    for at, each in marks:
+        parts += text[taken:at], each
+        taken = at
+    return "".join([*parts, text[taken:]]) if parts else text
+
+
+@dataclass(slots=True)
+class Trace:
+    """A template's output without its marks, and where they stood."""
+
+    text: str = ""
+    pieces: list[list[int]] = field(default_factory=list)  # start, end, message
+    passes: list[list[int]] = field(default_factory=list)  # start, end, message or NO_MESSAGE, depth
+    generated: list[list[int]] = field(default_factory=list)  # the start and end of each `{% generation %}`
+    tag_edges: list[tuple[int, str, int]] = field(default_factory=list)  # position, TAG or TAG_END, the tag's number
+    breaks: list[int] = field(default_factory=list)  # positions inside special tokens that must stay text
+
+
+def read_marks(marked: str) -> Trace:
+    """A piece of which the template kept only one end is empty."""
+    first, *rest = marked.split(_SECRET)
+    trace, parts, at = Trace(), [first], len(first)
+    pieces, open_passes, open_piece = trace.pieces, [], None  # type: ignore[var-annotated]
+    for part in rest:
+        kind, number = part[0], int(part[2:_WIDTH])
+        if kind == PIECE_END and number == open_piece:
+            pieces[-1][1], open_piece = at, None
+        elif kind <= PIECE_END:
+            pieces.append([at, at, number])
+            open_piece = number if kind == PIECE else None
+        elif kind <= LOOP_END:
+            depth = int(part[1])
+            while open_passes and open_passes[-1][3] >= depth:
+                open_passes.pop()[1] = at
+            if kind == PASS:
+                open_passes.append([at, at, number, depth])
+                trace.passes.append(open_passes[-1])
+        elif kind == GENERATION:
+            trace.generated.append([at, at])
+        elif kind == GENERATION_END:
+            trace.generated[-1][1] = at
+        elif kind == BREAK:
+            trace.breaks.append(at)
+        else:
+            trace.tag_edges.append((at, kind, number))
+        parts.append(part[_WIDTH:])
+        at += len(part) - _WIDTH
+    trace.text = "".join(parts)
+    return trace

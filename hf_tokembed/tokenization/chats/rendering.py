@@ -1,0 +1,354 @@
+"""Renders one chat: once for its text, and once more with marks, which must give the same text."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import lru_cache
+from itertools import pairwise
+from operator import itemgetter
+from typing import Any, Literal, NamedTuple
+
+from hf_tokembed._compat import REASONING_FIELDS, continued_chat, template_data
+from hf_tokembed.errors import Message as Problem
+from hf_tokembed.errors import RowError
+from hf_tokembed.tokenization.base import BaseTokenizer, compiled_of
+from hf_tokembed.tokenization.chats import marks
+from hf_tokembed.tokenization.chats.marks import Trace, mark, with_marks
+from hf_tokembed.tokenization.chats.messages import ChatError, Message
+from hf_tokembed.tokenization.chats.template import Numbered, Template, any_of, template_of
+from hf_tokembed.tokenization.chats.turns import (
+    ASSISTANT,
+    ROLES,
+    SYSTEM,
+    TOOL,
+    UNTRACEABLE,
+    USER,
+    Range,
+    Turn,
+    check_calls,
+    find_answers,
+    find_turns,
+    role_changes,
+    roles_of,
+    shared_start,
+    text_before,
+)
+
+_TEXT_FIELDS = ("content", *REASONING_FIELDS)
+_EXCHANGE = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
+_FIRST_WORD = re.compile(r"[\W_]*[^\W\d_]+(?=.)|.", re.DOTALL)
+
+
+class Wanted(NamedTuple):
+    """What a call asks of its chats."""
+
+    variables: Mapping[str, Any]  # for the template
+    add_generation_prompt: bool
+    continue_final_message: bool | str
+    train_on: str | None
+    roles: bool
+    # Which tokens stay text inside a message. "control" adds every added token that the template names.
+    guards: Literal["special", "control"] | None
+    on_bad_tags: str | None  # None leaves markup in the text
+
+
+@dataclass(slots=True)
+class Chat:
+    """A rendered chat, with ranges and positions in its text."""
+
+    text: str
+    breaks: list[int]
+    tags: list[tuple[int, int, str]] = field(default_factory=list)
+    answers: list[Turn] = field(default_factory=list)
+    roles: list[Range] = field(default_factory=list)
+    turns: list[Turn] = field(default_factory=list)
+    pieces: list[list[int]] = field(default_factory=list)
+
+
+class Habits(NamedTuple):
+    """What a template does with a plain chat of two exchanges."""
+
+    needs_parts: bool = False  # it drops content that is a string
+    user_header: str = ""
+    after_user: str = ""
+    before_user: str = ""
+
+
+@lru_cache(maxsize=32)
+def _habits(template: Template, tokens: tuple[tuple[str, Any], ...]) -> Habits:
+    for needs_parts in (False, True):
+        chat = [
+            _for_template(each | {"content": f"{mark(marks.PIECE, at)}Hi{mark(marks.PIECE_END, at)}"}, at, needs_parts)
+            for at, each in enumerate(_EXCHANGE * 2)
+        ]
+        try:
+            trace = template.trace(dict(tokens, messages=chat, tools=None, documents=None, add_generation_prompt=False))
+        except Exception:
+            continue
+        if len(trace.pieces) == len(chat) and "{'type'" not in trace.text:
+            question, last = (piece[0] for piece in trace.pieces[2:])
+            header = min((start for start, end, *_ in trace.passes if start <= question < end), default=question)
+            return Habits(
+                needs_parts, trace.text[header:question], text_before(trace, last), text_before(trace, question)
+            )
+    return Habits()
+
+
+def _for_template(message: Message, number: int, needs_parts: bool) -> Numbered:
+    numbered = Numbered(message, number)
+    if needs_parts and isinstance(message.get("content"), str):
+        numbered["content"] = [{"type": "text", "text": message["content"]}]
+    return numbered
+
+
+class Renderer:
+    """For the chats of one call that share a template."""
+
+    def __init__(self, tokenizer: BaseTokenizer, source: str, wanted: Wanted) -> None:
+        self.template, self.wanted, self.compiled = template_of(source), wanted, compiled_of(tokenizer)
+        tokens, spec = tokenizer.special_tokens_map, self.compiled.spec
+        self.habits = habits = _habits(self.template, tuple((name, str(token)) for name, token in tokens.items()))
+        added = frozenset(t.content for t in spec.added if t.id not in spec.tag_token_ids and not t.content.isspace())
+        # Some vocabularies do not call the tokens that start their turns special.
+        starters = any_of(added).findall(habits.before_user) + any_of(added).findall(habits.after_user)[:1]
+        special = added & spec.special_contents | frozenset(starters)
+        self.special, guarded = any_of(special), special if wanted.guards else frozenset()
+        if wanted.guards == "control":
+            listed = getattr(tokenizer, "chat_control_tokens", None)
+            guarded |= {token for token in added if token in (self.template.literals if listed is None else listed)}
+        self.tokenizer, self.guarded = tokenizer, any_of(guarded)
+        self.normalized_ids = {t.id for t in spec.added if t.normalized and t.content in guarded}
+        self.normalized_ids -= {tokenizer.unk_token_id} - {tokenizer.eos_token_id}
+        # An answer's `</think>` is for the template to read.
+        self.guarded_in_answers = any_of(guarded - (self.template.keywords - special))
+        given = {
+            name: value if name in tokens else self._broken(value)
+            for name, value in template_data(dict(wanted.variables)).items()
+        }
+        # Every rendering must show the same time.
+        self.variables = {"strftime_now": datetime.now().strftime, "documents": None, **tokens, **given}
+
+    def render(self, messages: list[Message], tools: Any) -> Chat:
+        wanted, tags = self.wanted, []  # type: ignore[var-annotated]
+        plain, marked = zip(*(self._marked(each, at, tags) for at, each in enumerate(messages)), strict=True)
+        variables = self.variables | {
+            "tools": self._broken(tools),
+            "add_generation_prompt": wanted.add_generation_prompt,
+        }
+        try:
+            output = self.template.render(variables | {"messages": list(plain)})
+            cut = self._continued(list(plain), variables) if wanted.continue_final_message else None
+        except Exception as error:
+            raise ChatError(f"the chat template refuses it: {error}") from error
+        try:
+            trace = self.template.trace(variables | {"messages": list(marked)})
+        except Exception:
+            trace = Trace()
+        if trace.text == output.text:
+            chat = Chat(trace.text, self._breaks(trace), _placed(tags, trace), pieces=trace.pieces)
+            self._add_turns(chat, trace, messages, list(marked), variables)
+        else:
+            is_forged = self.guarded.findall(trace.text) != self.guarded.findall(output.text)
+            if wanted.train_on or wanted.roles or tags or is_forged:
+                raise ChatError(f"the chat template rewrites the messages' texts, {UNTRACEABLE}")
+            chat = Chat(output.text, output.breaks)
+        return chat if cut is None else _until(chat, cut)
+
+    def _continued(self, messages: list[Message], variables: dict[str, Any]) -> int:
+        """Where the text ends if the last message is left open."""
+        text = continued_chat(self.template.source, messages, self.wanted.continue_final_message, variables)
+        return len(marks.read_marks(text).text)
+
+    # Before the template
+
+    def _marked(self, message: Message, number: int, tags: list[tuple[int, str]]) -> tuple[Message, Message]:
+        """The message for each of the two renderings. Its tags go to `tags`, as the message's number and their name."""
+        pattern = self.guarded_in_answers if message["role"] == "assistant" else self.guarded
+        plain, marked = {}, {}
+        for name, text in message.items():
+            if name not in _TEXT_FIELDS or type(text) is not str:
+                plain[name] = marked[name] = self._broken(text)
+                continue
+            text, spans = self._read_tags(text, number) if self.wanted.on_bad_tags else (text, ())
+            breaks = _breaks_in(text, pattern)
+            edges = self._piece_edges(text, number, breaks)
+            for start, end, *_, tag in spans:
+                # Inside the outer whitespace, which the template may trim.
+                low, high = (edges[0][0], max(edges)[0]) if edges else (0, len(text))
+                edges.append((min(max(start, low), high), mark(marks.TAG, len(tags))))
+                edges.append((min(max(end, low), high), mark(marks.TAG_END, len(tags))))
+                tags.append((number, tag))
+            plain[name] = with_marks(text, breaks)
+            marked[name] = with_marks(text, sorted(edges + breaks, key=itemgetter(0)) if spans or breaks else edges)
+        needs_parts = self.habits.needs_parts
+        return _for_template(plain, number, needs_parts), _for_template(marked, number, needs_parts)
+
+    def _read_tags(self, text: str, number: int) -> tuple[str, Any]:
+        """Alone, so that none reaches past its message."""
+        try:
+            return self.compiled.engine.read_markup([text], self.wanted.on_bad_tags or "")[0]
+        except RowError as error:
+            raise ChatError(Problem(f"in message {number}, ", error.problem)) from None
+
+    def _piece_edges(self, text: str, number: int, breaks: list[tuple[int, str]]) -> list[tuple[int, str]]:
+        """Marks inside the whitespace and the template's keywords, where they change nothing that it does."""
+        edges, start = [], 0
+        cuts = [found.span() for found in self.template.keyword_pattern.finditer(text)]
+        for end, after in (*cuts, (len(text), 0)):
+            if breaks and any(end < at < after for at, _ in breaks):
+                continue
+            piece = text[start:end].lstrip()
+            if piece:
+                edges.append((end - len(piece), mark(marks.PIECE, number)))
+                edges.append((end - len(piece) + len(piece.rstrip()), mark(marks.PIECE_END, number)))
+            start = after
+        return edges
+
+    def _broken(self, value: Any) -> Any:
+        """With a mark inside each special token of its strings."""
+        if type(value) is str:
+            return with_marks(value, _breaks_in(value, self.guarded)) if self.guarded.search(value) else value
+        if type(value) is dict:
+            return {self._broken(key): self._broken(each) for key, each in value.items()}
+        return type(value)(map(self._broken, value)) if type(value) in (list, tuple) else value
+
+    # After it
+
+    def _breaks(self, trace: Trace) -> list[int]:
+        """Also in the special tokens that came about as the template joined or rewrote the messages' texts."""
+        breaks, at = set(trace.breaks), 0
+        while found := self.guarded.search(trace.text, at):
+            start, at = found.span()
+            if piece := _piece_under(trace, start, at):
+                at = min(max(_inside(found), piece[0]), piece[1])
+                breaks.add(at)
+        if self.normalized_ids:  # Only the tokenizer knows every way to spell those.
+            plainly = {"add_special_tokens": False, "char_spans": [], "return_segment_ids": False, "verbose": False}
+            row = self.tokenizer(trace.text, return_offsets_mapping=True, **plainly)
+            for id, (start, end) in zip(row["input_ids"], row["offset_mapping"], strict=True):
+                piece = id in self.normalized_ids and _piece_under(trace, start, end)
+                if piece and not any(start < at < end for at in breaks):
+                    breaks.add(min(max((start + end) // 2, piece[0]), piece[1]))
+        return sorted(breaks)
+
+    def _add_turns(
+        self, chat: Chat, trace: Trace, messages: list[Message], marked: list[Message], variables: dict[str, Any]
+    ) -> None:
+        wanted = self.wanted
+        if not (wanted.train_on or wanted.roles):
+            chat.turns = find_turns(trace, [ROLES.get(each["role"], -1) for each in messages], self.habits.user_header)
+            return
+        roles = roles_of(messages)
+        chat.turns = turns = find_turns(trace, roles, self.habits.user_header)
+        if wanted.roles or not trace.generated:
+            _check_found(trace, turns, roles)
+        prompts = {}
+        if (ASSISTANT in roles and not trace.generated) or (wanted.roles and wanted.add_generation_prompt):
+            prompts = self._prompts(trace, turns, roles, marked, variables)
+        answers = [(start, end, 0) for start, end in trace.generated]
+        answers = answers or find_answers(trace, turns, roles, prompts, self.special)
+        if wanted.roles:
+            prompt_start = _prompt_start(trace.text, turns, prompts[USER]) if wanted.add_generation_prompt else None
+            chat.roles = role_changes(turns, roles, answers, prompt_start)
+        if wanted.train_on:
+            _check_written(trace, turns, marked)
+            if any("tool_calls" in message for message in messages):
+                check_calls(trace, answers, messages, self.special)
+            chat.answers = _last(answers, turns, roles) if wanted.train_on == "last" else answers
+
+    def _prompts(
+        self, trace: Trace, turns: list[Turn], roles: list[int], marked: list[Message], variables: dict[str, Any]
+    ) -> dict[int, str]:
+        """The generation prompt after a user's message, and after a tool's if the chat has one that is answered.
+
+        It is what the template adds to the chat before the first such answer, from where that answer's turn starts.
+        """
+        prompts, pairs = {}, list(pairwise(roles))
+        try:
+            for role in {USER, TOOL} & {before for before, after in pairs if after == ASSISTANT}:
+                number = pairs.index((role, ASSISTANT)) + 1
+                start = next(start for start, _, each in turns if each >= number and roles[each] == ASSISTANT)
+                asked = self.template.render(variables | {"messages": marked[:number], "add_generation_prompt": True})
+                tail = text_before(asked, len(asked.text))
+                prompts[role] = tail[len(shared_start(tail, text_before(trace, start))) :]
+            if (USER, ASSISTANT) in pairs:
+                return prompts
+            marked = marked[: roles[0] == SYSTEM]  # which may choose the prompt
+            marked += [self._marked(each, at, [])[1] for at, each in enumerate(_EXCHANGE, len(marked))]
+            trace = self.template.trace(variables | {"messages": marked, "add_generation_prompt": False})
+        except Exception as error:
+            raise ChatError(f"the chat template gives no generation prompt for it, {UNTRACEABLE}") from error
+        roles = roles_of(marked)
+        return self._prompts(trace, find_turns(trace, roles, ""), roles, marked, variables) | prompts
+
+
+def _prompt_start(text: str, turns: list[Turn], prompt: str) -> int:
+    start = len(text) - len(prompt) if prompt and text.endswith(prompt) else turns[-1][1] if turns else 0
+    return max(min(start, len(text) - 1), 0)
+
+
+def _piece_under(trace: Trace, start: int, end: int) -> list[int] | None:
+    before = bisect_left(trace.pieces, [end])
+    return trace.pieces[before - 1] if before and trace.pieces[before - 1][1] > start else None
+
+
+def _inside(token: re.Match[str]) -> int:
+    """Where to break a special token: after its first word, where most tokenizers part the text anyway."""
+    if len(token[0]) == 1:
+        raise ChatError(f"it holds {token[0]!r}, which is a special token and cannot be made text. Remove it.")
+    return token.start() + _FIRST_WORD.match(token[0][:-1] + " ").end()  # type: ignore[union-attr]
+
+
+def _breaks_in(text: str, pattern: re.Pattern[str]) -> list[tuple[int, str]]:
+    breaks, at = [], 0
+    while found := pattern.search(text, at):
+        breaks.append((at := _inside(found), mark(marks.BREAK)))
+    return breaks
+
+
+def _placed(tags: list[tuple[int, str]], trace: Trace) -> list[tuple[int, int, str]]:
+    """A tag of which the template removed one edge, as with earlier reasoning, reaches to that end of its message."""
+    spans, starts = [], {}
+    for at, kind, tag in trace.tag_edges:
+        if kind == marks.TAG:
+            starts[tag] = at
+            continue
+        if tag not in starts:
+            starts[tag] = min([at, *(piece[0] for piece in trace.pieces if piece[2] == tags[tag][0])])
+        spans.append((tag, starts.pop(tag), at))
+    for tag, at in starts.items():
+        spans.append((tag, at, max([at, *(piece[1] for piece in trace.pieces if piece[2] == tags[tag][0])])))
+    return [(start, end, tags[tag][1]) for tag, start, end in sorted(spans)]
+
+
+def _check_found(trace: Trace, turns: list[Turn], roles: list[int]) -> None:
+    for start, end, number in trace.pieces:
+        before = bisect_left(turns, (start + 1,))
+        if not before or turns[before - 1][1] < end or roles[turns[before - 1][2]] != roles[number]:
+            raise ChatError(f"the chat template writes message {number} outside any turn, {UNTRACEABLE}")
+
+
+def _check_written(trace: Trace, turns: list[Turn], marked: list[Message]) -> None:
+    found = {turn[2] for turn in turns} | {piece[2] for piece in trace.pieces}
+    for number, message in enumerate(marked):
+        if number not in found and message.get("content") and ROLES[message["role"]] != SYSTEM:
+            raise ChatError(
+                f"the chat template drops message {number}, whose role is {message['role']!r}, so a model would learn "
+                "from a chat with a gap. Give that message a role that the template writes, or leave this chat out."
+            )
+
+
+def _last(answers: list[Turn], turns: list[Turn], roles: list[int]) -> list[Turn]:
+    last = max((number for _, _, number in turns if roles[number] == ASSISTANT), default=None)
+    start = next((start for start, _, number in turns if number == last), None)
+    return answers[-1:] if start is None else [answer for answer in answers if answer[1] > start and answer[0] >= start]
+
+
+def _until(chat: Chat, end: int) -> Chat:
+    chat.text, chat.breaks = chat.text[:end], [at for at in chat.breaks if at < end]
+    chat.tags = [(min(start, end), min(stop, end), name) for start, stop, name in chat.tags]
+    chat.answers = [(min(start, end), min(stop, end), number) for start, stop, number in chat.answers]
+    chat.roles = [change for change in chat.roles if change[0] < end]
+    return chat
