@@ -39,10 +39,12 @@ def as_token_labels(spans: Spans, label2id: Mapping[Any, int] | None, names: Seq
         raise ValueError('label_spans needs label2id with an "O" in it, as in {"O": 0, "B-PER": 1, "I-PER": 2}.')
     scheme, ids = Scheme(label2id), []
     for index, label in enumerate(spans.labels):
-        kind = str(label)
-        if (first := scheme.id(kind, opens=True)) == MISSING:
+        kind, opens, closes = str(label), True, True
+        if kind in label2id and (part := read_label(kind)).kind != kind and scheme.id(str(part.kind)) != MISSING:
+            kind, opens, closes = str(part.kind), part.opens, part.closes  # B-PER, or it would be on each token
+        if (first := scheme.id(kind, opens)) == MISSING:
             spans.refuse(index, f"is not in label2id. Add B-{kind:.60} and I-{kind:.60}, or drop such spans.")
-        last, only = scheme.id(kind, closes=True), scheme.id(kind, opens=True, closes=True)
+        last, only = scheme.id(kind, closes=closes), scheme.id(kind, opens, closes)
         ids.append(Ids(_shown(label), first, scheme.id(kind), last, only))
     return spans._replace(ids=ids, outside=label2id[OUTSIDE])
 

@@ -22,7 +22,10 @@ _LAST = -1  # as a segment. An answer lies in the last text unless it names anot
 _OWN_KEYS = ("label", "labels")
 LABEL_KEYS = (*_OWN_KEYS, "type", "entity_group", "tag")
 _SQUAD_START = "answer_start"  # SQuAD gives no end, since the text implies it
-_FIELDS = (("start", "start_offset", _SQUAD_START), ("end", "end_offset"), LABEL_KEYS, ("segment",))
+# Beside `start_char`, as in spaCy's spans, `start` counts tokens.
+_STARTS, _ENDS = ("start_char", "start", "start_offset", _SQUAD_START), ("end_char", "end", "end_offset")
+_FIELDS = (_STARTS, _ENDS, LABEL_KEYS, ("segment",))
+_USUAL = ("start", "end", "label")
 _RECORDS = ("entities", "ents")  # spaCy's training data, and its `Doc.to_json`
 _NOT_SPANS = ("tokens", "sents")  # `Doc.to_json` gives these a start and an end too
 _LEFT_OUT = ("reject", "ignore")  # as Prodigy's `answer` for a span
@@ -193,9 +196,9 @@ def _listed(spans: Any) -> Iterable[Any]:
         return [spans]
     # Arrow gives a record the keys of every other, as nulls. So a key says nothing until it holds a span.
     found = [list(_listed(spans[key])) for key in _RECORDS if key in spans]
-    if not found or any(is_list(spans.get(key)) and len(spans[key]) for key in _FIELDS[0]):
+    if not found or any(is_list(spans.get(key)) and len(spans[key]) for key in _STARTS):
         found.append(_transposed(spans))
-    is_settled = any(found) or all(is_list(spans.get(key)) and not len(spans[key]) for key, *_ in _FIELDS[:3])
+    is_settled = any(found) or all(is_list(spans.get(key)) and not len(spans[key]) for key in _USUAL)
     if not is_settled and any(_may_hold_spans(*item) for item in spans.items() if item[0] not in _RECORDS):
         raise TypeError
     [listed] = [listed for listed in found if listed] or [[]]
@@ -206,7 +209,7 @@ def _may_hold_spans(key: Any, value: Any) -> bool:
     value = _row_as_python(value)
     if isinstance(value, Mapping):
         return any(_may_hold_spans(*item) for item in value.items())
-    is_position = key in _FIELDS[0] + _FIELDS[1]
+    is_position = key in _STARTS + _ENDS
     if is_list(value):
         return any(is_position or is_list(item) or isinstance(item, Mapping) for item in value)
     return is_position and value is not None
@@ -214,9 +217,9 @@ def _may_hold_spans(key: Any, value: Any) -> bool:
 
 def _transposed(spans: Mapping[str, Any]) -> list[dict[str, Any]]:
     """How `datasets` may store a list of records: a list for each field."""
-    if not any(key in spans for key in _FIELDS[0]):
+    if not any(key in spans for key in _STARTS):
         raise TypeError
-    keys = [key for key in (*_FIELDS[0], *_FIELDS[1], *_OWN_KEYS, *_FIELDS[3]) if spans.get(key) is not None]
+    keys = [key for key in (*_STARTS, *_ENDS, *_OWN_KEYS, *_FIELDS[3]) if spans.get(key) is not None]
     # These may as well be about the whole row, as a string is.
     others = ("text", "answer", *(LABEL_KEYS if _first(spans, _OWN_KEYS) is None else ()))
     fields = {key: _items(spans[key]) for key in (*keys, *(key for key in others if is_list(spans.get(key))))}

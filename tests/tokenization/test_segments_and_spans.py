@@ -280,6 +280,15 @@ def test_only_a_words_first_piece_is_labelled(tok):
     assert tok(ADA, **options, char_spans=[(4, 12, "PER")])["labels"] == [-100, 1, -100, 2, -100, -100, 0, 1, -100]
 
 
+def test_a_span_whose_label_has_a_prefix_starts_one_entity(tok):
+    def labels(*spans, label2id=BIO):
+        return tok(ADA, label_spans=spans, label2id=label2id, label_all_tokens=True)["labels"][1:5]
+
+    assert labels((0, 12, "B-PER")) == labels((0, 3, "B-PER"), (4, 12, "I-PER")) == [1, 2, 2, 0]
+    assert labels((0, 3, "I-PER"), (4, 12, "B-PER"), (13, 16, "O")) == [2, 1, 2, 0]
+    assert labels((0, 12, "E-MAIL"), label2id={"O": 0, "E-MAIL": 1}) == [1, 1, 1, 0]
+
+
 def test_a_piece_at_a_spans_edge_counts_as_a_first_piece(tok):
     assert tok("Lovelace", label_spans=[(0, 4, "PER")], label2id=BIO)["labels"] == [-100, 1, 0, -100]
     assert tok("Lovelace", label_spans=[(4, 8, "PER")], label2id=BIO)["labels"] == [-100, 0, 1, -100]

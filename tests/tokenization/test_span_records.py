@@ -124,8 +124,9 @@ def test_a_span_that_prodigy_turned_down_is_left_out(form, answer):
         {"start": 0, "end": 3, "entity_group": "PER", "word": "ada", "score": 0.9},
         {"start": 0, "end": 3, "tag": "PER", "label": None},
         {"start": 0, "end": 3, "type": "entity", "label": "PER"},
+        {"start": 0, "end": 1, "start_char": 0, "end_char": 3, "label": "PER"},
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_other_tools_spans_are_read(tok, span, form):
     assert read(form([[span]])) == [(0, 3, "PER")]
