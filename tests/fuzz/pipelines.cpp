@@ -1,5 +1,7 @@
 // The parts of BPE and Unigram pipelines: the word finders against their plain twins, BPE's shortcuts against the
 // reference's way, and the character map on any bytes at all. The other targets run whole pipelines.
+#include <deque>
+
 #include "results.hpp"
 #include "subwords/word_model.hpp"
 #include "text/word_patterns.hpp"
@@ -37,7 +39,7 @@ void find_words(Choices& choices) {
     const WordPattern pattern{static_cast<WordPattern::Kind>(choices.below(3)), choices.flag() ? 1u : 3u,
                               choices.rarely()};
     Spacing spacing{choices.flag(), {}, {}};
-    if (choices.flag()) spacing.apart.add(choices.flag() ? '!' : '\n');
+    if (choices.flag()) spacing.apart.add(static_cast<uint32_t>(choices.among("!\n/1") & 0x7F));
     for (uint32_t count = choices.below(3); count > 0; --count) spacing.glued.add(choices.flag() ? ' ' : 'a');
     const char filler = choices.among("'s /\n");
     const std::string chosen = choose_bytes(choices);
@@ -57,7 +59,7 @@ void find_words(Choices& choices) {
     CHECK(found_by(best_kernels()) == found_by(plain_kernels()));
 }
 
-void split_a_word(Choices& choices) {
+void split_words(Choices& choices) {
     const Spelling spelling = choices.flag() ? Spelling::bytes : Spelling::space_sign;
     const uint32_t seed = choices.below(8);
     static std::unique_ptr<WordModel> models[2][8];
@@ -65,18 +67,28 @@ void split_a_word(Choices& choices) {
     if (!model)
         model = make_bpe(*make_vocabulary(seed, spelling, false, {std::begin(kParts), std::end(kParts)}), spelling);
 
-    const Padded text(choose_bytes(choices), 0);
-    const std::string_view word = view_of(text.bytes, text.size);
     const std::atomic<bool> never{false};
     Pulse pulse(nullptr, never);
     Workspace space{pulse};
-    std::vector<int32_t> quick(word.size() + kSlack), slow = quick;
-    std::vector<Extent> extents(word.size());
-    quick.resize(model->split(word, hash_of(word), quick.data(), space));
-    slow.resize(model->measure(word, slow.data(), extents.data(), space));
-    CHECK(quick == slow);
-    for (size_t i = 0; i < slow.size(); ++i)
-        CHECK(extents[i].first <= extents[i].last && extents[i].last < word.size());
+    std::deque<Padded> texts;
+    std::vector<NewWord> words;
+    uint32_t room = 0;
+    for (uint32_t count = 1 + choices.below(12); count > 0; --count) {
+        const Padded& text = texts.emplace_back(choose_bytes(choices), 0);
+        const std::string_view word = view_of(text.bytes, text.size);
+        words.push_back({word, hash_of(word), std::exchange(room, room + text.size), 0, true});
+    }
+    std::vector<int32_t> quick(room + kSlack);
+    model->split(words.data(), words.size(), quick.data(), space);
+    for (const NewWord& word : words) {
+        std::vector<int32_t> slow(word.text.size() + kSlack);
+        std::vector<Extent> extents(word.text.size());
+        double sum = 0;
+        slow.resize(model->measure(word.text, slow.data(), extents.data(), sum, space));
+        CHECK(std::equal(slow.begin(), slow.end(), &quick[word.place], &quick[word.place + word.count]));
+        for (size_t i = 0; i < slow.size(); ++i)
+            CHECK(extents[i].first <= extents[i].last && extents[i].last < word.text.size());
+    }
 }
 
 void read_a_map(Choices& choices) {
@@ -107,7 +119,7 @@ void read_a_map(Choices& choices) {
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     Choices choices(data, size);
-    constexpr void (*kChecks[])(Choices&) = {find_words, find_words, split_a_word, read_a_map};
+    constexpr void (*kChecks[])(Choices&) = {find_words, find_words, split_words, read_a_map};
     choices.among(kChecks)(choices);
     return 0;
 }

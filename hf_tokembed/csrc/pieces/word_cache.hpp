@@ -29,8 +29,10 @@ public:
 
     class Entry {
     public:
+        // It takes no branch, so it may read the tail of an entry that is being filled. The head then differs.
         bool holds(const Key& key) const {
-            return head_.load(std::memory_order_acquire) == key.head && tail_ == key.tail;
+            const uint64_t head = head_.load(std::memory_order_acquire);
+            return ((head ^ key.head) | (tail_.load(std::memory_order_relaxed) ^ key.tail)) == 0;
         }
         size_t write(int32_t* out) const {
             const size_t unused = ids_[kMaxPieces - 1] >> 24;
@@ -43,7 +45,7 @@ public:
             uint64_t empty = kEmpty;
             if (head_.load(std::memory_order_relaxed) != kEmpty || !head_.compare_exchange_strong(empty, kClaimed))
                 return false;
-            tail_ = key.tail;
+            tail_.store(key.tail, std::memory_order_relaxed);
             std::memcpy(ids_, ids, sizeof ids_);
             if (count < kMaxPieces) ids_[kMaxPieces - 1] = static_cast<uint32_t>(kMaxPieces - count) << 24;
             head_.store(key.head, std::memory_order_release);
@@ -53,8 +55,7 @@ public:
     private:
         static constexpr uint64_t kEmpty = 0xFF, kClaimed = 0x1FF;  // no key starts with FF and goes on otherwise
 
-        std::atomic<uint64_t> head_{kEmpty};
-        uint64_t tail_ = 0;
+        std::atomic<uint64_t> head_{kEmpty}, tail_{0};
         // Ids have 24 bits. The last byte counts the places left unused, so it is zero when the last id needs it to be.
         uint32_t ids_[kMaxPieces] = {};
     };
@@ -79,6 +80,12 @@ public:
 
     Entry* entries() { return &entries_[0]; }
 
+    // For a probe that missed: moves it to the other half if the word is there. It takes no branch.
+    bool moves_to_hit(Probe& probe) {
+        const bool hits = other_half(probe).holds(probe.key);
+        probe.home = &entries_[static_cast<size_t>(probe.home - entries()) ^ hits];
+        return hits;
+    }
     const Entry* find(const Probe& probe) {
         return probe.hits() ? probe.home : other_half(probe).holds(probe.key) ? &other_half(probe) : nullptr;
     }

@@ -1,5 +1,6 @@
 // BPE over bytes, as in GPT-2, and over characters, as in SentencePiece.
 #include <array>
+#include <map>
 #include <numeric>
 #include <unordered_map>
 
@@ -10,7 +11,15 @@ namespace {
 
 constexpr uint32_t kNone = Merges::kNone;
 
-uint32_t symbol_of(int32_t id) { return id == Strings::kNone ? kNone : static_cast<uint32_t>(id); }
+// The small symbols are the atoms with those codes. Then come all tokens by their ids, and then the merges.
+uint32_t symbol_of(int32_t id) { return id == Strings::kNone ? kNone : Merges::kSmall + static_cast<uint32_t>(id); }
+
+// Closes the gaps that merging left, and returns how many symbols there are.
+uint32_t close_up(uint32_t* symbols, uint32_t size) {
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < size; ++i) count += (symbols[count] = symbols[i]) != kNone;
+    return count;
+}
 
 // Normalised text is valid UTF-8, with room to read past its end.
 Char read_valid(const uint8_t* bytes) {
@@ -24,17 +33,38 @@ Char read_valid(const uint8_t* bytes) {
 // What the two kinds share. An atom is what a word starts out as: a byte, or a character.
 class Bpe : public WordModel {
 public:
-    size_t measure(std::string_view word, int32_t* ids, Extent* extents, Workspace& space) const final {
+    void split(NewWord* words, size_t count, int32_t* ids, Workspace& space) const final {
+        uint32_t* const symbols = reinterpret_cast<uint32_t*>(ids);
+        space.runs.resize(0);
+        for (NewWord* word = words; word != words + count; ++word) {
+            const bool may_be_token = ignore_merges_ || word->text.size() <= 32;
+            symbols[word->place] = may_be_token ? symbol_of(texts.find(word->text, word->hash)) : kNone;
+            word->count = 1;
+            const size_t runs = space.runs.size();
+            if (symbols[word->place] != kNone || read_runs(*word, symbols, space.runs)) continue;
+            word->count = read_atoms(word->text, symbols + word->place, nullptr);
+            space.runs.resize(runs);
+            space.runs.push({word->place, word->count});
+        }
+        merges_.apply(symbols, space.runs.data(), space.runs.size(), space);
+        for (NewWord* word = words; word != words + count; ++word) {
+            word->count = close_up(symbols + word->place, word->count);
+            for (uint32_t i = word->place; i < word->place + word->count; ++i) prefetch(&ids_[symbols[i]]);
+        }
+        for (NewWord* word = words; word != words + count; ++word) {
+            for (uint32_t i = word->place; i < word->place + word->count; ++i) ids[i] = ids_[symbols[i]];
+        }
+    }
+
+    size_t measure(std::string_view word, int32_t* ids, Extent* extents, double&, Workspace& space) const final {
         if (const int32_t id = ignore_merges_ ? texts.find(word) : Strings::kNone; id != Strings::kNone) {
             *ids = id;
             *extents = {0, static_cast<uint32_t>(word.size() - 1)};
             return 1;
         }
-        uint32_t* const symbols = space.numbers.spare(3 * (word.size() + 1));
-        uint32_t *const widths = symbols + word.size() + 1, *const firsts = widths + word.size() + 1;
-        const size_t atoms = read_atoms(word, symbols, widths);
-        const size_t count = merges_.apply(symbols, atoms, firsts, space);
-        firsts[count] = static_cast<uint32_t>(atoms);
+        uint32_t *const symbols = space.numbers.spare(2 * (word.size() + 1)), *const widths = symbols + word.size() + 1;
+        const Run run{0, read_atoms(word, symbols, widths)};
+        merges_.apply(symbols, &run, 1, space);
         // The reference lays the tokens end to end in its own spelling, so one that it drops shifts the later ones.
         uint32_t at = 0;
         uint64_t passed = 0, laid = 0;
@@ -44,12 +74,15 @@ public:
             }
             return at;
         };
-        for (size_t i = 0; i < count; ++i) {
-            extents[i].first = byte_at(laid);
-            laid = std::accumulate(widths + firsts[i], widths + firsts[i + 1], laid);
-            extents[i].last = byte_at(laid - 1);
+        size_t count = 0;
+        for (uint32_t i = 0; i < run.size; ++count) {
+            ids[count] = ids_[symbols[i]];
+            extents[count].first = byte_at(laid);
+            do laid += widths[i++];
+            while (i < run.size && symbols[i] == kNone);
+            extents[count].last = byte_at(laid - 1);
         }
-        return write_ids(symbols, count, ids);
+        return count;
     }
 
 protected:
@@ -60,24 +93,29 @@ protected:
           fuse_unknown_(vocabulary.fuse_unknown),
           ignore_merges_(vocabulary.ignore_merges),
           merges_(std::min(vocabulary.merges.size(), texts.size())),
-          ids_(texts.size() + vocabulary.merges.size()),
-          atoms_(0x100, kNone) {
-        std::iota(ids_.begin(), ids_.end(), 0);
+          ids_(Merges::kSmall + texts.size() + vocabulary.merges.size()),
+          atoms_(Merges::kSmall, kNone) {
+        std::iota(ids_.begin() + Merges::kSmall, ids_.end(), 0);
         for (size_t id = 0; id < texts.size(); ++id) {
             const std::string_view text = texts[id];
-            sizes.push_back(static_cast<uint8_t>(text.size() > 0xFF || id == unknown_ ? 0 : text.size()));
+            const uint32_t symbol = symbol_of(static_cast<int32_t>(id));
+            sizes.push_back(static_cast<uint8_t>(text.size() > 0xFF || symbol == unknown_ ? 0 : text.size()));
             if (text.empty() || atom_at(text, 0).width != text.size()) continue;
             const char32_t code = atom_at(text, 0).code;
             if (code >= atoms_.size()) atoms_.resize(code + 1, kNone);
-            atoms_[code] = static_cast<uint32_t>(id);
+            atoms_[code] = code < Merges::kSmall ? code : symbol;
+            ids_[atoms_[code]] = static_cast<int32_t>(id);
         }
         for (size_t byte = 0; byte < 256; ++byte) {
             const bool falls_back = vocabulary.byte_fallback && spelling == Spelling::space_sign;
             fallbacks_[byte] = falls_back ? symbol_of(vocabulary.byte_token(static_cast<uint8_t>(byte))) : kNone;
-            if (fallbacks_[byte] != kNone) sizes[fallbacks_[byte]] = fallbacks_[byte] != unknown_;
+            if (fallbacks_[byte] != kNone) sizes[fallbacks_[byte] - Merges::kSmall] = fallbacks_[byte] != unknown_;
         }
         keep_useful_merges(vocabulary.merges);
     }
+
+    // Writes the symbols that `word` starts out with, their count and their runs. False if it has an unknown atom.
+    virtual bool read_runs(NewWord& word, uint32_t* symbols, Buffer<Run>& runs) const = 0;
 
     Char atom_at(std::string_view text, size_t at) const {
         return spelling_ == Spelling::bytes ? Char{bytes_of(text)[at], 1}
@@ -86,9 +124,8 @@ protected:
     uint32_t atom(char32_t code) const { return code < atoms_.size() ? atoms_[code] : kNone; }
 
     // The reference's way, with each symbol's size in its spelling. Unknowns wait for the next atom that is known.
-    size_t read_atoms(std::string_view word, uint32_t* symbols, uint32_t* widths) const {
-        size_t count = 0;
-        uint32_t waiting = 0;
+    uint32_t read_atoms(std::string_view word, uint32_t* symbols, uint32_t* widths) const {
+        uint32_t count = 0, waiting = 0;
         const auto add = [&](uint32_t symbol, uint32_t width) {
             symbols[count] = symbol;
             if (widths) widths[count] = width;
@@ -113,16 +150,6 @@ protected:
         return count;
     }
 
-    size_t write_ids(const uint32_t* symbols, size_t count, int32_t* ids) const {
-        for (size_t i = 0; i < count; ++i) ids[i] = ids_[symbols[i]];
-        return count;
-    }
-
-    size_t split_plainly(std::string_view word, int32_t* ids, Workspace& space) const {
-        uint32_t* const symbols = space.numbers.spare(word.size() + 1);
-        return write_ids(symbols, merges_.apply(symbols, read_atoms(word, symbols, nullptr), nullptr, space), ids);
-    }
-
     struct Rule {
         uint32_t left, right, merged;
     };
@@ -140,39 +167,45 @@ private:
     // Wherever a token is made, the merges within it are those of its own text. So only the last of these can ever
     // make it, and the rest, over half of Llama 3's, can go. Short tokens come first, as the long are made of them.
     void keep_useful_merges(const std::vector<Merge>& listed) {
+        const uint32_t first_merged = symbol_of(static_cast<int32_t>(texts.size()));
         std::vector<uint32_t> latest(texts.size(), kNone), earlier(listed.size());
-        for (size_t rank = 0; rank < listed.size(); ++rank) {
-            ids_[texts.size() + rank] = listed[rank].result;
-            earlier[rank] =
-                std::exchange(latest[static_cast<size_t>(listed[rank].result)], static_cast<uint32_t>(rank));
+        for (uint32_t rank = 0; rank < listed.size(); ++rank) {
+            ids_[first_merged + rank] = listed[rank].result;
+            earlier[rank] = std::exchange(latest[static_cast<size_t>(listed[rank].result)], rank);
         }
-        std::vector<uint64_t> order;
-        for (size_t id = 0; id < texts.size(); ++id) order.push_back(uint64_t{texts[id].size()} << 32 | id);
-        std::sort(order.begin(), order.end());
+        std::map<size_t, std::vector<uint32_t>> by_size;
+        for (uint32_t id = 0; id < texts.size(); ++id) {
+            if (latest[id] != kNone) by_size[texts[id].size()].push_back(id);
+        }
 
         const std::atomic<bool> never{false};
         Pulse pulse(nullptr, never);
         Workspace space{pulse};
         std::vector<bool> is_made(texts.size());
-        for (const uint64_t entry : order) {
-            const auto id = static_cast<uint32_t>(entry);
-            const std::string_view text = texts[id];
-            if (latest[id] == kNone) continue;
-            uint32_t* const symbols = space.numbers.spare(text.size());
-            size_t count = 0;
-            for (size_t at = 0; at < text.size();) {
-                const Char c = atom_at(text, at);
-                symbols[count++] = atom(c.code);
-                at += c.width;
+        for (const auto& [size, ids] : by_size) {
+            uint32_t *const symbols = space.numbers.spare(size * ids.size()), used = 0;
+            Run* const runs = space.runs.spare(ids.size());
+            for (size_t i = 0; i < ids.size(); ++i) {
+                const uint32_t start = used;
+                bool is_known = true;
+                for (size_t at = 0; at < size;) {
+                    const Char c = atom_at(texts[ids[i]], at);
+                    is_known &= (symbols[used++] = atom(c.code)) != kNone;
+                    at += c.width;
+                }
+                runs[i] = {start, is_known ? used - start : 0};
             }
-            if (merges_.apply(symbols, count, nullptr, space) != 2 || std::max(symbols[0], symbols[1]) == kNone)
-                continue;
-            uint32_t rank = latest[id];  // of a pair that is listed twice, the later counts
-            while (rank != kNone && listed[rank].left != ids_[symbols[0]]) rank = earlier[rank];
-            if (rank == kNone) continue;
-            rules_.push_back({symbols[0], symbols[1], static_cast<uint32_t>(texts.size()) + rank});
-            merges_.add(symbols[0], symbols[1], rules_.back().merged);
-            is_made[id] = true;
+            merges_.apply(symbols, runs, ids.size(), space);
+            for (size_t i = 0; i < ids.size(); ++i) {
+                uint32_t* const halves = symbols + runs[i].start;
+                if (close_up(halves, runs[i].size) != 2) continue;
+                uint32_t rank = latest[ids[i]];  // of a pair that is listed twice, the later counts
+                while (rank != kNone && listed[rank].left != ids_[halves[0]]) rank = earlier[rank];
+                if (rank == kNone) continue;
+                rules_.push_back({halves[0], halves[1], first_merged + rank});
+                merges_.add(halves[0], halves[1], first_merged + rank);
+                is_made[ids[i]] = true;
+            }
         }
         // A word that is found among these needs no merging.
         texts.index([&](size_t id) { return !texts[id].empty() && (ignore_merges_ || is_made[id]); });
@@ -195,11 +228,11 @@ public:
         rules_ = {};
     }
 
-    size_t split(std::string_view word, uint64_t hash, int32_t* ids, Workspace& space) const override {
-        if ((*ids = texts.find(word, hash)) != Strings::kNone) return 1;
+private:
+    bool read_runs(NewWord& whole, uint32_t* symbols, Buffer<Run>& runs) const override {
+        const std::string_view word = whole.text;
         const uint8_t* const bytes = bytes_of(word);
-        uint32_t* const symbols = space.numbers.spare(word.size() + kSlack);
-        size_t count = 0;
+        uint32_t count = whole.place;
         for (size_t at = 0; at < word.size();) {
             const Char c = read_valid(bytes + at);
             const size_t end = at + c.width;
@@ -214,13 +247,13 @@ public:
                 }
             }
             for (; at < end; ++at) {
-                if ((symbols[count++] = atoms_[bytes[at]]) == kNone) return split_plainly(word, ids, space);
+                if ((symbols[count++] = atoms_[bytes[at]]) == kNone) return false;
             }
         }
-        return write_ids(symbols, merges_.apply(symbols, count, nullptr, space), ids);
+        runs.push({whole.place, whole.count = count - whole.place});
+        return true;
     }
 
-private:
     // What a character's bytes merge into. A word may start out with that, unless a neighbour could merge with one of
     // its parts before it is complete. The two sets hold the bits of the bytes with which such neighbours touch it.
     struct Character {
@@ -302,13 +335,15 @@ public:
         rules_ = {};
     }
 
-    size_t split(std::string_view word, uint64_t hash, int32_t* ids, Workspace& space) const override {
-        if ((ignore_merges_ || word.size() <= 32) && (*ids = texts.find(word, hash)) != Strings::kNone) return 1;
+private:
+    static constexpr uint32_t kJointBits = 1 << 20;
+
+    bool read_runs(NewWord& whole, uint32_t* symbols, Buffer<Run>& runs) const override {
+        const std::string_view word = whole.text;
         const uint8_t* const bytes = bytes_of(word);
-        uint32_t* const symbols = space.numbers.spare(word.size() + kSlack);
-        size_t count = 0, run = 0;
+        uint32_t count = whole.place, run = count;
         const auto end_run = [&] {
-            if (count - run > 1) count = run + merges_.apply(symbols + run, count - run, nullptr, space);
+            if (count - run > 1) runs.push({run, count - run});
             run = count;
         };
         char32_t previous = 0;
@@ -320,7 +355,7 @@ public:
                 symbols[count++] = symbol;
             } else {
                 for (size_t i = at; i < at + c.width; ++i) {
-                    if ((symbols[count++] = fallbacks_[bytes[i]]) == kNone) return split_plainly(word, ids, space);
+                    if ((symbols[count++] = fallbacks_[bytes[i]]) == kNone) return false;
                 }
                 run = count;
             }
@@ -328,11 +363,9 @@ public:
             at += c.width;
         }
         end_run();
-        return write_ids(symbols, count, ids);
+        whole.count = count - whole.place;
+        return true;
     }
-
-private:
-    static constexpr uint32_t kJointBits = 1 << 20;
 
     static uint32_t joint(char32_t last, char32_t first) { return (last * 0x9E3779B1u + first) * 0x85EBCA6Bu >> 12; }
 

@@ -3,27 +3,31 @@
 #pragma once
 
 #include <atomic>
+#include <optional>
 
+#include "buffer.hpp"
 #include "pieces/word_cache.hpp"
 #include "subwords/strings.hpp"
 
 namespace tokembed {
 
+// A word's tokens, wherever they lie. Ids are copied four at a time, so they need that much room.
+struct Split {
+    const void* ids;
+    uint32_t count;
+    bool is_regular;  // the sizes of its tokens add up to it, and so give their extents
+    bool is_firm;     // it holds wherever these bytes are a word or a part of one
+
+    void write(int32_t* out) const {
+        for (size_t i = 0; i < count; i += 4) std::memcpy(out + i, static_cast<const uint8_t*>(ids) + 4 * i, 16);
+    }
+};
+
 class LongWordCache {
 public:
     static constexpr size_t kMaxBytes = 64;
 
-    // The word and then its ids follow it in memory. Ids are copied four at a time, so they need that much room.
-    struct Record {
-        uint8_t size, count;
-        bool is_regular;  // the sizes of its tokens add up to it
-
-        const uint8_t* bytes() const { return reinterpret_cast<const uint8_t*>(this + 1); }
-        size_t write(int32_t* out) const {
-            for (size_t i = 0; i < count; i += 4) std::memcpy(out + i, bytes() + size + 4 * i, 16);
-            return count;
-        }
-    };
+    LongWordCache() { ask_for_huge_pages(records_.get(), kRoom); }
 
     void prefetch_slot(uint64_t hash) const { prefetch(&slots_[home(hash)]); }
     void prefetch_record(uint64_t hash) const {
@@ -35,19 +39,22 @@ public:
         prefetch(record + 64);
     }
 
-    const Record* find(std::string_view word, uint64_t hash) const {
+    std::optional<Split> find(std::string_view word, uint64_t hash) const {
         for (size_t way = 0; way < kWays; ++way) {
             const uint32_t slot = slots_[home(hash) ^ way].load(std::memory_order_acquire);
             if (slot == 0) break;
             if ((slot & kCheck) != check(hash)) continue;
             const auto* record = reinterpret_cast<const Record*>(&records_[offset(slot)]);
-            if (view_of(record->bytes(), record->size) == word) return record;
+            const uint8_t* const bytes = &records_[offset(slot) + sizeof(Record)];
+            if (view_of(bytes, record->size) != word) continue;
+            return Split{bytes + record->size, record->count, record->is_regular, record->is_firm};
         }
-        return nullptr;
+        return std::nullopt;
     }
 
     // False if there was no room.
-    bool add(std::string_view word, uint64_t hash, const int32_t* ids, size_t count, bool is_regular) {
+    bool add(std::string_view word, uint64_t hash, const Split& split) {
+        const auto [ids, count, is_regular, is_firm] = split;
         const size_t size = (sizeof(Record) + word.size() + 3) / 4 * 4 + (count + 3) / 4 * 16;
         for (size_t way = 0; way < kWays; ++way) {
             std::atomic<uint32_t>& slot = slots_[home(hash) ^ way];
@@ -56,7 +63,7 @@ public:
             const size_t start = used_.fetch_add(size, std::memory_order_relaxed);
             if (start + size > kRoom) break;
             uint8_t* const to = &records_[start];
-            new (to) Record{static_cast<uint8_t>(word.size()), static_cast<uint8_t>(count), is_regular};
+            new (to) Record{static_cast<uint8_t>(word.size()), static_cast<uint8_t>(count), is_regular, is_firm};
             std::memcpy(to + sizeof(Record), word.data(), word.size());
             std::memcpy(to + sizeof(Record) + word.size(), ids, 4 * count);
             slot.store(static_cast<uint32_t>(start) << 8 | check(hash), std::memory_order_release);
@@ -66,6 +73,12 @@ public:
     }
 
 private:
+    // The word and then its ids follow it in memory.
+    struct Record {
+        uint8_t size, count;
+        bool is_regular, is_firm;
+    };
+
     static constexpr unsigned kBits = TOKEMBED_CACHE_BITS + 1;
     static constexpr size_t kWays = 8, kRoom = (size_t{32} << kBits) - 128;
     static constexpr uint32_t kCheck = 0x3FF;

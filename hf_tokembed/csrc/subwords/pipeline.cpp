@@ -129,7 +129,7 @@ public:
           out_(out),
           pulse_(pulse),
           split_special_(options.split_special_tokens),
-          words_(*pipeline_.model, pipeline_.kernels, pipeline_.caches, out, pulse) {
+          words_(*pipeline_.model, pipeline_.caches, out, pulse) {
         // Whether a stretch is the first depends on where its first character came from.
         normal_.aligned = out.aligned || (pipeline_.spec.prefix == Prefix::first && !pipeline_.spec.normalizer.empty());
     }
@@ -225,21 +225,30 @@ private:
         uint32_t* const starts = positions_.spare(spec.words == WordRule::pattern ? room : 2 * room);
         uint32_t* ends = starts + 1;
         size_t count = 1;
+        auto kind = spec.words == WordRule::whole ? Words::Kind::one_word : Words::Kind::words;
         if (spec.words == WordRule::pattern) {
             uint8_t* const classes = classes_.spare(kLookBack + room + kSlack) + kLookBack;
             count = pipeline_.kernels.find_pattern_words(spec.pattern, bytes, size, classes, starts);
         } else if (pipeline_.has_parts()) {
-            count = pipeline_.kernels.find_spaced_words(pipeline_.spacing, bytes, size, starts, ends = starts + room);
+            Spacing spacing = pipeline_.spacing;
+            // Words repeat far more often without their punctuation, above all in source code.
+            if (pipeline_.model->loosely_apart && size <= WordModel::kMostForLooseParts) {
+                spacing.apart = *pipeline_.model->loosely_apart;
+                kind = Words::Kind::parts;
+            }
+            count = pipeline_.kernels.find_spaced_words(spacing, bytes, size, starts, ends = starts + room);
         } else {
             *starts = 0;
             *ends = size;
         }
         // Dropped whitespace lends each word a byte for its space, which has the place of the word's first character.
         for (size_t i = 0; spec.words == WordRule::blanks && i < count; ++i) {
-            if (out_.aligned && bytes[starts[i]] != kWrittenSign) origins[starts[i]] = origins[starts[i] + 1];
-            if (bytes[starts[i]] != ' ') bytes[starts[i]] = ' ';
+            const uint8_t byte = bytes[starts[i]];
+            const bool is_lent = (byte == ' ') | (byte - 9u <= 4);
+            if (out_.aligned) origins[starts[i]] = origins[starts[i] + is_lent];
+            bytes[starts[i]] = is_lent | (byte == kWrittenSign) ? ' ' : byte;
         }
-        words_.split({text_, bytes, origins, starts, ends, count, spec.words == WordRule::whole});
+        words_.split({text_, bytes, origins, starts, ends, count, kind});
     }
 
     // Gives the space sign one byte, and so too whitespace if that is to be dropped.

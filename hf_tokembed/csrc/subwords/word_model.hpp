@@ -16,13 +16,26 @@ struct Extent {
     uint32_t first, last;
 };
 
+// A word that no cache holds. Its ids go to `place` in a row, where there is room for one to each byte.
+struct NewWord {
+    std::string_view text;
+    uint64_t hash;
+    uint32_t place, count;
+    bool is_firm;  // false if two of its sums were so close that earlier parts of a word could change their order
+};
+
+// Symbols that may merge with each other, and with no others.
+struct Run {
+    uint32_t start, size;
+};
+
 // One thread's room to work in.
 struct Workspace {
     Pulse& pulse;
     Buffer<uint32_t> numbers{};
+    Buffer<Run> runs{};
     Buffer<uint64_t> heap{};
     Buffer<double> scores{};
-    bool was_close = false;  // the latest split met two sums that rounding could have put in another order
 };
 
 class WordModel {
@@ -30,10 +43,11 @@ public:
     explicit WordModel(Strings spelled) : texts(std::move(spelled)) {}
     virtual ~WordModel() = default;
 
-    // Writes the ids and returns their count, which is at most the word's size. Both may be overrun by `kSlack`.
-    virtual size_t split(std::string_view word, uint64_t hash, int32_t* ids, Workspace& space) const = 0;
-    // The same, slowly, with each token's extent.
-    virtual size_t measure(std::string_view word, int32_t* ids, Extent* extents, Workspace& space) const = 0;
+    // Writes the ids of each word, and its `count`. Words and ids may be overrun by `kSlack`.
+    virtual void split(NewWord* words, size_t count, int32_t* ids, Workspace& space) const = 0;
+    // Splits one word slowly, with each token's extent. Unigram adds its scores to `sum`.
+    virtual size_t measure(std::string_view word, int32_t* ids, Extent* extents, double& sum,
+                           Workspace& space) const = 0;
 
     Strings texts;  // by id, what each token stands for
     // By id, the bytes that a token covers, or zero if that varies. Where these add up to a word, they are its extents.
@@ -42,9 +56,9 @@ public:
     int32_t shows_text = Strings::kNone;
     // If it has a value, a word gives the same tokens when it is cut into the parts that this finds.
     std::optional<Spacing> parts;
-    // The same for a word of up to `kMostForLooseParts` bytes, unless the split of a part after the first was close.
-    static constexpr uint32_t kMostForLooseParts = 256;
-    std::optional<Spacing> loose_parts;
+    // A word of up to `kMostForLooseParts` bytes may be cut between these and letters, if the later parts are firm.
+    static constexpr uint32_t kMostForLooseParts = 1 << 14;
+    std::optional<AsciiSet> loosely_apart;
 };
 
 std::unique_ptr<WordModel> make_bpe(const Vocabulary& vocabulary, Spelling spelling);

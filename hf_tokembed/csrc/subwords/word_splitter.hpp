@@ -22,43 +22,47 @@ struct Words {
     const uint32_t* origins;  // beside `bytes`, if the tokens are aligned
     const uint32_t *starts, *ends;
     size_t count;
-    bool are_one;  // they are parts of one word, which they leave open
+    // They are words, or the parts of one word which they leave open, or parts of words that each start with a space.
+    enum class Kind { words, one_word, parts } kind;
+
+    std::string_view operator[](size_t i) const { return view_of(bytes + starts[i], ends[i] - starts[i]); }
 };
 
 class WordSplitter {
 public:
-    WordSplitter(const WordModel& model, const Kernels& kernels, Current<WordCaches>& current, Tokens& out,
-                 Pulse& pulse)
-        : model_(model), kernels_(kernels), current_(current), out_(out), space_{pulse} {}
+    WordSplitter(const WordModel& model, Current<WordCaches>& current, Tokens& out, Pulse& pulse)
+        : model_(model), current_(current), out_(out), space_{pulse} {}
     ~WordSplitter();
 
     void split(const Words& words);
 
 private:
-    static constexpr size_t kGroup = 256;  // words whose cache lines are asked for together
+    // Words whose cache lines are asked for together. With places there are fewer, so that a byte can number them.
+    static constexpr size_t kGroup = 1024, kAlignedGroup = 256;
 
     template <bool Aligned>
     void split_group(const Words& words, size_t first, size_t count);
-    struct Split {
-        size_t count;
-        bool is_regular = true;  // the sizes of its tokens give their extents
-        bool is_firm = true;     // it holds wherever these bytes are a word or a part of one
-    };
-
-    Split split_word(const WordCache::Probe& probe, std::string_view word, uint64_t hash, int32_t* ids, bool is_part);
-    std::optional<size_t> split_in_parts(std::string_view word, int32_t* ids);
-    void place_irregular(const Words& words, size_t index, int32_t* ids);
-    void place(const Words& words, size_t first_word, const uint8_t* numbers, const int32_t* ids, size_t count);
+    void find_splits(const Words& words, size_t first, const WordCache::Probe* probes, const uint16_t* misses,
+                     size_t count, Split* splits);
+    Split remember(const NewWord& word, const int32_t* ids, const WordCache::Probe& probe);
+    size_t measure(const Words& words, size_t index, bool is_firm, int32_t* ids);
+    void number_words(const Words& words, size_t first, size_t count, int32_t* numbers);
+    void place_measured(const Words& words, size_t index, int32_t number, const int32_t* ids, size_t count);
+    void place(const Words& words, size_t first, const int32_t* numbers, const int32_t* ids, size_t count);
 
     const WordModel& model_;
-    const Kernels& kernels_;
     Current<WordCaches>& current_;
     Tokens& out_;
     Workspace space_;
     std::shared_ptr<WordCaches> caches_;
     size_t refusals_ = 0;
-    Buffer<uint8_t> numbers_;  // for each token that has no place yet, its word's number in the group
+    Buffer<uint8_t> owners_;  // for each token that has no place yet, its word's index in the group
+    Buffer<NewWord> new_words_;
+    Buffer<int32_t> new_ids_, measured_ids_;
     Buffer<Extent> extents_;
+    uint16_t latest_[256] = {};  // by hash, the new word that may be the same as another in its group
+    size_t summed_ = 0;          // the part after the latest that was not firm
+    double sum_ = 0;             // the score of its word before it
 };
 
 }  // namespace tokembed

@@ -189,8 +189,10 @@ VECTOR_CODE size_t spaced_words(const Spacing& spacing, const uint8_t* bytes, ui
         const uint64_t inside = low_bits(size - base + 1) & ~uint64_t{base == 0};
         const uint64_t sign = block.equal_to(kWrittenSign) & inside;
         const uint64_t ink = ~(block.in(kBlanks) | sign) & inside;
-        start = write_positions((sign | (~ink & ink >> 1)) >> 1 & low_bits(62), base, start);
-        end = write_positions((~ink & (ink | sign) << 1) >> 1 & low_bits(62), base, end);
+        const uint64_t letter = block.in(kAsciiLetters)&ink, apart = block.in(spacing.apart) & ink;
+        const uint64_t change = (letter & apart << 1) | (apart & letter << 1);
+        start = write_positions((sign | change | (~ink & ink >> 1)) >> 1 & low_bits(62), base, start);
+        end = write_positions((change | (~ink & (ink | sign) << 1)) >> 1 & low_bits(62), base, end);
     }
     return static_cast<size_t>(start - starts);
 }

@@ -119,18 +119,18 @@ size_t find_spaced_words(const Spacing& spacing, const uint8_t* bytes, uint32_t 
     const auto is_ink = [&](uint32_t at) {
         return at < size && bytes[at] != ' ' && bytes[at] - 9u > 4 && bytes[at] != kWrittenSign;
     };
-    const auto is_start = [&](uint8_t before, uint8_t byte) {
-        return (byte == ' ' && !spacing.glued.has(before)) || (kAsciiLetters.has(before) && spacing.apart.has(byte)) ||
-               (spacing.apart.has(before) && kAsciiLetters.has(byte));
+    const auto is_change = [&](uint32_t at) {
+        return (kAsciiLetters.has(bytes[at - 1]) && spacing.apart.has(bytes[at])) ||
+               (spacing.apart.has(bytes[at - 1]) && kAsciiLetters.has(bytes[at]));
     };
     size_t count = 0;
     for (uint32_t at = 0; at < size;) {
         const uint32_t start = at++;
         if (spacing.drops_blanks) {
-            if (bytes[start] != kWrittenSign && !is_ink(at)) continue;
-            while (is_ink(at)) ++at;
+            if (bytes[start] != kWrittenSign && !is_ink(start) && !is_ink(at)) continue;
+            while (is_ink(at) && !(is_ink(at - 1) && is_change(at))) ++at;
         } else {
-            while (at < size && !is_start(bytes[at - 1], bytes[at])) ++at;
+            while (at < size && !is_change(at) && (bytes[at] != ' ' || spacing.glued.has(bytes[at - 1]))) ++at;
         }
         starts[count] = start;
         ends[count++] = at;

@@ -21,7 +21,7 @@ struct Spacing {
     // text must start with one of the two.
     bool drops_blanks = false;
     AsciiSet glued;  // otherwise each space starts a word, but for those after one of these
-    AsciiSet apart;  // and so does a change from a letter of ASCII to one of these, or back
+    AsciiSet apart;  // either way, so does a change from a letter of ASCII to one of these, or back
 };
 constexpr uint8_t kWrittenSign = 0xF8;
 
