@@ -99,7 +99,17 @@ Keep = Annotated[list[str] | None, Option(metavar="NAME", help="Copy this column
 WindowLength = Annotated[
     int | None, Option(metavar="N", min=1, help="Read long texts N tokens at a time. Default: the model's limit.")
 ]
-Device = Annotated[str, Option(metavar="NAME", help="Where the model runs: cpu, cuda, mps, ...")]
+Device = Annotated[
+    str | None,
+    Option(metavar="NAME", help="Where the model runs: cpu, cuda, mps, ... Default: an accelerator, if there is one."),
+]
+BatchSize = Annotated[
+    int | None, Option(metavar="N", min=1, help="Windows in a forward pass. Default: as many as suit the device.")
+]
+ModelDtype = Annotated[
+    Literal["float32", "float16", "bfloat16"] | None,
+    Option(help="What the model computes in. Default: as it was saved."),
+]
 Threshold = Annotated[
     float | None,
     Option(metavar="P", min=0, max=1, help="Leave out spans that score less. Default: 0, and for a span finder 0.5."),
@@ -281,6 +291,9 @@ def embed(
     ] = False,
     prompt: Annotated[str | None, Option(metavar="TEXT", help="Put this before each text.")] = None,
     prompt_name: Annotated[str | None, Option(metavar="NAME", help="One of the checkpoint's own prompts.")] = None,
+    task: Annotated[
+        str | None, Option(metavar="NAME", help="With --sentence-transformer, a Router's route, such as query.")
+    ] = None,
     long_text: Annotated[
         Literal["windows", "truncate"] | None,
         Option(
@@ -295,7 +308,9 @@ def embed(
     tags: Tags = None,
     bad_tags: BadTags = None,
     spans_column: SpansColumn = None,
-    device: Device = "cpu",
+    device: Device = None,
+    batch_size: BatchSize = None,
+    model_dtype: ModelDtype = None,
     shard_rows: ShardRows = None,
     resume: Resume = False,
     ray: Ray = None,
@@ -323,7 +338,9 @@ def predict(
     tags: Tags = None,
     bad_tags: BadTags = None,
     spans_column: SpansColumn = None,
-    device: Device = "cpu",
+    device: Device = None,
+    batch_size: BatchSize = None,
+    model_dtype: ModelDtype = None,
     shard_rows: ShardRows = None,
     resume: Resume = False,
     ray: Ray = None,
@@ -344,7 +361,9 @@ def evaluate(
     ] = "spans",
     threshold: Threshold = None,
     max_length: WindowLength = None,
-    device: Device = "cpu",
+    device: Device = None,
+    batch_size: BatchSize = None,
+    model_dtype: ModelDtype = None,
     **reading: Any,
 ) -> None:
     """Score a model's spans against a CoNLL file, or a file with a column of spans."""

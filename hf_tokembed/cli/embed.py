@@ -29,6 +29,7 @@ def embed(
     sentence_transformer: bool,
     prompt: str | None,
     prompt_name: str | None,
+    task: str | None,
     long_text: str | None,
     truncate_dim: int | None,
     dtype: str,
@@ -38,17 +39,20 @@ def embed(
     bad_tags: str | None,
     spans_column: str | None,
     segment_column: list[str] | None,
-    device: str,
+    device: str | None,
+    batch_size: int | None,
+    model_dtype: str | None,
     ray: str | None,
     reading: ReadOptions,
 ) -> None:
-    check_device(device, here=ray is None)
-    weights, tokenizer = load_embedder(model, sentence_transformer, tags, bad_tags)
+    device = device_for(device, here=ray is None)
+    weights, tokenizer = load_embedder(model, sentence_transformer, tags, bad_tags, model_dtype)
     has_tags = getattr(tokenizer or getattr(weights, "tokenizer", None), "tag_ids", None)
     if by == "tag" and not (spans_column or has_tags or getattr(getattr(weights, "config", None), "tag_ids", None)):
         raise ValueError(f"{model} has no tags. Name them with --tags, as in --tags PER,LOC, or pass --spans-column.")
     options: dict[str, Any] = {"max_length": max_length, "on_bad_tags": bad_tags, "long_text": long_text}
     options |= {"prompt": prompt, "prompt_name": prompt_name, "truncate_dim": truncate_dim}
+    options |= {"task": task, "batch_size": batch_size}
     if isinstance(weights, PreTrainedModel):
         options["own_ids"] = _own_ids(model, tokenizer, tags)
     job = EmbedJob(weights, tokenizer, by, pooling, normalize, spans_column, segment_column, **options)
@@ -69,14 +73,16 @@ def predict(
     bad_tags: str | None,
     spans_column: str | None,
     segment_column: list[str] | None,
-    device: str,
+    device: str | None,
+    batch_size: int | None,
+    model_dtype: str | None,
     ray: str | None,
     reading: ReadOptions,
 ) -> None:
-    check_device(device, here=ray is None)
-    weights, tokenizer = load_whole_model(model), load_any_tokenizer(model, tags, bad_tags)
+    device = device_for(device, here=ray is None)
+    weights, tokenizer = load_whole_model(model, model_dtype), load_any_tokenizer(model, tags, bad_tags)
     options = {"max_length": max_length, "on_bad_tags": bad_tags, "own_ids": _own_ids(model, tokenizer, tags)}
-    job = PredictJob(weights, tokenizer, targets_column, spans_column, segment_column, **options)
+    job = PredictJob(weights, tokenizer, targets_column, spans_column, segment_column, batch_size=batch_size, **options)
     _run(job, "span", files, reading, output, keep, device, ray)
 
 
@@ -96,6 +102,9 @@ def _run(
     ray: str | None,
     halved: bool = False,
 ) -> None:
+    job.keep = keep or ()
+    # A Ray worker sees one GPU, whichever it was given.
+    job.place = device if ray is None else torch.device(device).type
     corpus = Corpus(
         files,
         reading,
@@ -103,19 +112,25 @@ def _run(
         spans_columns=list(job.spans.values()),
         keep=keep or (),
         typed=output.suffix == ".parquet",
-        batch_rows=256,
+        batch_rows=rows_at_a_time(job),
     )
-    job.keep = keep or ()
-    # A Ray worker sees one GPU, whichever it was given.
-    job.place = device if ray is None else torch.device(device).type
     run_job(job, corpus, output, noun=noun, ray=ray, shaped=_in_float16 if halved else None)
 
 
-def check_device(device: str, *, here: bool) -> None:
+def rows_at_a_time(job: ModelJob) -> int:
+    """Few, so that the progress bar moves, but enough to fill the job's passes."""
+    return max(256, job.chunk_windows)
+
+
+def device_for(device: str | None, *, here: bool) -> str:
+    """The one that was asked for, or else this machine's accelerator. That says nothing of what a cluster has."""
+    if device is None:
+        return str(torch.accelerator.current_accelerator()) if here and torch.accelerator.is_available() else "cpu"
     try:
         torch.empty(0, device=device) if here else torch.device(device)
     except (RuntimeError, AssertionError, ImportError) as error:
         raise ValueError(f"--device {device} cannot be used: {str(error).splitlines()[0]}. Try cpu.") from None
+    return device
 
 
 def _in_float16(result: pa.Table) -> pa.Table:

@@ -1,11 +1,12 @@
 """`hf-tokembed evaluate`: a model's spans, scored against a file's."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import pyarrow as pa
 from rich.cells import cell_len
 
-from hf_tokembed.cli.embed import check_device
+from hf_tokembed.cli.embed import device_for, rows_at_a_time
 from hf_tokembed.cli.loading import load_any_tokenizer, load_whole_model
 from hf_tokembed.cli.reading import Batch, Corpus, ReadOptions
 from hf_tokembed.cli.terminal import say
@@ -26,21 +27,27 @@ def evaluate(
     spans_column: str,
     threshold: float | None,
     max_length: int | None,
-    device: str,
+    device: str | None,
+    batch_size: int | None,
+    model_dtype: str | None,
     reading: ReadOptions,
 ) -> None:
-    check_device(device, here=True)
-    weights, tokenizer = load_whole_model(model), load_any_tokenizer(model)
+    device = device_for(device, here=True)
+    weights, tokenizer = load_whole_model(model, model_dtype), load_any_tokenizer(model)
     targets = spans_column if getattr(decoder_of(weights), "takes_targets", False) else None
     # A CoNLL file's labels lie on its own words, so there the model's must too.
+    options: dict[str, Any] = {"threshold": threshold, "max_length": max_length, "batch_size": batch_size}
     jobs = [
-        PredictJob(weights, tokenizer, targets, words=words, threshold=threshold, max_length=max_length)
+        PredictJob(weights, tokenizer, targets, words=words, **options)
         for words in (None, None if targets else "words")
     ]
-    corpus, matches = Corpus(files, reading, spans_columns=[spans_column], keep=None, batch_rows=256), Matches()
+    for job in jobs:
+        job.place = device
+    corpus = Corpus(files, reading, spans_columns=[spans_column], keep=None, batch_rows=rows_at_a_time(job))
+    matches = Matches()
     for batch in corpus.batches():
         job = jobs[batch.source.has_words]
-        job.column, job.place = corpus.column, device
+        job.column = corpus.column
         with batch.blamed(), rows_counted_from(batch.first_row):
             _count(job, batch, spans_column, matches)
     if not matches.gold:

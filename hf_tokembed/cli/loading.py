@@ -1,6 +1,7 @@
 """What MODEL names: a tokenizer, the stock tokenizer to compare it with, or weights."""
 
 import importlib
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -67,33 +68,38 @@ def _load_config(name: str) -> Any:
 
 
 def load_embedder(
-    name: str, sentence_transformer: bool, tags: Sequence[str], bad_tags: str | None
+    name: str, sentence_transformer: bool, tags: Sequence[str], bad_tags: str | None, dtype: str | None
 ) -> tuple[Any, Tokenizer | None]:
     """The model and the tokenizer for `embed`. Another library's model needs one only to declare tags."""
-    from hf_tokembed.models.recipe_files import carry_recipe  # which loads torch
-
     if sentence_transformer:
-        kind = _optional("sentence_transformers").SentenceTransformer
+        kind, cache = _optional("sentence_transformers").SentenceTransformer, library_cache()
         with _loading(name, "a model"):
-            model = kind(name, device="cpu", trust_remote_code=False)
-        if model.transformers_model is not None and _model_type(name) is not None:
-            _load_weights(type(model.transformers_model), name, head=False)  # The library does not say what it lacked.
+            model = kind(name, device="cpu", trust_remote_code=False, model_kwargs={"dtype": dtype} if dtype else None)
+        if model.transformers_model is not None and _model_type(name, cache) is not None:
+            # The library does not say what it lacked.
+            _load_weights(type(model.transformers_model), name, head=False, cache_dir=cache)
     elif _model_type(name) == "model2vec":
         with _loading(name, "a model"):
             model = _optional("model2vec").StaticModel.from_pretrained(name)
     else:
         _load_config(name)
-        model = _load_weights(transformers.AutoModel, name, head=False)
-        carry_recipe(model, name, {})  # The model does not record that it is of the main branch.
+        model = _load_weights(transformers.AutoModel, name, head=False, dtype=dtype or "auto")
         return model, load_any_tokenizer(name, tags, bad_tags)
+    if dtype and getattr(model, "transformers_model", None) is None:
+        raise ValueError(f"{name} has no transformer for --model-dtype to apply to. Leave it out.")
     return model, door.load_tokenizer(model.tokenizer, tags=tags) if tags else None
 
 
-def _model_type(name: str) -> str | None:
+def library_cache() -> str | None:
+    """Where sentence-transformers keeps its models, if that is not in the hub's own cache."""
+    return os.environ.get("SENTENCE_TRANSFORMERS_HOME")
+
+
+def _model_type(name: str, cache_dir: str | None = None) -> str | None:
     if Path(name).exists() and not (Path(name) / "config.json").is_file():
         return None
     with _loading(name, "a model"):
-        settings = transformers.PreTrainedConfig.get_config_dict(name)[0]
+        settings = transformers.PreTrainedConfig.get_config_dict(name, cache_dir=cache_dir)[0]
     # Of model2vec's folders, only a distilled model's names its type.
     return settings.get("model_type", "model2vec" if "embedding_dtype" in settings else None)
 
@@ -106,7 +112,7 @@ def _optional(module: str) -> Any:
         raise ImportError(f"This model needs {package} ({error}). Install it with: pip install {package}") from None
 
 
-def load_whole_model(name: str) -> Any:
+def load_whole_model(name: str, dtype: str | None = None) -> Any:
     """With the head it was saved with, which `AutoModel` would drop."""
     from hf_tokembed import models  # which loads torch
 
@@ -116,15 +122,16 @@ def load_whole_model(name: str) -> Any:
         raise ValueError(
             f"{name} holds a {saved_class}, which transformers does not have. Load it yourself, in Python."
         )
-    return _load_weights(kind, name, head=not saved_class.endswith("Model") or saved_class.endswith("HeadModel"))
+    head = not saved_class.endswith("Model") or saved_class.endswith("HeadModel")
+    return _load_weights(kind, name, head=head, dtype=dtype or "auto")
 
 
-def _load_weights(kind: Any, name: str, *, head: bool) -> Any:
+def _load_weights(kind: Any, name: str, *, head: bool, **options: Any) -> Any:
     """transformers draws a missing weight at random. Without a `head`, nothing runs BERT's pooler or a decoder."""
     from hf_tokembed.data.reader import has_decoder  # which loads torch
 
     with _loading(name, "a model"):
-        model, report = kind.from_pretrained(name, output_loading_info=True, trust_remote_code=False)
+        model, report = kind.from_pretrained(name, output_loading_info=True, trust_remote_code=False, **options)
     unused = set() if head else {"pooler", "decoder"} if has_decoder(model) else {"pooler"}
     if missing := sorted(key for key in report["missing_keys"] if unused.isdisjoint(key.split("."))):
         raise ValueError(

@@ -12,17 +12,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from huggingface_hub import constants
 
+from hf_tokembed.cli.loading import library_cache
 from hf_tokembed.cli.values import values_of
 
 # Every other argument must stay the same, whichever are added. The first three are compared by what they give.
-_NOT_COMPARED = ("model", "files", "reading", "output", "resume", "ray", "device")
+_NOT_COMPARED = ("model", "files", "reading", "output", "resume", "ray", "device", "batch_size")
 _BYTES = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view())
 
 
 def settings_of(arguments: dict[str, Any], output: Path) -> dict[str, Any]:
     """`arguments` are all of the command's. The result is as JSON reads it back."""
     options = {name: value for name, value in arguments.items() if name not in _NOT_COMPARED}
-    settings = {"version": version("hf-tokembed"), "options": options, "model": model_files(arguments["model"], output)}
+    model = model_files(arguments["model"], output, library_cache() if arguments.get("sentence_transformer") else None)
+    settings = {"version": version("hf-tokembed"), "options": options, "model": model}
     return json.loads(json.dumps(settings, default=str))
 
 
@@ -41,10 +43,12 @@ def difference(then: dict[str, Any], now: dict[str, Any]) -> str | None:
     return f"with another model (its {names[0]} differs)" if (names := changed("model")) else None
 
 
-def model_files(name: str, output: Path) -> dict[str, str]:
+def model_files(name: str, output: Path, cache_dir: str | None = None) -> dict[str, str]:
     path = Path(name)
     if not path.exists():  # it has just been loaded, so the cache knows its commit
-        reference = Path(constants.HF_HUB_CACHE, f"models--{name.replace('/', '--')}/refs/main")
+        reference = Path(
+            cache_dir or constants.HF_HUB_CACHE, f"models--{name.replace('/', '--')}/refs/main"
+        ).expanduser()
         if not reference.is_file():
             raise ValueError(
                 f"Shards record their model's version, and that of {name!r} is unknown. "

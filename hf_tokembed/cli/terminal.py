@@ -15,6 +15,7 @@ from hf_tokembed.tokenization.calls.picture import visible
 FLAGS = {
     "answer_spans_column": "--answers-column",
     "bad_tags": "--bad-tags",
+    "batch_size": "--batch-size",
     "by": "--by",
     "char_spans": "--spans-column",
     "char_spans_column": "--spans-column",
@@ -36,6 +37,7 @@ FLAGS = {
     "stride": "--stride",
     "tags": "--tags",
     "target_spans": "--targets-column",
+    "task": "--task",
     "threshold": "--threshold",
     "truncate_dim": "--truncate-dim",
     "vocab_size": "--vocab-size",

@@ -17,6 +17,7 @@ from hf_tokembed.data.batches import Batcher, Result
 from hf_tokembed.data.cutter import Cutter
 from hf_tokembed.data.windows import Windows
 from hf_tokembed.layers.softmax import widen
+from hf_tokembed.models.backbones import body_name
 from hf_tokembed.models.config import TokEmbedConfig
 from hf_tokembed.tokenization.calls.columns import COLUMNS
 from hf_tokembed.tokenization.calls.padding import padded
@@ -50,7 +51,7 @@ class Reader:
         within = model if within is None else within
         model = bare_model(model, "AutoModelForTokenClassification" if head else "AutoModel")
         config, self._head = model.config, head
-        self.model: Any = model if head else model.get_encoder() if has_decoder(model) else model.base_model
+        self.model: Any = model if head else model.get_encoder() if has_decoder(model) else _body(model.base_model)
         self.cutter = cutter = Cutter(model, tokenizer, **options)
         self._call = _compat.compiled_like(within, self.model)
         self._table: Any = model.get_input_embeddings()
@@ -142,6 +143,11 @@ class Reader:
         if "start_logits" in outputs:
             return torch.stack([outputs.start_logits, outputs.end_logits], -1)
         return outputs.logits if self._head else outputs.last_hidden_state
+
+
+def _body(base: nn.Module) -> nn.Module:
+    """Llama 4's `base_model` still has its head."""
+    return base.get_submodule(body_name(base))
 
 
 def sent(array: np.ndarray, device: torch.device) -> Tensor:

@@ -1,12 +1,15 @@
 """`hf-tokembed embed` on the folders of sentence-transformers and model2vec."""
 
 import re
+import shutil
 import sys
 from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+import torch
+from huggingface_hub import constants
 from model2vec import StaticModel
 from safetensors.torch import load_file, save_file
 from sentence_transformers import SentenceTransformer
@@ -14,6 +17,7 @@ from sentence_transformers.sentence_transformer import modules
 from transformers import AutoModel, AutoModelForTokenClassification, T5Config, T5EncoderModel
 
 import hf_tokembed as te
+from hf_tokembed.cli.embed import device_for
 
 TEXTS = ["ada met bo", "the 🦉 sat " * 9, "paris"]
 
@@ -143,3 +147,65 @@ def test_four_routes_give_the_vectors_of_encode_with_no_option_set(cli, saved, n
         SentenceTransformer("ours", device="cpu").encode(texts),
     ):
         np.testing.assert_allclose(found, model.encode(texts), atol=1e-5)
+
+
+@pytest.fixture
+def passes():
+    """The shape and the type of what each pass looks up in the token table."""
+    seen = []
+
+    def note(module, _, output):
+        if isinstance(module, torch.nn.Embedding) and module.padding_idx is not None:
+            seen.append((len(output), output.dtype))
+
+    with torch.nn.modules.module.register_module_forward_hook(note):
+        yield seen
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "embed MODEL in.jsonl -o out.npy",
+        "embed own in.jsonl -o out.npy --sentence-transformer",
+        "predict tagger in.jsonl -o out.jsonl",
+        "evaluate tagger in.jsonl --spans-column spans",
+    ],
+)
+def test_the_batch_size_and_the_dtype_reach_the_model(cli, saved, tiny_bert, tiny_stock, passes, line):
+    AutoModelForTokenClassification.from_pretrained(tiny_bert).save_pretrained("tagger")
+    tiny_stock.save_pretrained("tagger")
+    Path("in.jsonl").write_text('{"text": "ada", "spans": [[0, 3, "PER"]]}\n' * 600)
+    cli(f"{line} --batch-size 300 --model-dtype bfloat16")
+    assert [each for each in passes if each[0] > 1] == [(300, torch.bfloat16)] * 2
+
+
+def test_the_default_device_is_this_machines_accelerator_but_not_on_a_cluster(monkeypatch):
+    monkeypatch.setattr(torch.accelerator, "is_available", lambda: True)
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda: torch.device("cuda"))
+    assert [device_for(None, here=True), device_for(None, here=False), device_for("cpu", here=True)] == [
+        "cuda",
+        "cpu",
+        "cpu",
+    ]
+
+
+def test_a_task_chooses_a_route(cli, saved):
+    router = modules.Router.for_query_document([modules.Dense(5, 3)], [modules.Dense(5, 3)])
+    model = SentenceTransformer(modules=[*saved, router], device="cpu")
+    model.save("routed", create_model_card=False)
+    cli("embed routed in.txt -o out.npy --sentence-transformer --task query")
+    np.testing.assert_allclose(np.load("out.npy"), model.encode(TEXTS, task="query"), atol=1e-5)
+    assert "--task query" in cli("embed MODEL in.txt -o out.npy --task query", status=2).stderr
+
+
+def test_shards_find_a_model_in_the_librarys_own_cache(cli, saved, monkeypatch):
+    repository, commit = Path("home/models--some--model").resolve(), "0" * 40
+    shutil.copytree("own", repository / "snapshots" / commit)
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text(commit)
+    monkeypatch.setenv("SENTENCE_TRANSFORMERS_HOME", str(repository.parent))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    cli("embed some/model in.txt -o out/ --sentence-transformer")
+    found = pq.read_table(next(Path("out").glob("*.parquet")))["embedding"].to_pylist()
+    np.testing.assert_allclose(found, saved.encode(TEXTS), atol=1e-5)
+    cli("embed some/model in.txt -o out/ --sentence-transformer --resume --batch-size 2")
