@@ -62,6 +62,20 @@ def test_every_span_up_to_a_windows_length_is_found_once_wherever_it_lies(tok, m
     assert found["score"] == pytest.approx([1] * len(found), abs=1e-4)
 
 
+def test_windows_that_reopen_tags_and_share_their_room_among_segments_lose_no_span(tok):
+    tok.add_tags(["X"])
+    ranges, tags = (
+        [(a, a + size) for a in range(40) for size in (1, 4)],
+        [(10, 149, "X"), (40, 79, "X"), (5, 99, "X", 1)],
+    )
+    table = pa.table({"parts": [[" ".join(WORDS[:43])] * 2]})
+    found = te.predict_spans(
+        scripted(tok, ranges), tok, table, segment_columns="parts", char_spans=[tags], max_length=23
+    )
+    assert spans_of(found) == in_characters(ranges) * 2
+    assert found["segment"] == [0] * 80 + [1] * 80
+
+
 def test_memory_is_linear_in_a_documents_length(tok):
     ranges, peaks = [(0, 20), (3, 9), (7, 12), (50, 51)], []
     for copies in (1, 10, 100):
