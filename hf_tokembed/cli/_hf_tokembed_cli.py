@@ -329,6 +329,10 @@ def predict(
     files: Files,
     *,
     output: Annotated[str, _output(".parquet", ".jsonl", ".jsonl.gz")],
+    threshold: Threshold = None,
+    word_ranges_column: Annotated[
+        str | None, Option(metavar="NAME", help="The column with each row's own words, as [start, end] ranges.")
+    ] = None,
     targets_column: Annotated[
         str | None, Option(metavar="NAME", help="For a span classifier, the column with each row's [start, end] spans.")
     ] = None,
@@ -346,7 +350,7 @@ def predict(
     ray: Ray = None,
     **reading: Any,
 ) -> None:
-    """Write the entities that a token classifier finds, or a span classifier's labels."""
+    """Write the entities that a token classifier or a span finder finds, or a span classifier's labels."""
     _run("predict", locals())
 
 

@@ -66,6 +66,8 @@ def predict(
     model: str,
     files: list[str],
     output: Output,
+    threshold: float | None,
+    word_ranges_column: str | None,
     targets_column: str | None,
     keep: list[str] | None,
     max_length: int | None,
@@ -81,8 +83,9 @@ def predict(
 ) -> None:
     device = device_for(device, here=ray is None)
     weights, tokenizer = load_whole_model(model, model_dtype), load_any_tokenizer(model, tags, bad_tags)
-    options = {"max_length": max_length, "on_bad_tags": bad_tags, "own_ids": _own_ids(model, tokenizer, tags)}
-    job = PredictJob(weights, tokenizer, targets_column, spans_column, segment_column, batch_size=batch_size, **options)
+    options: dict[str, Any] = {"max_length": max_length, "on_bad_tags": bad_tags, "batch_size": batch_size}
+    options |= {"words": word_ranges_column, "threshold": threshold, "own_ids": _own_ids(model, tokenizer, tags)}
+    job = PredictJob(weights, tokenizer, targets_column, spans_column, segment_column, **options)
     _run(job, "span", files, reading, output, keep, device, ray)
 
 

@@ -42,6 +42,7 @@ FLAGS = {
     "truncate_dim": "--truncate-dim",
     "vocab_size": "--vocab-size",
     "word_column": "--word-column",
+    "words": "--word-ranges-column",
 }
 # These flags stand for one value of an argument.
 SWITCHES = {

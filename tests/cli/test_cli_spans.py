@@ -57,6 +57,23 @@ def test_predict_labels_the_targets_of_a_span_classifier(cli, tiny_bert):
     assert "bad.csv, line 3: " in cli("predict saved bad.csv -o o.jsonl --targets-column at", status=2).stderr
 
 
+def test_predict_writes_a_span_finders_spans_on_the_given_words(cli, tiny_bert):
+    tokenizer = te.load_tokenizer(tiny_bert)
+    model = te.TokEmbedForSpanFinding.from_backbone(tiny_bert, tokenizer, id2label={0: "X"})
+    expected = te.predict_spans(*saved(model, tokenizer), TEXTS, words=[row["at"] for row in ROWS], threshold=0)
+    cli("predict saved in.jsonl -o out.jsonl --word-ranges-column at --threshold 0")
+    assert [(span["start"], span["end"]) for span in written()] == [(0, 10), (0, 3), (8, 10)]
+    assert written() == [pytest.approx(span, abs=1e-5) for span in expected]
+    Path("in.conll").write_text("ada O\nmet-bo O\n")
+    cli("predict saved in.conll -o words.jsonl --word-ranges-column words --threshold 0")
+    assert [(span["start"], span["end"]) for span in written("words.jsonl")] == [(0, 10), (0, 3), (4, 10)]
+    cli("predict saved in.jsonl -o none.jsonl")
+    assert written("none.jsonl") == []
+    Path("bad.csv").write_text('text,at\nada,"[[0, 3], [1, 2]]"\n')
+    refusal = cli("predict saved bad.csv -o o.jsonl --word-ranges-column at", status=2).stderr
+    assert "bad.csv, line 2: the words (0, 3) and (1, 2) overlap. In --word-ranges-column," in refusal
+
+
 @pytest.mark.parametrize("files", ["in.jsonl null.jsonl", "null.parquet"])
 def test_a_missing_list_of_segments_gives_no_text_even_where_no_list_is_near(cli, tiny_bert, files):
     Path("null.jsonl").write_text('{"text": "sat", "notes": null}\n')
