@@ -43,7 +43,10 @@ def evaluate(
     ]
     for job in jobs:
         job.place = device
-    corpus = Corpus(files, reading, spans_columns=[spans_column], keep=None, batch_rows=rows_at_a_time(job))
+    rows = rows_at_a_time(job)
+    corpus = Corpus(
+        files, reading, spans_columns=[spans_column], spans_flag="--spans-column", keep=None, batch_rows=rows
+    )
     matches = Matches()
     for batch in corpus.batches():
         job = jobs[batch.source.has_words]

@@ -101,7 +101,7 @@ def test_a_label_is_printed_as_text(cli, tagger):
     ("name", "content", "message"),
     [
         ("a.conll", "ada O\nmet O\n", "a.conll: there are no spans to score against"),
-        ("a.jsonl", '{"text": "a", "entities": []}\n', "there is no column 'spans'. Choose among 'text', 'entities'"),
+        ("a.jsonl", '{"text": "a", "entities": []}\n', "'spans'. Choose among 'text', 'entities' with --spans-column"),
         (
             "a.jsonl",
             '{"text": "a", "spans": []}\n' * 299 + '{"text": "a", "spans": [[0, 2, "X"]]}',

@@ -84,10 +84,11 @@ class Columns:
         alike = [] if wanted in self.names else [name for name in self.names if folded(name) == folded(wanted)]
         return alike[0] if len(alike) == 1 else wanted
 
-    def named(self, wanted: str) -> str:
+    def named(self, wanted: str, flag: str = "") -> str:
         name = self.spelling(wanted)
         if name not in self.names and all(value is None for value in self.values(name)):
-            raise self.source.error(f"there is no column {wanted!r}. Choose among {listed(list(self.names))}.")
+            choices = listed(list(self.names)) + (flag and f" with {flag}")
+            raise self.source.error(f"there is no column {wanted!r}. Choose among {choices}.")
         return name
 
     def text_column(self, taken: Iterable[str]) -> str:

@@ -55,6 +55,7 @@ class Corpus:
     other_texts: Sequence[str] = ()
     segment_columns: Sequence[str] = ()  # the first takes the place of the text column
     spans_columns: Sequence[str | None] = ()
+    spans_flag: str = ""  # which names that column, where it has a default that the user did not type
     keep: Sequence[str] | None = ()  # the other columns to carry; None means all of them
     drop: Sequence[str] = ()  # columns not to carry; those that the tokenizer reads still come
     typed: bool = True  # False for JSON output, to which nested JSON values can go as they came
@@ -114,7 +115,7 @@ class Corpus:
 
     def _inputs(self, block: Columns) -> Inputs:
         others: Inputs = {block.named(name): (name, Columns.texts) for name in self.other_texts}
-        others |= {block.named(name): (name, Columns.spans) for name in self.spans_columns if name}
+        others |= {block.named(name, self.spans_flag): (name, Columns.spans) for name in self.spans_columns if name}
         others = {block.named(name): (name, self._segments) for name in self.segment_columns} | others
         if self.keep and not self.column:  # the first file; later ones may lack a column, and have nulls for it
             kept = (others[own][0] if own in others else own for own in map(block.named, self.keep))
