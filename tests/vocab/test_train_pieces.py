@@ -153,7 +153,7 @@ def test_retraining_keeps_special_tokens_and_tags(tiny):
 
 @pytest.mark.parametrize("batch_chars", [1, 30, 1000])
 def test_retraining_learns_nothing_from_declared_markup(tiny, batch_chars, monkeypatch):
-    monkeypatch.setattr(training, "_PLAIN_CHARS", batch_chars, raising=False)
+    monkeypatch.setattr(training, "_PENDING_CHARS", batch_chars)
     tiny.add_tags(["PER"])
     tagged = ['<PER id="x">Ada</PER> met <b>Bo</b>', ["stray</PER> <PER>open", "<PER>tea</PER>s"]]
     plain = ["Ada met <b>Bo</b>", "stray open", "teas"]

@@ -7,7 +7,7 @@ its result changes from run to run. We count the words first, and hand it the wh
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import tokenizers
@@ -18,8 +18,7 @@ from hf_tokembed.tokenization.base import BaseTokenizer, without_tags
 from hf_tokembed.vocab import Vocab
 from hf_tokembed.vocab_files import ID_LIMIT
 
-_PENDING_CHARS = 1 << 23  # Text counted in chunks before those are normalised; bounds memory on text without spaces.
-_PLAIN_CHARS = 1 << 20
+_PENDING_CHARS = 1 << 23  # of text in memory at a time
 _WORDS_PER_CALL = 1000
 
 
@@ -78,45 +77,34 @@ def train_pieces(
 
 
 def without_markup(tokenizer: BaseTokenizer, texts: Any) -> Iterator[str]:
-    """Each text without the tokenizer's tags, which are found in batches of a bounded size."""
-    batch: list[str] = []
-    pending = 0
-    for text in iter_texts(texts):
+    """Each text without the tokenizer's tags."""
+    return (plain for batch in _batches(iter_texts(texts)) for plain in without_tags(tokenizer, batch))
+
+
+def _batches(texts: Iterable[str]) -> Iterator[list[str]]:
+    batch, pending = [], 0
+    for text in texts:
         batch.append(text)
-        pending += len(text) + 1
-        if pending > _PLAIN_CHARS:
-            yield from without_tags(tokenizer, batch)
+        if (pending := pending + len(text) + 1) > _PENDING_CHARS:
+            yield batch
             batch, pending = [], 0
     if batch:
-        yield from without_tags(tokenizer, batch)
+        yield batch
 
 
 def _count_words(backend: tokenizers.Tokenizer, texts: Iterable[str]) -> Counter[str]:
     """A space always ends a word, so each distinct chunk between spaces is normalised once, not at each use."""
     words: Counter[str] = Counter()
-    chunks: Counter[str] = Counter()
-    pending = 0
-    for text in texts:
-        chunks.update(text.split(" "))
-        pending += len(text)
-        if pending > _PENDING_CHARS:
-            _split_chunks(backend, chunks, words)
-            chunks, pending = Counter(), 0
-    _split_chunks(backend, chunks, words)
+    for batch in _batches(texts):
+        by_count = defaultdict(list)
+        for chunk, count in Counter(chain.from_iterable(text.split(" ") for text in batch)).items():
+            by_count[count].append(chunk)
+        for count, group in by_count.items():
+            for text in map(without_surrogates, _joined(iter(group))):
+                normalized = text if backend.normalizer is None else backend.normalizer.normalize_str(text)
+                for word, _ in backend.pre_tokenizer.pre_tokenize_str(normalized):
+                    words[word] += count
     return words
-
-
-def _split_chunks(backend: tokenizers.Tokenizer, chunks: Counter[str], words: Counter[str]) -> None:
-    by_count = defaultdict(list)
-    for chunk, count in chunks.items():
-        by_count[count].append(chunk)
-    for count, group in by_count.items():
-        for text in _joined(iter(group)):
-            text = without_surrogates(text)
-            if backend.normalizer is not None:
-                text = backend.normalizer.normalize_str(text)
-            for word, _ in backend.pre_tokenizer.pre_tokenize_str(text):
-                words[word] += count
 
 
 def _joined(words: Iterator[str]) -> Iterator[str]:
