@@ -6,6 +6,7 @@ A mark is all digits, which no change of case, `tojson` or `repr` alters. It sta
 import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 # Only its first digit is a 9, so the text before a mark cannot make it seem to start earlier.
 _SECRET = "9" + "".join(secrets.choice("012345678") for _ in range(19))
@@ -16,8 +17,14 @@ NO_MESSAGE = 10**7 - 1
 PIECE, PIECE_END, PASS, LOOP_END, GENERATION, GENERATION_END, TAG, TAG_END, BREAK = "012345678"
 
 
+@lru_cache(maxsize=1024)
 def mark(kind: str, number: int = 0, depth: int = 0) -> str:
     return f"{_SECRET}{kind}{min(depth, 9)}{number:07}"
+
+
+@lru_cache(maxsize=1024)
+def _read_mark(digits: str) -> tuple[str, int, int]:
+    return digits[0], int(digits[1]), int(digits[2:])
 
 
 def with_marks(text: str, marks: Iterable[tuple[int, str]]) -> str:
@@ -44,17 +51,18 @@ class Trace:
 def read_marks(marked: str) -> Trace:
     """A piece of which the template kept only one end is empty."""
     first, *rest = marked.split(_SECRET)
+    if not rest:
+        return Trace(marked)
     trace, parts, at = Trace(), [first], len(first)
     pieces, open_passes, open_piece = trace.pieces, [], None  # type: ignore[var-annotated]
     for part in rest:
-        kind, number = part[0], int(part[2:_WIDTH])
+        kind, depth, number = _read_mark(part[:_WIDTH])
         if kind == PIECE_END and number == open_piece:
             pieces[-1][1], open_piece = at, None
         elif kind <= PIECE_END:
             pieces.append([at, at, number])
             open_piece = number if kind == PIECE else None
         elif kind <= LOOP_END:
-            depth = int(part[1])
             while open_passes and open_passes[-1][3] >= depth:
                 open_passes.pop()[1] = at
             if kind == PASS:

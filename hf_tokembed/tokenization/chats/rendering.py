@@ -80,9 +80,10 @@ class Habits(NamedTuple):
 def _habits(template: Template, tokens: tuple[tuple[str, Any], ...]) -> Habits:
     for needs_parts in (False, True):
         chat = [
-            _for_template(each | {"content": f"{mark(marks.PIECE, at)}Hi{mark(marks.PIECE_END, at)}"}, at, needs_parts)
+            Numbered(each | {"content": f"{mark(marks.PIECE, at)}Hi{mark(marks.PIECE_END, at)}"}, at)
             for at, each in enumerate(_EXCHANGE * 2)
         ]
+        chat = list(map(_in_parts, chat)) if needs_parts else chat
         try:
             trace = template.trace(dict(tokens, messages=chat, tools=None, documents=None, add_generation_prompt=False))
         except Exception:
@@ -96,11 +97,10 @@ def _habits(template: Template, tokens: tuple[tuple[str, Any], ...]) -> Habits:
     return Habits()
 
 
-def _for_template(message: Message, number: int, needs_parts: bool) -> Numbered:
-    numbered = Numbered(message, number)
-    if needs_parts and isinstance(message.get("content"), str):
-        numbered["content"] = [{"type": "text", "text": message["content"]}]
-    return numbered
+def _in_parts(message: Numbered) -> Numbered:
+    if isinstance(message.get("content"), str):
+        message["content"] = [{"type": "text", "text": message["content"]}]
+    return message
 
 
 class Renderer:
@@ -166,10 +166,11 @@ class Renderer:
     def _marked(self, message: Message, number: int, tags: list[tuple[int, str]]) -> tuple[Message, Message]:
         """The message for each of the two renderings. Its tags go to `tags`, as the message's number and their name."""
         pattern = self.guarded_in_answers if message["role"] == "assistant" else self.guarded
-        plain, marked = {}, {}
+        plain, marked = Numbered(message, number), Numbered(message, number)
         for name, text in message.items():
             if name not in _TEXT_FIELDS or type(text) is not str:
-                plain[name] = marked[name] = self._broken(text)
+                if name != "role" or text not in ROLES:
+                    plain[name] = marked[name] = self._broken(text)
                 continue
             text, spans = self._read_tags(text, number) if self.wanted.on_bad_tags else (text, ())
             breaks = _breaks_in(text, pattern)
@@ -182,8 +183,7 @@ class Renderer:
                 tags.append((number, tag))
             plain[name] = with_marks(text, breaks)
             marked[name] = with_marks(text, sorted(edges + breaks, key=itemgetter(0)) if spans or breaks else edges)
-        needs_parts = self.habits.needs_parts
-        return _for_template(plain, number, needs_parts), _for_template(marked, number, needs_parts)
+        return (_in_parts(plain), _in_parts(marked)) if self.habits.needs_parts else (plain, marked)
 
     def _read_tags(self, text: str, number: int) -> tuple[str, Any]:
         """Alone, so that none reaches past its message."""
@@ -195,7 +195,8 @@ class Renderer:
     def _piece_edges(self, text: str, number: int, breaks: list[tuple[int, str]]) -> list[tuple[int, str]]:
         """Marks inside the whitespace and the template's keywords, where they change nothing that it does."""
         edges, start = [], 0
-        cuts = [found.span() for found in self.template.keyword_pattern.finditer(text)]
+        keywords = self.template.keywords and self.template.keyword_pattern.finditer(text)
+        cuts = [found.span() for found in keywords] if keywords else []
         for end, after in (*cuts, (len(text), 0)):
             if breaks and any(end < at < after for at, _ in breaks):
                 continue

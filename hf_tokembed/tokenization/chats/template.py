@@ -1,12 +1,13 @@
 """A chat template, compiled twice in transformers' Jinja sandbox: as it is, and so that it marks its own loops."""
 
 import re
-from collections.abc import Iterator, Mapping
-from functools import lru_cache
+from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache, partial
 from typing import Any
 
 import jinja2
 from jinja2 import nodes
+from jinja2.runtime import LoopContext, new_context
 from jinja2.visitor import NodeTransformer
 
 from hf_tokembed._compat import chat_environment, is_generation_block
@@ -30,6 +31,17 @@ class Numbered(dict[str, Any]):
 
 def _pass_mark(item: Any, depth: int) -> str:
     return mark(marks.PASS, item._number if type(item) is Numbered else NO_MESSAGE, depth)
+
+
+# What templates read most, and the sandbox always allows. Its checks would take a third of the time.
+_HARMLESS = {str: {"strip", "lstrip", "rstrip", "split"}, LoopContext: {"first", "last", "index", "index0"}}
+_MESSAGE_ATTRIBUTES = frozenset(dir(Numbered))
+
+
+def _attribute(checked: Callable[[Any, str], Any], owner: Any, name: str) -> Any:
+    if type(owner) is Numbered and name not in _MESSAGE_ATTRIBUTES and name in owner:
+        return owner[name]
+    return getattr(owner, name) if name in _HARMLESS.get(type(owner), ()) else checked(owner, name)
 
 
 def _written(kind: str, depth: int = 0) -> nodes.Output:
@@ -89,6 +101,8 @@ class Template:
     def __init__(self, source: str) -> None:
         environment = chat_environment(source).overlay()
         environment.filters = environment.filters | {"pass_mark": _pass_mark}
+        environment.getattr = partial(_attribute, environment.getattr)
+        self._globals = dict(environment.globals)
         tree = environment.parse(source)
         self.source = source
         self.keywords = frozenset(_keywords(tree))
@@ -97,7 +111,6 @@ class Template:
             each.data if isinstance(each, nodes.TemplateData) else str(each.value)
             for each in tree.find_all((nodes.TemplateData, nodes.Const))
         )
-        self._globals = dict(environment.globals)
         self._plain, self._marking = (
             environment.from_string(kind().visit(environment.parse(source)).set_lineno(1).set_environment(environment))
             for kind in (_Plain, _Marking)
@@ -111,7 +124,7 @@ class Template:
         return self._run(self._marking, variables)
 
     def _run(self, template: jinja2.Template, variables: Mapping[str, Any]) -> Trace:
-        context = template.new_context({**self._globals, **variables}, shared=True)
+        context = new_context(template.environment, None, template.blocks, {**self._globals, **variables}, shared=True)
         return read_marks("".join(template.root_render_func(context)))
 
 
