@@ -59,6 +59,7 @@ def files(tmp_path, monkeypatch):
     contents = {
         "reviews.csv": "id,text\n" + "".join(f"{row['id']},{row['text']}\n" for row in ROWS),
         "test.conll": "Ada B-PER\nleft O\nLondon B-LOC\n",
+        "chats.jsonl": json.dumps({"messages": [{"role": role, "content": "Hi"} for role in ("user", "assistant")]}),
         "corpus.txt.gz": "".join(row["text"] + "\n" for row in ROWS),
         **dict.fromkeys(["articles.jsonl", "notes/a.jsonl", "corpus.jsonl.gz", "corpus/a.jsonl.gz"], lines),
     }

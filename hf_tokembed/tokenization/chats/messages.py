@@ -9,6 +9,7 @@ from transformers.utils import get_json_schema
 
 from hf_tokembed._compat import template_data, template_message
 from hf_tokembed.inputs import as_list, is_list
+from hf_tokembed.loaded import is_column
 
 Message = dict[str, Any]
 
@@ -32,7 +33,8 @@ def as_chats(messages: Any) -> tuple[list[Any], bool]:
 
 def tools_by_chat(tools: Any, count: int) -> list[Any]:
     """From one list of tools for all the chats, or one for each."""
-    rows = _from_arrow(tools) if isinstance(tools, pa.Array | pa.ChunkedArray) else tools
+    rows = tools[:] if is_column(tools) else tools
+    rows = _from_arrow(rows) if isinstance(rows, pa.Array | pa.ChunkedArray) else rows
     if not is_list(rows) or not any(row is None or isinstance(row, str) or is_list(row) for row in rows):
         return [rows] * count
     if len(rows) != count:
