@@ -238,12 +238,13 @@ def run_on(ours, stock, cases, seed=0):
     return outcomes
 
 
-def run(cases, seed=0):
+def run(cases, seed=0, make=lambda rng, _: random_tokenizers(rng)):
+    """`make` takes a generator and a number, and gives our tokenizer, stock's, and phrases for the texts."""
     outcomes, tuning = Counter(), Compiled.tuning
     try:
         for number in range(cases // CASES_PER_TOKENIZER):
             rng = random.Random(f"{seed} {number}")
-            ours, stock, phrases = random_tokenizers(rng)
+            ours, stock, phrases = make(rng, number)
             for _ in range(CASES_PER_TOKENIZER):
                 options = random_options(rng)
                 inputs = random_inputs(rng, phrases, options.get("is_split_into_words"))

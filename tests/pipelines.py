@@ -4,12 +4,11 @@
 """
 
 import os
-import random
 import struct
 import sys
-from collections import Counter
 
 import differential
+import transformers
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers
 from transformers import TokenizersBackend
 
@@ -19,6 +18,17 @@ from hf_tokembed.tokenization.engine.pipeline import PATTERNS, REPLACED
 
 SIGN = "▁"
 FAMILIES = ["bytes", "characters", "unigram"]
+HUB = [
+    "openai-community/gpt2",
+    "FacebookAI/roberta-base",
+    "answerdotai/ModernBERT-base",
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "HuggingFaceTB/SmolLM3-3B",
+    "FacebookAI/xlm-roberta-base",
+    "google-t5/t5-small",
+    "albert/albert-base-v2",
+]
+TRAINED = ["LlamaTokenizer", "GemmaTokenizer", "Qwen2Tokenizer", "DebertaV2Tokenizer"]
 SPECIALS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]"]
 PARTS = [
     *"aabbcABSTsltrve     '''\n\n\r\t/!.,>12345`",
@@ -28,6 +38,13 @@ PARTS = [
     *"▁▁\xa0\u3000\u2028\x85\x00\x04",
 ]
 BYTE_LETTERS = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+
+
+def known_tokenizer(name, texts, size):
+    """Stock's tokenizer from the hub or a folder, or one of its classes with `size` tokens learned from `texts`."""
+    if name in TRAINED:
+        return getattr(transformers, name)().train_new_from_iterator(texts, size, show_progress=False)
+    return transformers.AutoTokenizer.from_pretrained(name)
 
 
 def random_text(rng, parts=PARTS):
@@ -194,27 +211,13 @@ def random_tokenizers(rng, family):
 
 
 def run(cases, seed=0, families=FAMILIES):
-    outcomes, tuning = Counter(), Compiled.tuning
-    try:
-        for number in range(cases // differential.CASES_PER_TOKENIZER):
-            rng = random.Random(f"{seed} {number}")
-            ours, stock, parts = random_tokenizers(rng, families[number % len(families)])
-            phrases = [random_text(rng, parts)[:24] for _ in range(40)]
-            for _ in range(differential.CASES_PER_TOKENIZER):
-                options = differential.random_options(rng)
-                inputs = differential.random_inputs(rng, phrases, options.get("is_split_into_words"))
-                ids = rng.choices(range(len(stock) + 2), k=8)
-                try:
-                    outcomes[differential.run_case(rng, ours, stock, inputs, options)] += 1
-                    assert ours.decode(ids) == stock.decode(ids)
-                except Exception as error:
-                    error.add_note(
-                        f"tokenizer {number}: {inputs!a} {options} {ids} {ours._spec.added} {Compiled.tuning}"
-                    )
-                    raise
-    finally:
-        Compiled.tuning = tuning
-    return outcomes
+    def make(rng, number):
+        ours, stock, parts = random_tokenizers(rng, families[number % len(families)])
+        rows = [rng.choices(range(len(stock) + 2), k=8) for _ in range(25)]
+        assert ours.batch_decode(rows) == stock.batch_decode(rows), f"tokenizer {number}"
+        return ours, stock, [random_text(rng, parts)[:24] for _ in range(40)]
+
+    return differential.run(cases, seed, make)
 
 
 if __name__ == "__main__":

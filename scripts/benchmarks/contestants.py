@@ -1,11 +1,16 @@
 """Each tokenizer in the benchmark, driven through its quickest documented call. Imports wait until one is chosen."""
 
 import os
+from collections.abc import Iterable
 from itertools import pairwise
 from typing import Any, ClassVar
 
 WORD_PIECE, SUBWORDS = "WordPiece", "BPE and Unigram"
 SPAN_JOBS = ("tagged dataset", "labelled dataset", "predictions")
+
+
+def _cut(ids: Any, starts: Iterable[int]) -> Iterable[Any]:
+    return (ids[start:end] for start, end in pairwise(starts))
 
 
 class Contestant:
@@ -19,8 +24,9 @@ class Contestant:
         """Ids alone, with the special tokens of the folder's template, in whatever form is quickest."""
         raise NotImplementedError
 
-    def rows(self, result: Any) -> list[list[int]]:
-        return [list(encoding.ids) for encoding in result]
+    def rows(self, result: Any) -> Iterable[Any]:
+        """Each text's ids, as anything that NumPy reads."""
+        return (encoding.ids for encoding in result)
 
     def as_transformers(self, tokenizer: Any) -> Any:
         return tokenizer
@@ -54,8 +60,9 @@ class Ours(Contestant):
             texts, return_token_type_ids=False, return_attention_mask=False, verbose=False, **options
         )
 
-    def rows(self, result: Any) -> list[list[int]]:
-        return result["input_ids"].to_pylist()
+    def rows(self, result: Any) -> Iterable[Any]:
+        column = result["input_ids"].combine_chunks()
+        return _cut(column.values.to_numpy(), column.offsets.to_pylist())
 
     def characters(self, alphabet: list[str]) -> Any:
         from hf_tokembed import CharacterTokenizer
@@ -108,7 +115,7 @@ class Nanotoken(Contestant):
     def bulk(self, tokenizer: Any, texts: list[str]) -> Any:
         return tokenizer.encode_batch(texts)
 
-    def rows(self, result: Any) -> list[list[int]]:
+    def rows(self, result: Any) -> Iterable[Any]:
         return result.to_list()
 
     def as_transformers(self, tokenizer: Any) -> Any:
@@ -126,9 +133,9 @@ class Tokie(Contestant):
     def bulk(self, tokenizer: Any, texts: list[str]) -> Any:
         return tokenizer.encode_batch_flat(texts, add_special_tokens=True)
 
-    def rows(self, result: Any) -> list[list[int]]:
+    def rows(self, result: Any) -> Iterable[Any]:
         ids, lengths = result
-        return [ids[start:end].tolist() for start, end in pairwise([0, *lengths.cumsum().tolist()])]
+        return _cut(ids, [0, *lengths.cumsum().tolist()])
 
 
 class Tokenizers1(Contestant):
@@ -153,9 +160,8 @@ class Flat(Contestant):
     def bulk(self, tokenizer: Any, texts: list[str]) -> Any:
         return tokenizer.encode_batch_flat(texts)
 
-    def rows(self, result: Any) -> list[list[int]]:
-        ids, starts = memoryview(result[0]).cast("I"), memoryview(result[1]).cast("Q")
-        return [ids[start:end].tolist() for start, end in pairwise(starts)]
+    def rows(self, result: Any) -> Iterable[Any]:
+        return _cut(memoryview(result[0]).cast("I"), memoryview(result[1]).cast("Q"))
 
 
 class Snaptokens(Flat):
@@ -191,8 +197,8 @@ class Gigatoken(Contestant):
     def bulk(self, tokenizer: Any, texts: list[str]) -> Any:
         return tokenizer.encode_batch(texts, parallel=os.environ["RAYON_NUM_THREADS"] != "1")
 
-    def rows(self, result: Any) -> list[list[int]]:
-        return result.to_list()
+    def rows(self, result: Any) -> Iterable[Any]:
+        return _cut(result.layout.content.data, result.layout.offsets.data.tolist())
 
 
 class Python(Contestant):
@@ -221,13 +227,14 @@ OURS, STOCK, COPY = "hf_tokembed", "stock", "plain copy"
 CONTESTANTS = {
     OURS: Ours,
     STOCK: Stock,
+    # The usually quicker peers come first, so that the slower can be stopped early.
     "nanotoken": Nanotoken,
-    "tokie": Tokie,
-    "tokenizers 1.0": Tokenizers1,
-    "snaptokens": Snaptokens,
     "fastokens": Fastokens,
+    "snaptokens": Snaptokens,
     "gigatoken": Gigatoken,
     "splintr": Splintr,
+    "tokie": Tokie,
+    "tokenizers 1.0": Tokenizers1,
     "dict lookup": Python,
     COPY: Copy,
 }

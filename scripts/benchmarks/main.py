@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import json
+import math
 import os
 import re
 import statistics
@@ -10,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,6 +29,7 @@ SUBWORD_MODELS = [
     "XLM-R=FacebookAI/xlm-roberta-base",
     "T5=google-t5/t5-small",
 ]
+FAR_BEHIND = 2  # a contestant that takes this many times as long as the best peer is not timed again
 OTHER_BENCHMARKS = ("layer", "softmax", "embed")
 
 
@@ -47,6 +50,7 @@ def workloads(arguments: argparse.Namespace) -> Iterator[Workload]:
         for path, model in corpora:
             yield Workload(f"{title}, {Path(path).name.split('.')[0]}", "MB/s", (job,), path, model)
     first = corpora[0]
+    yield Workload("Bulk ids, code", "MB/s", ("bulk",), CODE, first[1])
     yield Workload("Ids with offsets", "MB/s", ("offsets",), *first)
     yield Workload("One huge text", "MB/s", ("huge",), *first)
     yield Workload("`datasets.map`", "MB/s", ("map",), *first)
@@ -95,7 +99,7 @@ class Process:
         if hasattr(os, "sched_setaffinity"):
             os.sched_setaffinity(self.process.pid, sorted(os.sched_getaffinity(0))[:threads])
 
-    def ask(self, *request: str) -> Any:
+    def ask(self, *request: Any) -> Any:
         print(json.dumps(request), file=self.process.stdin, flush=True)
         answer = self.process.stdout.readline()
         if not answer:
@@ -124,17 +128,28 @@ def entrants(processes: dict[str, Process], workload: Workload) -> dict[str, Pro
     return {name: process for name, process in processes.items() if workload.family in CONTESTANTS[name].families}
 
 
-def inexact(processes: dict[str, Process], workload: Workload, folder: str) -> set[str]:
-    """The peers that do not take the tokenizer, or whose ids differ from stock's."""
-    names = [name for name in processes if "bulk" in CONTESTANTS[name].jobs and name != COPY]
-    sums = {name: processes[name].ask("checksums", workload.path, folder) for name in names}
-    expected = sums.pop(STOCK)
-    differing = {name: rows and sum(a != b for a, b in zip(rows, expected, strict=True)) for name, rows in sums.items()}
-    counts = ", ".join(f"{name} {'cannot load it' if n is None else f'{n:,}'}" for name, n in differing.items())
-    print(f"{workload.title}, rows of {len(expected):,} that differ from stock: {counts}", flush=True)
-    if differing.get(OURS):
+def screened_out(processes: dict[str, Process], workload: Workload, folder: str) -> set[str]:
+    """The peers that do not take the tokenizer, are far behind an exact one, or give other ids than stock.
+
+    Each is compared with us on every row. Stock settles a sample of the rows, and the first few in each dispute.
+    """
+    ours = processes[OURS].ask("screen", workload.path, folder, math.inf)["sums"]
+    faults, disputed, best = {}, [], math.inf
+    for name, process in processes.items():
+        if name in (OURS, STOCK, COPY) or "bulk" not in CONTESTANTS[name].jobs:
+            continue
+        answer = process.ask("screen", workload.path, folder, FAR_BEHIND * best)
+        if isinstance(answer, str):
+            faults[name] = answer
+        elif rows := [row for row, (a, b) in enumerate(zip(answer["sums"], ours, strict=True)) if a != b]:
+            faults[name] = f"differs on {len(rows):,} of {len(ours):,} rows"
+            disputed += rows[:5]
+        else:
+            best = min(best, answer["seconds"])
+    print(f"{workload.title}: {'; '.join(map(' '.join, faults.items())) or 'every peer enters'}", flush=True)
+    if any(ours[row] != wanted for row, wanted in processes[STOCK].ask("check", workload.path, folder, disputed)):
         sys.exit("Our ids differ from stock's, so no time would mean anything.")
-    return {name for name, count in differing.items() if count != 0}
+    return set(faults)
 
 
 def measure(
@@ -154,17 +169,22 @@ def measure(
         for name, (process, request) in requests.items():
             answer = process.ask(*request)
             rates[name].append(answer["amount"] / answer["seconds"])
+        if workload.jobs == ("bulk",):
+            best = max((max(runs) for name, runs in rates.items() if name not in (OURS, COPY)), default=0)
+            requests = {n: r for n, r in requests.items() if n == OURS or max(rates[n]) * FAR_BEHIND > best}
     return rates
 
 
 def measure_memory(workload: Workload, folders: dict[str, str], threads: int) -> dict[str, list[float]]:
     """As tokenizers to the byte, so that more is better, as in a rate."""
-    rates = {}
-    for name, folder in folders.items():
+
+    def rate(name: str) -> list[float]:
         process = Process(name, threads, None)
         with process.process:
-            rates[name] = [1 / process.ask("memory", workload.path, folder)]
-    return rates
+            return [1 / process.ask("memory", workload.path, folders[name])]
+
+    with ThreadPoolExecutor() as pool:
+        return dict(zip(folders, pool.map(rate, folders), strict=True))
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -203,7 +223,8 @@ def main() -> None:
     left_out = {*arguments.without, *([] if arguments.tokenizers_1 else ["tokenizers 1.0"])}
     results = []
     with tempfile.TemporaryDirectory() as root:
-        kinds = {(workload.model, form) for workload in chosen for form in (workload.form, "stock")}
+        kinds = {(workload.model, workload.form) for workload in chosen}
+        kinds |= {(model, "stock") for model, form in kinds if form == "own"}
         saved = {kind: f"{root}/{number}" for number, kind in enumerate(kinds)}
         for kind, folder in saved.items():
             save(*kind, folder)
@@ -217,7 +238,7 @@ def main() -> None:
                     print(f"{workload.title}, {threads} thread(s)...", file=sys.stderr)
                     entered, folder = entrants(processes, workload), saved[workload.model, workload.form]
                     if workload.jobs == ("bulk",) and workload.title not in barred and STOCK in processes:
-                        barred[workload.title] = inexact(entered, workload, folder)
+                        barred[workload.title] = screened_out(entered, workload, folder)
                     entered = {n: process for n, process in entered.items() if n not in barred.get(workload.title, ())}
                     folders = dict.fromkeys(entered, folder)
                     if workload.form == "own" and STOCK in folders:

@@ -1,6 +1,5 @@
 """The benchmark's table and chart."""
 
-import re
 from statistics import median
 from typing import NamedTuple
 
@@ -8,6 +7,8 @@ from contestants import COPY, OURS, STOCK
 
 _TIMES = {"µs": 1e6, "ms": 1e3, "MB": 1e-6}
 _COLUMNS = (OURS, STOCK, "nanotoken", "tokie", "tokenizers 1.0", "snaptokens", "fastokens", "gigatoken", "splintr")
+_LEGEND = (OURS, "the fastest other library with the same ids", "transformers")
+_COLORS = ("tab:blue", "tab:orange", "tab:gray")
 
 
 class Result(NamedTuple):
@@ -23,7 +24,8 @@ def figure(value: float) -> str:
 
 def with_spread(values: list[float]) -> str:
     """The median, give or take half the range of the runs."""
-    return f"{figure(median(values))} ±{(max(values) - min(values)) / 2 / median(values):.0%}"
+    spread = (max(values) - min(values)) / 2 / median(values)
+    return figure(median(values)) + (f" ±{spread:.0%}" if len(values) > 1 else "")
 
 
 def _cell(result: Result, name: str) -> str:
@@ -59,28 +61,31 @@ def print_table(results: list[Result]) -> None:
 
 
 def draw_chart(results: list[Result], path: str) -> None:
+    """A panel for each corpus and count of threads. In it, each tokenizer has our bar, the best peer's and stock's."""
     from matplotlib.figure import Figure
 
-    bulk = [result for result in results if "bulk ids" in result.title.lower()]
-    # A row for each tokenizer, and a column for each corpus.
-    cells = {result.title: result.title.rpartition(", ")[::2] for result in bulk}
-    rows, columns = ([*dict.fromkeys(names)] for names in zip(*cells.values(), strict=True))
-    chart = Figure(figsize=(3.6 * len(columns), 2.6 * len(rows)), layout="constrained")
-    for title, (row, column) in cells.items():
-        axes = chart.add_subplot(len(rows), len(columns), rows.index(row) * len(columns) + columns.index(column) + 1)
-        runs = [result for result in bulk if result.title == title]
-        names = [name for name in _COLUMNS if name in runs[0].rates]
-        height = 0.8 / len(runs)
-        for index, run in enumerate(runs):
-            places = [place - 0.4 + (index + 0.5) * height for place in range(len(names))]
-            bars = axes.barh(
-                places, [median(run.rates[name]) for name in names], height, label=f"{run.threads} thread(s)"
-            )
-            axes.bar_label(bars, fmt=figure, padding=2, fontsize=8)
-        axes.set_yticks(range(len(names)), names)
-        axes.invert_yaxis()
-        axes.margins(x=0.12)
-        axes.set(title=re.sub("^Bulk ids", "BERT", title).replace(": bulk ids", ""), xlabel="MB/s")
+    cells = {}
+    for result in results:
+        work, _, corpus = result.title.rpartition(", ")
+        if work.lower().endswith("bulk ids"):
+            cells[result.threads, corpus, work.rpartition(":")[0] or "BERT"] = result.rates
+    counts, corpora, models = ([*dict.fromkeys(names)] for names in zip(*cells, strict=True))
+    chart = Figure(figsize=(3.2 * len(corpora), (0.55 * len(models) + 0.9) * len(counts)), layout="constrained")
+    panels = chart.subplots(len(counts), len(corpora), sharey=True, squeeze=False)
+    for (threads, corpus, model), runs in cells.items():
+        axes = panels[counts.index(threads), corpora.index(corpus)]
+        rates = {name: median(runs[name]) for name in _COLUMNS if name in runs}
+        peer = max(rates.keys() - {OURS, STOCK}, key=rates.get, default=None)
+        for step, (name, color, label) in enumerate(zip((OURS, peer, STOCK), _COLORS, _LEGEND, strict=True)):
+            if name in rates:
+                bar = axes.barh(models.index(model) + 0.29 * (step - 1), rates[name], 0.27, color=color, label=label)
+                axes.bar_label(bar, [figure(rates[name]) + f" {name}" * (name == peer)], padding=2, fontsize=8)
+        axes.set(title=f"{corpus.capitalize()}, {threads} thread{'s' * (threads > 1)}", xlabel="MB/s")
+        axes.margins(x=0.25)
         axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(loc="lower right", frameon=False)
-    chart.savefig(path, dpi=110)
+    panels[0, 0].set_yticks(range(len(models)), models)
+    panels[0, 0].invert_yaxis()
+    bars, labels = panels[0, 0].get_legend_handles_labels()
+    named = dict(zip(labels, bars, strict=True))
+    chart.legend(named.values(), named, loc="outside upper center", ncols=len(named), frameon=False)
+    chart.savefig(path, dpi=100)

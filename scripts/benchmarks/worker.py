@@ -1,13 +1,14 @@
 """One contestant's process. It reads a request per line, and answers with a time or with checksums of its ids.
 
-Every timed run gets a newly loaded tokenizer and newly parsed strings, so neither a word cache nor Python's cached
-UTF-8 form has seen the text.
+Every timed run gets a newly loaded tokenizer and new strings, so neither a word cache nor Python's cached UTF-8 form
+has seen the text. Only stock, which is slow to load, keeps its tokenizer between runs of bulk ids.
 """
 
 import ctypes
 import gc
 import gzip
 import json
+import marshal
 import os
 import re
 import sys
@@ -15,11 +16,12 @@ import sysconfig
 import time
 import zlib
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import spans
 from contestants import CONTESTANTS, OURS, STOCK
 from spans import Timed
@@ -28,27 +30,35 @@ DEFAULT_MODEL = "google-bert/bert-base-uncased"
 BATCH = 1000
 MAP_ROWS = 30_000
 PACKED = 512
-STOCK_BULK_ROWS = 5_000  # stock has no cache to warm, so a part gives its rate
-STOCK_CODE_ROWS = 200
+STOCK_MEGABYTES = 1  # stock is no quicker on more text, so a sample gives its rate
 CODE = "code"  # in place of a file: the modules of Python's own library
 WARM_UP = ["zq qz é 中 " * 50] * 40
 
 
-@cache
-def _json_of(path: str) -> str:
+def _records(path: str) -> list[dict[str, Any]]:
     if path == CODE:
         files = (
             file for file in sorted(Path(sysconfig.get_path("stdlib")).rglob("*.py")) if "-packages" not in str(file)
         )
-        return json.dumps([{"text": file.read_text("utf-8", "replace")} for file in files])
+        return [{"text": file.read_text("utf-8", "replace")} for file in files]
     text = (gzip.decompress if path.endswith(".gz") else bytes)(Path(path).read_bytes()).decode("utf-8-sig")
     if ".jsonl" not in Path(path).suffixes:
-        return json.dumps([{"text": line} for line in text.split("\n")])
-    return "[" + ",".join(filter(str.strip, text.split("\n"))) + "]"
+        return [{"text": line} for line in text.split("\n")]
+    return json.loads("[" + ",".join(filter(str.strip, text.split("\n"))) + "]")
+
+
+@cache
+def _packed(path: str, column: str) -> bytes:
+    return marshal.dumps([record[column] for record in _records(path)])
 
 
 def read(path: str, column: str = "text") -> list[str]:
-    return [record[column] for record in json.loads(_json_of(path))]
+    """New strings on every call."""
+    return marshal.loads(_packed(path, column))
+
+
+def sample_step(path: str) -> int:
+    return max(1, int(len(_packed(path, "text")) / 1e6 / STOCK_MEGABYTES))
 
 
 def megabytes(texts: list[str]) -> float:
@@ -84,17 +94,35 @@ class Worker:
     def __init__(self, name: str) -> None:
         self.name = name
         self.contestant: Any = CONTESTANTS[name]()
+        self.kept = lru_cache(1)(self.contestant.load)
 
-    def checksums(self, path: str, folder: str) -> list[int] | None:
-        """None from a peer that does not take this tokenizer."""
+    def screen(self, path: str, folder: str, most_seconds: float) -> dict[str, Any] | str:
+        """The time for all rows and their checksums, or the reason why a peer has none."""
         try:
             tokenizer = self.contestant.load(folder)
+            self.contestant.bulk(tokenizer, WARM_UP)
         except Exception:
-            if self.name in (OURS, STOCK):
+            if self.name == OURS:
                 raise
-            return None
-        results = (self.contestant.bulk(tokenizer, batch) for batch in batched(read(path), BATCH))
-        return [zlib.crc32(str(row).encode()) for result in results for row in self.contestant.rows(result)]
+            return "cannot load it"
+        seconds, sums = 0.0, []
+        for batch in batched(read(path), BATCH):
+            start = time.perf_counter()
+            result = self.contestant.bulk(tokenizer, batch)
+            if (seconds := seconds + time.perf_counter() - start) > most_seconds:
+                return "is far behind"
+            sums += self.checksums(result)
+        return {"seconds": seconds, "sums": sums}
+
+    def check(self, path: str, folder: str, disputed: list[int]) -> list[tuple[int, int]]:
+        """Stock's checksums for a sample of the rows and for those `disputed`, each after its row's number."""
+        texts = read(path)
+        rows = [*range(0, len(texts), sample_step(path)), *disputed]
+        result = self.contestant.bulk(self.kept(folder), [texts[row] for row in rows])
+        return list(zip(rows, self.checksums(result), strict=True))
+
+    def checksums(self, result: Any) -> list[int]:
+        return [zlib.crc32(np.asarray(row, np.uint32)) for row in self.contestant.rows(result)]
 
     def memory(self, path: str, folder: str) -> float:
         """The bytes that a tokenizer holds after five batches. It takes a new process, and Linux."""
@@ -122,7 +150,7 @@ class Worker:
             assert [alphabet[id] for id in encode(text[:10_000])] == list(text[:10_000])
             parts = [text[start : start + 100_000] for start in range(0, len(text), 100_000)]
             return each(encode, parts), megabytes([text])
-        tokenizer = contestant.load(folder)
+        tokenizer = self.kept(folder) if (self.name, job) == (STOCK, "bulk") else contestant.load(folder)
         contestant.bulk(tokenizer, WARM_UP)
         if job in spans.JOBS:
             return spans.JOBS[job](self.name == OURS, tokenizer, path)
@@ -134,7 +162,7 @@ class Worker:
         def encode(batch: list[str]) -> Any:
             return self.contestant.bulk(tokenizer, batch)
 
-        texts = read(path)[: (STOCK_CODE_ROWS if path == CODE else STOCK_BULK_ROWS) if self.name == STOCK else None]
+        texts = read(path)[:: sample_step(path) if self.name == STOCK else 1]
         if job == "second pass":
             each(encode, batched(read(path), BATCH))()
         if job == "offsets":

@@ -1,13 +1,15 @@
 """Time and memory at a size and at ten times that size, for ordinary and awkward input. Needs Linux.
 
-    python scripts/checks/scaling.py [SIZE]
+    python scripts/checks/scaling.py [SIZE] [--only REGEX]
 
 Each call runs on one thread in a fresh child. The figures are the least CPU time of three, and the rise in peak memory.
 """
 
+import argparse
 import ctypes
 import gc
 import os
+import re
 import sys
 import time
 from functools import cache
@@ -15,7 +17,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 from datasets import Dataset, disable_progress_bars
-from transformers import BertConfig, BertForTokenClassification
+from transformers import BertConfig, BertForTokenClassification, LlamaTokenizer
 
 import hf_tokembed as te
 
@@ -24,6 +26,7 @@ MB = 10**6
 WORST_RATIO = 20
 UNSEEN = 5 * MB  # what a call may take from Python's free pools, with no rise in resident memory
 SENTENCE = "The naïve reader of 2,048 pages — in Zürich, Москва or 北京 — tokenizes unremarkably. "
+DIGITS = "1234567890"
 WINDOWS = {"truncation": True, "max_length": 128, "stride": 32, "return_overflowing_tokens": True}
 LABELS = {"O": 0, "B-b": 1, "I-b": 2}
 MARKUPS = ("inline", "html", "xml")
@@ -81,6 +84,22 @@ def roberta():
     tok = te.load_tokenizer("FacebookAI/roberta-base")
     tok.add_tags(["b"])
     return tok
+
+
+def word_cases():
+    """One enormous word for each family, with vocabularies that have long pieces of such runs."""
+    texts = [*(unit * count for unit in ("a", "1", " ", DIGITS) for count in range(1, 40)), SENTENCE]
+    sources = {
+        "byte-level BPE": "HuggingFaceTB/SmolLM2-135M-Instruct",
+        "SentencePiece BPE": LlamaTokenizer().train_new_from_iterator(texts, 400, show_progress=False),
+        "Unigram": "google-t5/t5-small",
+    }
+    for family, source in sources.items():
+        tok = te.load_tokenizer(source)
+        assert tok.is_native, family
+        for name, unit in (("a", "a"), ("digits", DIGITS), ("spaces", " ")):
+            call = encode(return_offsets_mapping=True)
+            yield f"{family}: a word of {name}", run_of(unit), lambda _, text, tok=tok, call=call: call(tok, text)
 
 
 def predict(tok, text):
@@ -167,18 +186,22 @@ def table(tok, cases, size):
     return worst
 
 
-def main(size):
+def main(size, only):
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
     tok = te.WordPieceTokenizer.from_pretrained("google-bert/bert-base-uncased")
     tok.add_tags(["b"])
     tok.encode_arrow(SENTENCE)
     roberta()
     disable_progress_bars()
+    quick, slow = ([c for c in cases if re.search(only, c[0])] for cases in ([*CASES, *word_cases()], SLOW_CASES))
     gc.freeze()  # or a child's first collection would copy all of torch's pages
-    worst = max(table(tok, CASES, size), table(tok, SLOW_CASES, size // 10))
+    worst = max(table(tok, quick, size), table(tok, slow, size // 10))
     if worst > WORST_RATIO:
         sys.exit(f"A ratio of {worst:.0f} is not linear growth.")
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 10**6)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("size", type=int, nargs="?", default=10**6)
+    parser.add_argument("--only", metavar="REGEX", default="", help="only the inputs whose names match")
+    main(**vars(parser.parse_args()))

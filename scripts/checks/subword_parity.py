@@ -2,35 +2,25 @@
 
 python scripts/checks/subword_parity.py english.jsonl.gz multilingual.jsonl.gz chinese.jsonl.gz [--models NAME ...]
 
-It compares ids, offsets, word ids and decoded text. A model is a hub name, a folder, or a class of transformers' to
-train on the first rows.
+It compares ids, offsets, word ids and decoded text, and stops if a tokenizer does not run in the core. A model is a hub
+name, a folder, or a class of transformers' to train on the first rows.
 """
 
 import argparse
+import gc
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
-import transformers
 from datasets import Dataset
-from transformers import AutoTokenizer
 
 import hf_tokembed as te
 
-MODELS = [
-    "openai-community/gpt2",
-    "FacebookAI/roberta-base",
-    "answerdotai/ModernBERT-base",
-    "HuggingFaceTB/SmolLM2-135M-Instruct",
-    "HuggingFaceTB/SmolLM3-3B",
-    "FacebookAI/xlm-roberta-base",
-    "google-t5/t5-small",
-    "albert/albert-base-v2",
-    "LlamaTokenizer",
-    "GemmaTokenizer",
-    "Qwen2Tokenizer",
-]
-BATCH = 2000
+sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))
+from pipelines import HUB, TRAINED, known_tokenizer
+
+BATCH = 500
 
 
 def code_points() -> list[str]:
@@ -44,15 +34,17 @@ def differing(ours: Any, stock: Any, texts: list[str]) -> int:
     for start in range(0, len(texts), BATCH):
         batch = texts[start : start + BATCH]
         expected = stock.encode_batch(batch)
-        ids = ours(batch, verbose=False)["input_ids"]
-        found = ours(batch, return_offsets_mapping=True, verbose=False)
+        # Ids alone and ids with offsets take different ways through the core.
+        ids = ours(batch, return_attention_mask=False, verbose=False)["input_ids"]
+        found = ours(batch, return_attention_mask=False, return_offsets_mapping=True, verbose=False)
         decoded = ours.batch_decode(ids, clean_up_tokenization_spaces=False)
+        texts_of_stock = stock.decode_batch(ids, skip_special_tokens=False)
         for row, wanted in enumerate(expected):
             count += not (
                 ids[row] == found["input_ids"][row] == wanted.ids
                 and found["offset_mapping"][row] == wanted.offsets
                 and found.word_ids(row) == wanted.word_ids
-                and decoded[row] == stock.decode(ids[row], skip_special_tokens=False)
+                and decoded[row] == texts_of_stock[row]
             )
     return count
 
@@ -60,24 +52,26 @@ def differing(ours: Any, stock: Any, texts: list[str]) -> int:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", nargs="+")
-    parser.add_argument("--models", nargs="+", default=MODELS)
+    parser.add_argument("--models", nargs="+", default=HUB + TRAINED)
     arguments = parser.parse_args()
     corpora = {Path(path).name: Dataset.from_json(path)["text"][:] for path in arguments.corpus}
+    sample = [text for texts in corpora.values() for text in texts[:100]]
+    corpora["code points"] = code_points()
+    gc.disable()  # which millions of offsets would keep setting off
     total = 0
     for name in arguments.models:
-        if hasattr(transformers, name):
-            sample = [text for texts in corpora.values() for text in texts[:100]]
-            stock = getattr(transformers, name)().train_new_from_iterator(sample, 6000, show_progress=False)
-        else:
-            stock = AutoTokenizer.from_pretrained(name)
+        stock = known_tokenizer(name, sample, 6000)
         ours = te.load_tokenizer(stock)
         if not ours.is_native:
             sys.exit(f"{name} does not run in the core. `hf-tokembed verify` says why.")
         stock.backend_tokenizer.no_truncation()
         stock.backend_tokenizer.no_padding()
-        for title, texts in (corpora | {"code points": code_points()}).items():
+        for title, texts in corpora.items():
+            start = time.process_time()
             total += (count := differing(ours, stock.backend_tokenizer, texts))
-            print(f"{name}, {title}: {count:,} of {len(texts):,} differ", flush=True)
+            seconds = time.process_time() - start
+            print(f"{name}, {title}: {count:,} of {len(texts):,} differ ({seconds:.0f} CPU seconds)", flush=True)
+        gc.collect()
     return int(total > 0)
 
 

@@ -10,9 +10,7 @@ import pipelines
 import pyarrow as pa
 import pytest
 import tokenizers
-import transformers
 from tokenizers import Regex, models, normalizers, pre_tokenizers, processors
-from transformers import AutoTokenizer
 
 import hf_tokembed as te
 from hf_tokembed import _core
@@ -20,17 +18,6 @@ from hf_tokembed.tokenization.base import compiled_of
 from hf_tokembed.tokenization.engine.compiled import Compiled
 from hf_tokembed.tokenization.engine.pipeline import Pipeline, Step
 
-HUB = [
-    "openai-community/gpt2",
-    "FacebookAI/roberta-base",
-    "answerdotai/ModernBERT-base",
-    "HuggingFaceTB/SmolLM2-135M-Instruct",
-    "HuggingFaceTB/SmolLM3-3B",
-    "FacebookAI/xlm-roberta-base",
-    "google-t5/t5-small",
-    "albert/albert-base-v2",
-]
-TRAINED = ["LlamaTokenizer", "GemmaTokenizer", "Qwen2Tokenizer", "DebertaV2Tokenizer"]
 PROSE = [
     "The quick brown fox doesn't jump over 12,345 lazy dogs; it's ``asleep''.",
     "def f(x):\n        return x  # Größe, naïve café\r\n",
@@ -39,9 +26,7 @@ PROSE = [
 
 
 def loaded(name):
-    if name in HUB:
-        return AutoTokenizer.from_pretrained(name)
-    return getattr(transformers, name)().train_new_from_iterator(PROSE * 3, 400, show_progress=False)
+    return pipelines.known_tokenizer(name, PROSE * 3, 400)
 
 
 def small(model=None, splitter=None):
@@ -52,7 +37,7 @@ def small(model=None, splitter=None):
     return tokenizer
 
 
-@pytest.mark.parametrize("name", HUB + TRAINED)
+@pytest.mark.parametrize("name", pipelines.HUB + pipelines.TRAINED)
 def test_known_tokenizers_run_in_the_core_and_equal_stock(name):
     stock, rng = loaded(name), random.Random(name)
     ours = te.load_tokenizer(stock)

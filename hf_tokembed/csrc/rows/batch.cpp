@@ -61,6 +61,11 @@ public:
         side(0).windows.spare(samples);
     }
 
+    // Growing the ids of many megabytes of text takes a tenth of the call, and room that is never touched is free.
+    void expect_text(uint64_t units) {
+        if (options_.truncation == Truncation::none) side(0).tokens.ids.spare(std::min<uint64_t>(units / 2, 1 << 24));
+    }
+
     // With a `host`, the sample is one long text that all its threads may read.
     void add(size_t sample, const Host* host) {
         const size_t count = inputs_.sequences(sample);
@@ -387,6 +392,8 @@ Batch encode(const Engine& engine, const Inputs& inputs, const Options& options,
     batch.in_step = inputs.in_step;
     std::vector<Block> blocks = make_blocks(inputs, engine.spec.tuning.block);
     const bool one_text = inputs.size() == 1 && inputs.sequences(0) == 1 && host.threads > 1;
+    uint64_t units = 0;
+    for (const Text& text : inputs.columns[0].texts) units += text.size;
     Quota quota;
     std::mutex parts_lock;
     // Waking a thread costs about as much as a block.
@@ -397,6 +404,7 @@ Batch encode(const Engine& engine, const Inputs& inputs, const Options& options,
             return batch.parts.emplace_back(std::make_unique<Part>()).get();
         }();
         Assembler assembler(engine, inputs, batch.options, library, quota, pulse, part);
+        if (blocks.size() > 1) assembler.expect_text(units / std::max(sized.threads, 1u));
         for (size_t job; jobs.next(job);) {
             Block& block = blocks[job];
             block.part = &part;

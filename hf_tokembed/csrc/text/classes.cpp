@@ -4,24 +4,12 @@
 #include <iterator>
 #include <utility>
 
+#include "text/table_rows.hpp"
 #include "text/unicode.hpp"
 
 namespace tokembed::unicode {
 namespace {
 
-struct Range {
-    char32_t first, last;
-};
-
-template <size_t N>
-struct Mapping {
-    char32_t code;
-    char32_t values[N];
-};
-
-#if defined(__clang__)
-#pragma clang diagnostic ignored "-Wmissing-braces"
-#endif
 #include "text/pipeline_data.inc"
 
 constexpr char32_t kFirstHead = 0x1100, kFirstVowel = 0x1161, kNoTail = 0x11A7, kFirstSyllable = 0xAC00;
@@ -29,13 +17,6 @@ constexpr char32_t kHeads = 19, kVowels = 21, kTails = 28, kSyllables = kHeads *
 
 uint8_t class_of[0x110000];
 uint16_t traits_of[0x110000];
-
-template <class T, size_t N>
-void paint(T* table, const Range (&ranges)[N], unsigned bits) {
-    for (const Range range : ranges) {
-        for (char32_t code = range.first; code <= range.last; ++code) table[code] |= static_cast<T>(bits);
-    }
-}
 
 [[maybe_unused]] const bool painted = [] {
     paint(class_of, kSmallRanges, kSmall);

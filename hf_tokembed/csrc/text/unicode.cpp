@@ -3,22 +3,11 @@
 #include <algorithm>
 #include <iterator>
 
+#include "text/table_rows.hpp"
+
 namespace tokembed::unicode {
 namespace {
 
-struct Range {
-    char32_t first, last;
-};
-
-template <size_t N>
-struct Mapping {
-    char32_t code;
-    char32_t values[N];  // zeros follow the last value
-};
-
-#if defined(__clang__)
-#pragma clang diagnostic ignored "-Wmissing-braces"
-#endif
 #include "text/unicode_data.inc"
 
 constexpr Range kHangul{0xAC00, 0xD7A3};
@@ -26,25 +15,21 @@ constexpr Range kHangul{0xAC00, 0xD7A3};
 // Static, so the pages of unassigned planes are never touched.
 uint16_t properties_of[0x110000];
 
-void paint(Range range, Property property) {
-    for (char32_t code = range.first; code <= range.last; ++code) properties_of[code] |= property;
-}
-
 // Filled when the library loads, before any thread or fork can see it half done.
 [[maybe_unused]] const bool painted = [] {
-    for (Range range : kControlRanges) paint(range, kControl);
-    for (Range range : kSpaceRanges) paint(range, kSpace);
-    for (Range range : kPunctuationRanges) paint(range, kPunctuation);
-    for (Range range : kChineseRanges) paint(range, kChinese);
-    for (Range range : kAccentRanges) paint(range, kAccent);
-    for (Range range : kWordRanges) paint(range, kWord);
-    for (Range range : kMarkRanges) paint(range, kMark);
-    for (Range range : kSymbolRanges) paint(range, kSymbol);
-    for (Range range : kUnspacedRanges) paint(range, kUnspaced);
+    paint(properties_of, kControlRanges, kControl);
+    paint(properties_of, kSpaceRanges, kSpace);
+    paint(properties_of, kPunctuationRanges, kPunctuation);
+    paint(properties_of, kChineseRanges, kChinese);
+    paint(properties_of, kAccentRanges, kAccent);
+    paint(properties_of, kWordRanges, kWord);
+    paint(properties_of, kMarkRanges, kMark);
+    paint(properties_of, kSymbolRanges, kSymbol);
+    paint(properties_of, kUnspacedRanges, kUnspaced);
     for (const auto& entry : kCombiningRanks) properties_of[entry.code] |= kCombining;
     for (const auto& entry : kDecompositions) properties_of[entry.code] |= kDecomposes;
     for (const auto& entry : kLowerCases) properties_of[entry.code] |= kUpper;
-    paint(kHangul, kDecomposes);
+    paint(properties_of, {kHangul}, kDecomposes);
     return true;
 }();
 
