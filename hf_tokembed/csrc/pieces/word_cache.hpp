@@ -29,10 +29,14 @@ public:
 
     class Entry {
     public:
-        // It takes no branch, so it may read the tail of an entry that is being filled. The head then differs.
         bool holds(const Key& key) const {
+            return head_.load(std::memory_order_acquire) == key.head &&
+                   tail_.load(std::memory_order_relaxed) == key.tail;
+        }
+        // The opposite, without a branch. It may read the tail of an entry that is being filled, whose head differs.
+        bool lacks(const Key& key) const {
             const uint64_t head = head_.load(std::memory_order_acquire);
-            return ((head ^ key.head) | (tail_.load(std::memory_order_relaxed) ^ key.tail)) == 0;
+            return ((head ^ key.head) | (tail_.load(std::memory_order_relaxed) ^ key.tail)) != 0;
         }
         size_t write(int32_t* out) const {
             const size_t unused = ids_[kMaxPieces - 1] >> 24;
@@ -80,11 +84,11 @@ public:
 
     Entry* entries() { return &entries_[0]; }
 
-    // For a probe that missed: moves it to the other half if the word is there. It takes no branch.
-    bool moves_to_hit(Probe& probe) {
-        const bool hits = other_half(probe).holds(probe.key);
-        probe.home = &entries_[static_cast<size_t>(probe.home - entries()) ^ hits];
-        return hits;
+    // For a probe that missed: moves it to the other half if the word is there, and else returns true.
+    bool misses_again(Probe& probe) {
+        const bool misses = other_half(probe).lacks(probe.key);
+        probe.home = &entries_[static_cast<size_t>(probe.home - entries()) ^ !misses];
+        return misses;
     }
     const Entry* find(const Probe& probe) {
         return probe.hits() ? probe.home : other_half(probe).holds(probe.key) ? &other_half(probe) : nullptr;

@@ -141,22 +141,15 @@ public:
     }
 
     void cut(const Cut& cut) override {
-        read_until(end_);
+        read_until(end_, false);
         end_stretch();
-        out_.push(cut);
+        words_.add(cut);
     }
 
     void flush(const Text&, bool last) override {
-        if (last) {
-            read_until(end_);
-            return end_stretch();
-        }
-        if (start_ == end_) return;
-        // The last character is no place to cut, since an added token may follow it.
-        const uint32_t limit = text_.boundary(end_ - 1), floor = std::exchange(searched_, limit);
-        for (uint32_t at = limit; at > floor && (at = text_.boundary(at - 1)) > start_;) {
-            if (model_.can_cut(text_, at)) return read_until(at);
-        }
+        read_until(last ? end_ : settled_end(), true);
+        if (last) end_stretch();
+        words_.flush();
     }
 
     void reset() override {
@@ -164,9 +157,24 @@ public:
         continues_ = in_stretch_ = false;
     }
 
+    void resume() override {
+        continues_ = true;
+        in_stretch_ = pipeline_.spec.words != WordRule::blanks;  // whose every word needs a byte for its space
+    }
+
     size_t backlog() const override { return 0; }
 
 private:
+    uint32_t settled_end() {
+        if (start_ == end_) return start_;
+        // The last character is no place to cut, since an added token may follow it.
+        const uint32_t limit = text_.boundary(end_ - 1), floor = std::exchange(searched_, limit);
+        for (uint32_t at = limit; at > floor && (at = text_.boundary(at - 1)) > start_;) {
+            if (model_.can_cut(text_, at)) return at;
+        }
+        return start_;
+    }
+
     void end_stretch() {
         end_word();
         continues_ = false;
@@ -174,7 +182,7 @@ private:
 
     void end_word() { out_.words += std::exchange(in_stretch_, false) && pipeline_.spec.words == WordRule::whole; }
 
-    void read_until(uint32_t end) {
+    void read_until(uint32_t end, bool is_last) {
         if (end == start_) return;
         model_.steps.normalize(text_, start_, end, std::exchange(continues_, true), normal_, scratch_, pulse_);
         const Text normal = normal_.text();
@@ -196,17 +204,17 @@ private:
                 cut.end = last + text_.at(last).width;
                 cut.link = out_.add_surface(to_utf8(normal, found.start, found.end));
             }
-            split(done, found.start);
+            split(done, found.start, false);
             end_word();
-            out_.push(cut);
+            words_.add(cut);
             done = found.end;
         }
-        split(done, normal.size);
+        split(done, normal.size, is_last);
         start_ = end;
     }
 
     // Splits normalised text between added tokens. It may write over that, and over the byte before it.
-    void split(uint32_t start, uint32_t end) {
+    void split(uint32_t start, uint32_t end, bool is_last) {
         if (end <= start) return;
         const PipelineSpec& spec = pipeline_.spec;
         uint8_t* bytes = normal_.bytes.data() + Utf8::kLead + start;
@@ -241,14 +249,19 @@ private:
             *starts = 0;
             *ends = size;
         }
-        // Dropped whitespace lends each word a byte for its space, which has the place of the word's first character.
-        for (size_t i = 0; spec.words == WordRule::blanks && i < count; ++i) {
-            const uint8_t byte = bytes[starts[i]];
-            const bool is_lent = (byte == ' ') | (byte - 9u <= 4);
-            if (out_.aligned) origins[starts[i]] = origins[starts[i] + is_lent];
-            bytes[starts[i]] = is_lent | (byte == kWrittenSign) ? ' ' : byte;
+        if (spec.words == WordRule::blanks) lend_spaces(bytes, out_.aligned ? origins : nullptr, size);
+        words_.add({text_, bytes, origins, starts, ends, count, kind}, is_last);
+    }
+
+    // Dropped whitespace lends each word a byte for its space, which has the place of the word's first character.
+    static void lend_spaces(uint8_t* __restrict bytes, uint32_t* __restrict origins, size_t size) {
+        const auto is_gap = [](uint8_t byte) { return (byte == ' ') | (static_cast<uint8_t>(byte - 9) <= 4); };
+        for (size_t at = 0; origins && at + 1 < size; ++at) {
+            const uint32_t own = origins[at], next = origins[at + 1];
+            origins[at] = is_gap(bytes[at]) ? next : own;
         }
-        words_.split({text_, bytes, origins, starts, ends, count, kind});
+        for (size_t at = 0; at < size; ++at)
+            bytes[at] = is_gap(bytes[at]) | (bytes[at] == kWrittenSign) ? ' ' : bytes[at];
     }
 
     // Gives the space sign one byte, and so too whitespace if that is to be dropped.

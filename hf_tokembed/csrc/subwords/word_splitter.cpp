@@ -3,6 +3,10 @@
 namespace tokembed {
 namespace {
 
+// An added token waits among the words as this byte, which no text holds, and its id.
+constexpr uint8_t kHeldToken = 0xFE;
+constexpr size_t kMostHeld = 64;
+
 uint32_t source_end(const Text& text, uint32_t last) {
     if (text.encoding != Encoding::utf8 || text.units<Encoding::utf8>()[last] < 0x80) return last + 1;
     return last + text.at(last).width;
@@ -12,6 +16,47 @@ uint32_t source_end(const Text& text, uint32_t last) {
 
 WordSplitter::~WordSplitter() {
     if (refusals_) caches_->short_words.count_refusals(refusals_);
+}
+
+void WordSplitter::add(const Words& words, bool is_last) {
+    // Unigram's parts look back through their word, which must end where its stretch does.
+    if (out_.aligned || model_.loosely_apart || words.count > kMostHeld || (is_last && held_starts_.size() == 0)) {
+        flush();
+        return split(words);
+    }
+    hold(words.bytes, words.starts, words.ends, words.count);
+}
+
+void WordSplitter::add(const Cut& cut) {
+    if (cut.kind != Cut::Kind::word || held_starts_.size() == 0) {
+        flush();
+        return out_.push(cut);
+    }
+    uint8_t bytes[1 + sizeof cut.id] = {kHeldToken};
+    std::memcpy(bytes + 1, &cut.id, sizeof cut.id);
+    const uint32_t start = 0, end = sizeof bytes;
+    hold(bytes, &start, &end, 1);
+}
+
+void WordSplitter::hold(const uint8_t* bytes, const uint32_t* starts, const uint32_t* ends, size_t count) {
+    if (count == 0) return;
+    const auto base = static_cast<uint32_t>(held_bytes_.size());
+    held_bytes_.append(bytes, ends[count - 1]);
+    for (size_t i = 0; i < count; ++i) {
+        held_starts_.push(base + starts[i]);
+        held_ends_.push(base + ends[i]);
+    }
+    if (held_starts_.size() >= kGroup - kMostHeld) flush();
+}
+
+void WordSplitter::flush() {
+    const size_t count = held_starts_.size();
+    if (count == 0) return;
+    std::memset(held_bytes_.spare(kSlack), 0, kSlack);
+    held_bytes_.resize(0);
+    held_starts_.resize(0);
+    held_ends_.resize(0);
+    split({Text{}, held_bytes_.data(), nullptr, held_starts_.data(), held_ends_.data(), count, Words::Kind::words});
 }
 
 void WordSplitter::split(const Words& words) {
@@ -42,12 +87,12 @@ void WordSplitter::split_group(const Words& words, size_t first, size_t count) {
     size_t missed = 0;
     for (size_t i = 0; i < count; ++i) {
         misses[missed] = static_cast<uint16_t>(i);
-        missed += !probes[i].hits();
+        missed += probes[i].home->lacks(probes[i].key);
     }
     const size_t strays = std::exchange(missed, 0);
     for (size_t k = 0; k < strays; ++k) {
         WordCache::Probe& probe = probes[misses[missed] = misses[k]];
-        missed += !caches_->short_words.moves_to_hit(probe);
+        missed += caches_->short_words.misses_again(probe);
     }
     misses[missed] = static_cast<uint16_t>(count);
     Split splits[kGroup];
@@ -105,7 +150,9 @@ void WordSplitter::find_splits(const Words& words, size_t first, const WordCache
     uint32_t room = 0;
     for (size_t k = 0; k < count; ++k) {
         const std::string_view word = words[first + misses[k]];
-        if (const std::optional<Split> known = long_words.find(word, hashes[k])) {
+        if (bytes_of(word)[0] == kHeldToken) {
+            splits[k] = {word.data() + 1, 1, true, true};
+        } else if (const std::optional<Split> known = long_words.find(word, hashes[k])) {
             splits[k] = *known;
         } else {
             uint16_t& same = latest_[hashes[k] >> 56];

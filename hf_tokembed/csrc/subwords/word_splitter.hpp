@@ -34,12 +34,18 @@ public:
         : model_(model), current_(current), out_(out), space_{pulse} {}
     ~WordSplitter();
 
-    void split(const Words& words);
+    // Added tokens can part a text into stretches of a few words, as Gemma's do source code. Those may be held back
+    // until `flush`, so that they are looked up together. The stretch before a flush `is_last`.
+    void add(const Words& words, bool is_last);
+    void add(const Cut& cut);
+    void flush();
 
 private:
     // Words whose cache lines are asked for together. With places there are fewer, so that a byte can number them.
     static constexpr size_t kGroup = 1024, kAlignedGroup = 256;
 
+    void hold(const uint8_t* bytes, const uint32_t* starts, const uint32_t* ends, size_t count);
+    void split(const Words& words);
     template <bool Aligned>
     void split_group(const Words& words, size_t first, size_t count);
     void find_splits(const Words& words, size_t first, const WordCache::Probe* probes, const uint16_t* misses,
@@ -57,6 +63,8 @@ private:
     std::shared_ptr<WordCaches> caches_;
     size_t refusals_ = 0;
     Buffer<uint8_t> owners_;  // for each token that has no place yet, its word's index in the group
+    Buffer<uint8_t> held_bytes_;
+    Buffer<uint32_t> held_starts_, held_ends_;
     Buffer<NewWord> new_words_;
     Buffer<int32_t> new_ids_, measured_ids_;
     Buffer<Extent> extents_;
