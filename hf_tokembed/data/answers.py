@@ -107,7 +107,7 @@ class AnswerJob(ModelJob):
     def results(self, chunk: Chunk, on_progress: OnProgress) -> tuple[np.ndarray, dict[str, pa.Array]]:
         windows = self._windows(chunk)
         chars, tokens, words = _context_words(windows)
-        found = [
+        found: list[tuple[Any, ...]] = [
             (row, *((0, 0) if answer is None else (chars[answer[0], 0], chars[answer[1], 1])), score)
             for row, context in enumerate(self._contexts(windows, tokens, words, on_progress))
             for answer, score in best_answers(context, self.top_k, self.allow_none)

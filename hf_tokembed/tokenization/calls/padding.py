@@ -70,7 +70,7 @@ def pad(tokenizer: BaseTokenizer, columns: Mapping[str, Any], options: Options) 
     target = _target_length(tokenizer, lengths, options)
     padder = _Padder(lengths, target, pads_left(tokenizer, options.padding_side), tensors if batched else None)
     own_fills = {main: tokenizer.pad_token_id, "token_type_ids": tokenizer.pad_token_type_id}
-    data = {}
+    data: dict[str, Any] = {}
     for name, rows in columns.items():
         column = COLUMNS.get("labels" if name in _LABELS else "input_ids" if name == main else name)
         if column and column.moves and column.per == "row":
