@@ -248,6 +248,11 @@ def encode(
     answers_column: Annotated[
         str | None, Option(metavar="NAME", help="The column with each row's answers, as spans or as in SQuAD.")
     ] = None,
+    messages_column: Annotated[str | None, Option(metavar="NAME", help="Read chats from this column.")] = None,
+    tools_column: Annotated[str | None, Option(metavar="NAME", help="The column with each chat's tools.")] = None,
+    train_on: Annotated[
+        Literal["assistant", "last"] | None, Option(help="Add labels for all the assistant's turns, or its last.")
+    ] = None,
     no_tag_tokens: Annotated[bool, Option("--no-tag-tokens", help="Give tags as a tag_spans column.")] = False,
     shard_rows: ShardRows = None,
     resume: Resume = False,
@@ -261,6 +266,13 @@ def encode(
         raise typer.BadParameter("it applies to pairs, so add --pair-column.", param_hint="'--cut'")
     if answers_column and not (pair_column or segment_column):
         raise typer.BadParameter("name the context's column with --pair-column.", param_hint="'--answers-column'")
+    if (tools_column or train_on) and not messages_column:
+        hint = "'--train-on'" if train_on else "'--tools-column'"
+        raise typer.BadParameter("it applies to chats, so add --messages-column.", param_hint=hint)
+    if messages_column and (no_special_tokens or reading.get("column") or output.lower().endswith(".npy")):
+        raise typer.BadParameter(
+            "it cannot go with --column, --no-special-tokens or a .npy file.", param_hint="'--messages-column'"
+        )
     if offsets and byte_offsets:
         raise typer.BadParameter("give it or --offsets, not both.", param_hint="'--byte-offsets'")
     if pack and (truncate or max_length or windows or pad or cut != "longest" or keep or drop):

@@ -42,6 +42,9 @@ def encode(
     bad_tags: str | None,
     spans_column: str | None,
     answers_column: str | None,
+    messages_column: str | None,
+    tools_column: str | None,
+    train_on: str | None,
     no_tag_tokens: bool,
     ray: str | None,
     reading: ReadOptions,
@@ -74,6 +77,9 @@ def encode(
         "char_spans_column": spans_column,
         "answer_spans_column": answers_column,
     }
+    if messages_column:
+        del options["add_special_tokens"]  # which the template writes
+        options |= {"messages_column": messages_column, "tools_column": tools_column, "train_on": train_on}
     if truncate or max_length or windows or pad or cut != "longest":
         options["max_length"] = max_length or length_limit(tokenizer)
         if options["max_length"] is None:
@@ -87,6 +93,7 @@ def encode(
         other_texts=[pair_column] if pair_column else [],
         segment_columns=segment_column or (),
         spans_columns=[spans_column, answers_column],
+        chat_columns=[name for name in (messages_column, tools_column) if name],
         keep=() if pack else keep or None,
         drop=drop or (),
         typed=output.suffix == ".parquet",

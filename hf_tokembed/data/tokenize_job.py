@@ -55,6 +55,10 @@ class TokenizeJob(Job):
         return "messages" if self.reads_chats else super().text_argument
 
     def read(self, batch: Batch, first_row: int = 0) -> dict[str, Any]:
+        if self.reads_chats and isinstance(batch, pa.Table) and self.source.transform is None:
+            for at, field in enumerate(batch.schema):
+                if field.name in self.reads and field.type == pa.json_():  # `datasets` would read 0.3 as 0.300…04
+                    batch = batch.set_column(at, field.name, batch[at].cast(pa.string()))
         texts = self.source.read(batch, self.segment_columns or [self.column]) if self.splits_words else {}
         for name, column in texts.items():
             if any(isinstance(value, str) for value in as_values(column[:1])):  # a call would take one text's words

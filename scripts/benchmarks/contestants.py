@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Any, ClassVar
 
 WORD_PIECE, SUBWORDS = "WordPiece", "BPE and Unigram"
-SPAN_JOBS = ("tagged dataset", "labelled dataset", "predictions")
+SPAN_JOBS = ("tagged dataset", "labelled dataset", "predictions", "chats")
 
 
 def _cut(ids: Any, starts: Iterable[int]) -> Iterable[Any]:

@@ -16,6 +16,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from chats import MARKED, UNMARKED
 from contestants import CONTESTANTS, COPY, OURS, STOCK, SUBWORDS, WORD_PIECE
 from methods import print_methods
 from report import Result, draw_chart, print_table
@@ -80,6 +81,8 @@ def workloads(arguments: argparse.Namespace) -> Iterator[Workload]:
         yield Workload("RoBERTa, tagged dataset", "rows/s", ("tagged dataset",), arguments.tagged, ROBERTA)
         yield Workload("Label spans to windows", "MB/s", ("labelled dataset",), arguments.tagged, first[1])
         yield Workload("`predict_spans`", "rows/s", ("predictions",), arguments.tagged, NER)
+    for title, model in {"SmolLM3": MARKED, "SmolLM2": UNMARKED}.items() if arguments.chats else ():
+        yield Workload(f"{title}: chats with labels", "rows/s", ("chats",), arguments.chats, model, SUBWORDS)
     for path in arguments.characters:
         yield Workload(f"Characters, {Path(path).name.split('.')[0]}", "MB/s", ("characters",), path, first[1])
 
@@ -199,6 +202,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--subwords", metavar="NAME=MODEL", nargs="*", default=SUBWORD_MODELS, help="BPE and Unigram tokenizers")
     add("--pairs", metavar="FILE", help="JSON Lines with `question` and `context`")
     add("--tagged", metavar="FILE", help="JSON Lines with tagged `text`, and the `doc` that each row is from")
+    add("--chats", metavar="FILE", help="JSON Lines with `messages`")
     add("--characters", metavar="FILE", nargs="*", default=[], help="corpora for the character tokenizer")
     add("--models", action="store_true", help="also time the layer, the sparse softmax and embed")
     add("--only", metavar="REGEX", default="", help="only the workloads whose titles match")

@@ -22,6 +22,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import chats
 import spans
 from contestants import CONTESTANTS, OURS, STOCK
 from spans import Timed
@@ -152,6 +153,8 @@ class Worker:
             return each(encode, parts), megabytes([text])
         tokenizer = self.kept(folder) if (self.name, job) == (STOCK, "bulk") else contestant.load(folder)
         contestant.bulk(tokenizer, WARM_UP)
+        if job == "chats":
+            return chats.chat_dataset(self.name == OURS, tokenizer, path)
         if job in spans.JOBS:
             return spans.JOBS[job](self.name == OURS, tokenizer, path)
         if job in ("bulk", "second pass", "huge", "tags", "offsets"):

@@ -48,8 +48,7 @@ def main() -> None:
             from trl import SFTConfig, SFTTrainer
 
             model = AutoModelForCausalLM.from_pretrained(args.model, dtype="float32")
-            config = SFTConfig(folder, gradient_checkpointing=False, **settings)
-            trainer = SFTTrainer(model, config, train_dataset=rows, processing_class=tok)
+            trainer = SFTTrainer(model, SFTConfig(folder, **settings), train_dataset=rows, processing_class=tok)
         else:
             model = te.TokEmbedForCausalLM.from_backbone(args.model, tok, dtype="float32")
             config, collator = TrainingArguments(folder, **settings), DataCollatorWithPadding(tok)

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from hf_tokembed.cli.reading.source import Source, folded
 from hf_tokembed.cli.terminal import listed
-from hf_tokembed.cli.values import array_of, values_of
+from hf_tokembed.cli.values import array_of, json_array, values_of
 from hf_tokembed.data.columns import VERDICT_COLUMNS, check_accepted
 from hf_tokembed.errors import RowError
 from hf_tokembed.inputs import SURROGATE
@@ -156,6 +156,11 @@ class Columns:
             return self.texts(name)
         has_had_lists.add(folded(name))
         return array_of([[] if row is None else row for row in rows], self.typed)
+
+    def chats(self, name: str) -> pa.ChunkedArray:
+        """For the library to judge. They stay JSON, since Arrow gives all records the same keys in one order."""
+        values = self.values(name)
+        return json_array(values) if isinstance(values, list) else values
 
     def spans(self, name: str) -> pa.ChunkedArray:
         """For the library to judge. A table's cell holds them as JSON text. A span in a list is carried as a record."""

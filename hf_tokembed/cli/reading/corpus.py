@@ -56,6 +56,7 @@ class Corpus:
     segment_columns: Sequence[str] = ()  # the first takes the place of the text column
     spans_columns: Sequence[str | None] = ()
     spans_flag: str = ""  # which names that column, where it has a default that the user did not type
+    chat_columns: Sequence[str] = ()  # of messages, in the place of the text column, and of tools
     keep: Sequence[str] | None = ()  # the other columns to carry; None means all of them
     drop: Sequence[str] = ()  # columns not to carry; those that the tokenizer reads still come
     typed: bool = True  # False for JSON output, to which nested JSON values can go as they came
@@ -89,9 +90,13 @@ class Corpus:
         if unknown := [column for column in self.drop if column not in self._names]:
             raise InputError(f"{name}: there is no column {unknown[0]!r}. Choose among {listed([*self._names])}.")
 
+    @property
+    def _in_place_of_text(self) -> str | None:
+        return next(iter([*self.chat_columns, *self.segment_columns]), None)
+
     def _read(self, path: str) -> Iterator[tuple[Batch, float]]:
         """Each batch, and about how far into the file it ends."""
-        options = replace(self.options, column=self.segment_columns[0]) if self.segment_columns else self.options
+        options = replace(self.options, column=self._in_place_of_text) if self._in_place_of_text else self.options
         with Source(path, options, self.other_texts) as source:
             try:
                 inputs, after = None, 0.0
@@ -116,12 +121,13 @@ class Corpus:
     def _inputs(self, block: Columns) -> Inputs:
         others: Inputs = {block.named(name): (name, Columns.texts) for name in self.other_texts}
         others |= {block.named(name, self.spans_flag): (name, Columns.spans) for name in self.spans_columns if name}
+        others |= {block.named(name): (name, Columns.chats) for name in self.chat_columns}
         others = {block.named(name): (name, self._segments) for name in self.segment_columns} | others
         if self.keep and not self.column:  # the first file; later ones may lack a column, and have nulls for it
             kept = (others[own][0] if own in others else own for own in map(block.named, self.keep))
             self.keep = list(dict.fromkeys(kept))
-        if self.segment_columns:
-            self.column = self.segment_columns[0]
+        if self._in_place_of_text:
+            self.column = self._in_place_of_text
             return others
         own = block.text_column(others) if self.options.column is None else block.named(self.options.column)
         if own in others:
