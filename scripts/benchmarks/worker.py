@@ -21,8 +21,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import chats
+import numpy as np
 import spans
 from contestants import CONTESTANTS, OURS, STOCK
 from spans import Timed
