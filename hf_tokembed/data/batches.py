@@ -15,7 +15,7 @@ _TOKENS_PER_THREAD = 1024
 _MOST_CPU_TOKENS = 16384
 _ACCELERATOR_VALUES = 2**25  # in one layer's hidden states
 _USUAL_WINDOW = 128  # tokens
-_PADDING_DIVISOR = 16  # Padding beyond this share of a full pass costs more than one more pass does.
+_PADDING_DIVISOR = 48  # Padding beyond this share of a full pass costs more than one more pass does.
 
 
 class Batcher:

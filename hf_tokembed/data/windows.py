@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -47,6 +48,10 @@ class Chunk:
         return np.array(found, np.int64).reshape(-1, 2)
 
 
+def _token_column(name: str) -> Any:
+    return property(lambda windows: windows._tokens[name])
+
+
 class Windows:
     """A chunk's windows, end to end. A *position* is a place in that sequence.
 
@@ -60,25 +65,40 @@ class Windows:
         self.encoded, self.ragged, self.chunk, self._prompt_chars = encoded, ragged, chunk, prompt_chars
         self.ids, self.starts = ragged("input_ids")
         self.rows = self.column("overflow_to_sample_mapping")  # of each window
-        self.homes = np.repeat(np.arange(len(self.rows)), np.diff(self.starts))  # the window of each position
         self.is_first = np.diff(self.rows, prepend=-1) > 0
+        self._tag_token_ids = tag_token_ids
 
+    # These are worked out on first use. Whole texts' vectors need none of them, and an accelerator would wait.
+
+    @cached_property
+    def homes(self) -> np.ndarray:
+        """The window of each position."""
+        return np.repeat(np.arange(len(self.rows)), np.diff(self.starts))
+
+    @cached_property
+    def _tokens(self) -> dict[str, np.ndarray]:
         index = self.column("token_index")
         inside = np.flatnonzero(index >= 0)
-        texts = chunk.first_texts[self.rows[self.homes[inside]]] + self.column("sequence_ids")[inside]
+        texts = self.chunk.first_texts[self.rows[self.homes[inside]]] + self.column("sequence_ids")[inside]
         keys = _key(texts, index[inside])
         edges = run_edges(texts, self.homes[inside])
         before = np.arange(len(inside)) - np.repeat(edges[:-1], np.diff(edges))
         after = np.repeat(edges[1:], np.diff(edges)) - 1 - np.arange(len(inside))
         best_first = np.lexsort((-np.minimum(before, after), keys))
         chosen = best_first[run_edges(keys[best_first])[:-1]]
+        columns = {"positions": inside, "texts": texts, "keys": keys, "before": before, "after": after}
+        return {name: values[chosen] for name, values in columns.items()}
 
-        self.positions, self.texts, self._keys = inside[chosen], texts[chosen], keys[chosen]
-        self.before, self.after = before[chosen], after[chosen]  # how many tokens of its text that window has there
-        self.plain = ~np.isin(self.ids[self.positions], tag_token_ids)
-        if prompt_chars:
+    positions, texts, _keys = map(_token_column, ("positions", "texts", "keys"))
+    before, after = map(_token_column, ("before", "after"))  # how many tokens of its text that window has there
+
+    @cached_property
+    def plain(self) -> np.ndarray:
+        plain = ~np.isin(self.ids[self.positions], self._tag_token_ids)
+        if self._prompt_chars:
             past_prompt = (self.column("sequence_ids") > 0) | (self.column("offset_mapping")[:, 1] > 0)
-            self.plain &= past_prompt[self.positions]
+            plain &= past_prompt[self.positions]
+        return plain
 
     def column(self, name: str) -> np.ndarray:
         """Offsets count from the end of the prompt."""
