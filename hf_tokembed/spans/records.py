@@ -157,9 +157,11 @@ def _from_python(name: str, rows: Iterable[Any], labelled: bool, usual_segment: 
                     record = span["value"] if isinstance(span.get("value"), Mapping) else span  # Label Studio's
                     start, end, label, segment = _fields([_first(record, keys) for keys in _FIELDS])
                     if end is None and record.get(_SQUAD_START) is not None:
-                        if record.get("text") == "":  # how some sets write that there is no answer
+                        if not isinstance(answer := record.get("text"), str):
+                            raise TypeError
+                        if not answer:  # how some sets write that there is no answer
                             continue
-                        end = _position(start) + len(record.get("text"))
+                        end = _position(start) + len(answer)
                     # Label Studio writes each line break as a backslash and an n, and that cannot be undone.
                     if isinstance(quote := record.get("text"), str) and (record is span or "\\n" not in quote):
                         quoted[len(numbers) // 4] = quote
