@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from transformers import PreTrainedModel
+from transformers import PreTrainedConfig, PreTrainedModel
 
 from hf_tokembed import _compat
 
@@ -80,7 +80,7 @@ def grow_for_tags(model: Any, size: int, tags: Mapping[str, Sequence[int]] | Non
     A new row depends only on the checkpoint and the tag's name, so an adapter finds the rows that it was trained with.
     `hub_options` are those that the checkpoint was loaded with.
     """
-    model, rows, tags = unwrapped(model), table_size(model), tags or {}
+    model, rows, tags = unwrapped(model), vocabulary_size(model), tags or {}
     recorded = getattr(model.config, "tag_ids", {})
     new = {name: pair for name, pair in tags.items() if list(pair) not in map(list, recorded.values())}
     names = {
@@ -92,7 +92,8 @@ def grow_for_tags(model: Any, size: int, tags: Mapping[str, Sequence[int]] | Non
     plain, tag_ids = size, set(chain(*tags.values()))
     while plain - 1 in tag_ids:
         plain -= 1
-    resize(model, max(size, rows), dict.fromkeys(names, ()), names, plain)
+    if names or size > table_size(model):
+        resize(model, max(size, rows), dict.fromkeys(names, ()), names, plain)
 
 
 def _has_spare_rows(model: PreTrainedModel, name: str, pair: Sequence[int], hub_options: dict[str, Any]) -> bool:
@@ -125,7 +126,7 @@ def _checkpoint_lacks(model: PreTrainedModel, token: str, hub_options: dict[str,
 
 def grow(model: Any, size: int, sources: Mapping[int, Sequence[int]]) -> None:
     """`resize`, but never to fewer rows than the model has."""
-    resize(model, max(size, table_size(model)), sources)
+    resize(model, max(size, vocabulary_size(model)), sources)
 
 
 def resize(
@@ -140,21 +141,23 @@ def resize(
     Row `i` becomes the mean of the rows `sources[i]`, also where a padded table had that row already. Other new
     rows, and those whose source list is empty, are drawn to resemble the first `like` rows, `names[i]` being the seed.
     """
-    old_size = table_size(model)
+    old_size = vocabulary_size(model)
     averaged = {row: pieces for row, pieces in sources.items() if pieces}
-    drawn = {row: (names or {}).get(row) for row in sorted({*range(old_size, size), *sources} - averaged.keys())}
     if size == old_size and not sources:
         return
 
     model = unwrapped(model)
-    probe_size = old_size + 1
-    probe = _weightless_copy(model, probe_size)
-    tables = _token_tables(model, probe)
+    probe = _weightless_copy(model, old_size + 1)
+    probe_sizes = (old_size + 1, table_size(probe))
+    tables = _token_tables(model, probe, probe_sizes)
     grown = {}
     for module, name, axis in tables:
         if (key := id(getattr(module, name))) not in grown:
             values = _values(module, name, name).movedim(axis, 0)
-            grown[key] = _grown(values, size, averaged, drawn, like).movedim(0, axis).contiguous()
+            length = len(values) + size - old_size
+            rows = sorted({*range(len(values), length), *sources} - averaged.keys())
+            drawn = {row: (names or {}).get(row) for row in rows}
+            grown[key] = _grown(values, length, averaged, drawn, like).movedim(0, axis).contiguous()
 
     # Nothing has changed so far, and nothing below can fail. Each tensor keeps its identity, so ties hold.
     for module, name, _ in tables:
@@ -170,9 +173,10 @@ def resize(
     twins = dict(probe.named_modules())
     for name, module in model.named_modules():
         for key, value in vars(twins.get(name, nn.Module())).items():
-            if type(value) is int and value == probe_size and vars(module).get(key) == old_size:
-                setattr(module, key, size)
-        if isinstance(module, PreTrainedModel) and name in twins:  # Some hold a copy of their config.
+            if type(value) is int and value in probe_sizes and vars(module).get(key) == value - 1:
+                setattr(module, key, value - 1 + size - old_size)
+        # Some parts hold a copy of their config, and an image encoder's may have a vocabulary of its own.
+        if isinstance(module, PreTrainedModel) and name in twins and _size_in(twins[name].config) != old_size:
             set_vocab_size(module.config, size, old_size)
 
 
@@ -182,9 +186,20 @@ def table_size(model: Any) -> int:
         table = unwrapped(model).get_input_embeddings()
     except NotImplementedError:
         table = None
-    if not isinstance(table, nn.Embedding):
+    # Idefics keeps a second table inside its first, for the ids after the last.
+    if not isinstance(table, nn.Embedding) or any(isinstance(each, nn.Embedding) for each in table.children()):
         raise TypeError(f"{type(model).__name__} has no plain token table. Give a text model, before adding adapters.")
     return table.num_embeddings  # Under ZeRO-3 the weight itself is empty.
+
+
+def vocabulary_size(model: Any) -> int:
+    """The tokens that the model can write. Mllama and Molmo read a few more, which stand for images."""
+    rows = table_size(model)
+    return min(rows, _size_in(unwrapped(model).config) or rows)
+
+
+def _size_in(config: PreTrainedConfig) -> int | None:
+    return getattr(config.get_text_config(), "vocab_size", None)
 
 
 def unwrapped(model: Any) -> Any:
@@ -205,32 +220,37 @@ def _weightless_copy(model: Any, size: int) -> Any:
         raise TypeError(
             f"{type(model).__name__} cannot be built from its config alone ({error}). Give the stock model inside it."
         ) from error
-    if table_size(probe) != size:
+    if table_size(probe) - size != table_size(model) - vocabulary_size(model):
         raise ValueError(f"The token table of {type(model).__name__} does not follow its config's vocab_size.")
     return probe
 
 
+def text_parts(config: PreTrainedConfig) -> list[PreTrainedConfig]:
+    """`config` and, if it is composite, the configs of its text models. The last is that of the one that reads ids."""
+    parts = [config, config.get_text_config()]
+    if isinstance(encoder := getattr(config, "encoder", None), PreTrainedConfig):
+        parts += [encoder, encoder.get_text_config()]
+    return parts
+
+
 def set_vocab_size(config: Any, size: int, old_size: int | None = None) -> None:
-    """Set each size that equals the text vocabulary's, in `config` and in all the configs inside it."""
-    old_size = old_size or config.get_text_config().vocab_size
-    for name in config.sub_configs:
-        if (part := getattr(config, name, None)) is not None:
-            set_vocab_size(part, size, old_size)
-    config.update({name: size for name in _SIZES if getattr(config, name, -1) == old_size})
+    """Set each size that equals the text vocabulary's, in `config` and in the configs of its text models."""
+    old_size = old_size or _size_in(config)
+    for part in reversed(text_parts(config)):
+        part.update({name: size for name in _SIZES if getattr(part, name, -1) == old_size})
 
 
-def _token_tables(model: Any, probe: Any) -> list[tuple[nn.Module, str, int]]:
+def _token_tables(model: Any, probe: Any, probe_sizes: Sequence[int]) -> list[tuple[nn.Module, str, int]]:
     """Each tensor of `model` that is one token longer in `probe`: its module, its name there, and the axis."""
-    old_size = table_size(model)
     modules = dict(model.named_modules(remove_duplicate=False))
     tables = []
     for key, twin in chain(probe.named_parameters(remove_duplicate=False), probe.named_buffers(remove_duplicate=False)):
-        if old_size + 1 not in twin.shape:
+        if set(probe_sizes).isdisjoint(twin.shape):
             continue
         parent, _, name = key.rpartition(".")
         shape = _values(modules.get(parent), name, key, twin.ndim).shape
-        for axis, lengths in enumerate(zip(shape, twin.shape, strict=True)):
-            if lengths == (old_size, old_size + 1):
+        for axis, (length, probed) in enumerate(zip(shape, twin.shape, strict=True)):
+            if probed in probe_sizes and length == probed - 1:
                 tables.append((modules[parent], name, axis))
     return tables
 
@@ -242,7 +262,7 @@ def _values(module: Any, name: str, label: str, dims: int | None = None) -> Tens
     if table is not None and table.is_meta:
         table = _compat.offloaded_weights(module).get(name)
     whole = table is not None and table.numel() and dims in (None, table.ndim) and not hasattr(table, "placements")
-    if table is None or not (whole and table.is_floating_point()):
+    if table is None or not (whole and (table.is_floating_point() or table.dtype == torch.long)):
         raise ValueError(
             f"Cannot grow {label}, which is quantised, sharded, wrapped or without values. Grow the plain model, "
             "save it, and load that."
@@ -253,6 +273,8 @@ def _values(module: Any, name: str, label: str, dims: int | None = None) -> Tens
 def _grown(
     table: Tensor, size: int, averaged: Mapping[int, Sequence[int]], drawn: Mapping[int, str | None], like: int | None
 ) -> Tensor:
+    if not table.is_floating_point():  # DeepSeek V4 lists each token's experts. New tokens take those of old ones.
+        return table[torch.arange(size, device=table.device) % len(table)]
     exact = table.reshape(len(table), -1).to(torch.promote_types(table.dtype, torch.float32))  # [tokens, width]
     grown = table.new_empty(size, exact.shape[1])
     grown[: len(table)] = exact[:size]

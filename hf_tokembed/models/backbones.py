@@ -18,6 +18,7 @@ from transformers import (
 )
 
 from hf_tokembed import _compat
+from hf_tokembed.grow import text_parts
 
 REMEDY = "Use a text model from transformers, such as BERT, RoBERTa, GPT-2, Llama, T5 or BART."
 SEQ2SEQ_REMEDY = "Use TokEmbedForSeq2SeqLM or TokEmbedModel, or give this head another backbone."
@@ -25,15 +26,13 @@ LENGTH_FIRST = ("xlnet",)  # These look their ids up as [length, batch].
 # What neither a config nor a signature shows. scripts/checks/every_model.py finds such types.
 _FAULTS = {
     "cpmant": "it puts tokens of its own before the text",
+    "dia": "its decoder has a vocabulary of its own",
+    "diffusion_gemma": "its output is for a canvas of noise, and not for the tokens of the text",
+    "florence2": "it looks its ids up outside its encoder, which the layer would stand in",
+    "kyutai_speech_to_text": "its input_ids must hold audio codes beside the text",
+    "shieldgemma2": "it is a classifier of images",
+    "voxtral_realtime": "it needs audio beside the text",
 }
-
-
-def text_parts(config: PreTrainedConfig) -> list[PreTrainedConfig]:
-    """`config` and, if it is composite, the configs of its text models. The last is that of the one that reads ids."""
-    parts = [config, config.get_text_config()]
-    if isinstance(encoder := getattr(config, "encoder", None), PreTrainedConfig):
-        parts += [encoder, encoder.get_text_config()]
-    return parts
 
 
 def builder(auto_class: Any, config: PreTrainedConfig) -> Any:
@@ -80,7 +79,7 @@ def _fault_of(config: PreTrainedConfig) -> str | None:
     if "input_ids" not in signature.parameters:
         return "it takes no input_ids"
     if kind.main_input_name != "input_ids":
-        return f"its main input is {kind.main_input_name}, and not text"
+        return f"transformers names {kind.main_input_name} as its main input"
     for name, each in signature.parameters.items():
         if each.default is each.empty and each.kind is each.POSITIONAL_OR_KEYWORD and name not in ("self", "input_ids"):
             return f"it needs {name} beside the text"
@@ -113,7 +112,7 @@ class Headless(nn.Module):
 
     def __init__(self, base: PreTrainedModel) -> None:
         super().__init__()
-        self.base_model_prefix = base.base_model_prefix
+        self.base_model_prefix = _family_prefix(base)
         self.add_module(self.base_model_prefix, base)
         _compat.pass_on_declarations(self, base, self.base_model_prefix)
 
@@ -162,11 +161,16 @@ def shown_ids(config: PreTrainedConfig, input_ids: Tensor) -> Tensor:
 def use_family_prefix(task_model: Any) -> None:
     """Rename a base model that one head keeps under a name of its own, as Llama's question-answering head does."""
     base, own = task_model.base_model, task_model.base_model_prefix
-    if own != base.base_model_prefix:
+    family = _family_prefix(base)
+    if own != family and type(task_model) is not _compat.class_for(AutoModel, task_model.config):  # DPR's is no head.
         delattr(task_model, own)
-        task_model.add_module(base.base_model_prefix, base)
-        task_model.base_model_prefix = base.base_model_prefix
+        task_model.add_module(family, base)
+        task_model.base_model_prefix = family
         task_model.save_pretrained = partial(_save_with_own_prefix, task_model)
+
+
+def _family_prefix(base: PreTrainedModel) -> str:
+    return base.base_model_prefix or "model"
 
 
 def _save_with_own_prefix(task_model: Any, *args: Any, **kwargs: Any) -> None:

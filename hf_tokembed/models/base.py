@@ -11,7 +11,7 @@ from transformers import AutoModel, PreTrainedModel, PreTrainedTokenizerBase, in
 from transformers.modeling_outputs import BaseModelOutput
 
 from hf_tokembed import _compat
-from hf_tokembed.grow import ReadsTags, grow_for_tags, resize, table_size, tags_disagree
+from hf_tokembed.grow import ReadsTags, grow_for_tags, resize, table_size, tags_disagree, vocabulary_size
 from hf_tokembed.layers import marks
 from hf_tokembed.layers.embedding import SegmentTagEmbedding
 from hf_tokembed.layers.pooling import SpanPooler
@@ -122,9 +122,8 @@ class TokEmbedPreTrainedModel(PreTrainedModel, ReadsTags):
     def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> None:
         """Save as transformers does, but replace the folder's files only once all the new ones are on disk."""
         self.follow_config()
-        if self.backbone is not None and self.config.get_text_config() is not self.config.text_config:
-            # A composite checkpoint's original keys differ from head to head, unlike those in memory.
-            kwargs.setdefault("save_original_format", False)
+        # Many families rename their keys on the way to a file, each head in its own way, and no other could read them.
+        kwargs.setdefault("save_original_format", False)
         folder = Path(save_directory)
         is_main = kwargs.get("is_main_process", True) and not _is_later_rank()
         if kwargs.get("distributed_checkpoint"):  # Every rank writes into the one folder.
@@ -193,7 +192,7 @@ class TokEmbedPreTrainedModel(PreTrainedModel, ReadsTags):
 
         With `mean_resizing=False` they are initialised as a fresh model's.
         """
-        old_size = table_size(self)
+        old_size = vocabulary_size(self)
         size = old_size if new_num_tokens is None else new_num_tokens
         if pad_to_multiple_of:
             size += -size % pad_to_multiple_of
@@ -280,7 +279,7 @@ class TokEmbedPreTrainedModel(PreTrainedModel, ReadsTags):
             super()._init_weights(module)
 
     @property
-    def _stock(self) -> PreTrainedModel:
+    def _stock(self) -> Any:
         return backbones.stock_in(self.backbone)
 
     def _part_for(self, inputs: dict[str, Any]) -> PreTrainedModel:

@@ -13,10 +13,10 @@ from transformers import CONFIG_MAPPING, PreTrainedConfig, PreTrainedTokenizerBa
 
 from hf_tokembed import _compat
 from hf_tokembed.errors import check_choice
-from hf_tokembed.grow import set_vocab_size
+from hf_tokembed.grow import set_vocab_size, text_parts
 from hf_tokembed.layers.embedding import SegmentTagEmbedding
 from hf_tokembed.models import earlier
-from hf_tokembed.models.backbones import check_text_config, text_parts
+from hf_tokembed.models.backbones import check_text_config
 from hf_tokembed.models.tags import declaring_tags
 from hf_tokembed.saving import (
     FIRST_FORMAT,
@@ -304,7 +304,7 @@ def _decoder_settings(config: PreTrainedConfig, special_ids: dict[str, Any], row
 
 
 def _table_width(text_config: PreTrainedConfig) -> int:
-    # ALBERT, ELECTRA, RemBERT and OPT project narrower token vectors up to the hidden size.
-    names = ("embedding_size", "input_embedding_size", "word_embed_proj_dim")
+    # ALBERT, ELECTRA, RemBERT, NeoMME and OPT project narrower token vectors up to the hidden size.
+    names = ("embedding_size", "input_embedding_size", "embedding_rank", "word_embed_proj_dim")
     reader = text_parts(text_config)[-1]
     return next((width for name in names if (width := getattr(reader, name, None))), reader.hidden_size)

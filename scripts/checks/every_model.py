@@ -35,11 +35,10 @@ def described(error: Exception) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split()):.200} ({Path(place.filename).name}:{place.lineno})"
 
 
-def refusal(kind: str, error: Exception) -> str | None:
-    """The reason, if `error` refuses the type by name."""
+def refusal(names: list[str], error: Exception) -> str | None:
+    """The reason, if `error` begins with one of the model's `names`."""
     name, _, reason = str(error).partition(" ")
-    is_refusal = isinstance(error, ValueError) and name == repr(kind)
-    return reason.removeprefix("cannot be a backbone: ").split(". ")[0] if is_refusal else None
+    return reason.removeprefix("cannot be a backbone: ").split(". ")[0] if name.strip("'") in names else None
 
 
 def outcome(kind: str, folder: Path) -> tuple[str, str] | None:
@@ -51,23 +50,24 @@ def outcome(kind: str, folder: Path) -> tuple[str, str] | None:
         try:
             te.TokEmbedConfig(text_config=config)
         except ValueError as error:
-            if reason := refusal(config.model_type, error):
+            if reason := refusal([config.model_type], error):
                 return "refused", reason
-        stock = tiny_types.tiny_model(kind)
+        stock = tiny_types.tiny_checkpoint(kind, folder / "stock")
     except Exception as error:
         return "not built", described(error)
     head = tiny_types.head_for(stock)
     try:
         try:
-            tiny_types.check_backbone(stock, head, folder)
-        except ValueError as error:
-            if (reason := refusal(kind, error)) is None:
+            if excuse := tiny_types.check_backbone(stock, head, folder / "ours"):
+                return "works but for generation", excuse
+        except (TypeError, ValueError) as error:
+            if (reason := refusal([kind, type(stock).__name__], error)) is None:
                 raise
-            if "cannot be a backbone" in str(error):
+            if not reason.startswith(("generates", "attends")):  # Those are the causal head's own refusals.
                 return "refused", reason
-            body = transformers.AutoModel.from_pretrained(folder / "stock")
+            body = transformers.AutoModel.from_pretrained(stock.name_or_path)
             tiny_types.check_backbone(body, te.TokEmbedModel, folder / "body")
-            return "works without its head", reason
+            return "works but for generation", reason
     except Exception as error:
         return "FAILED", described(error)
     return "works", "composite" if config.get_text_config() is not config else ""

@@ -15,7 +15,7 @@ from tiny_types import (
     generated,
     head_for,
     read,
-    tiny_model,
+    tiny_checkpoint,
     tokenizer,
 )
 from transformers import AutoModel, AutoModelForImageTextToText
@@ -23,21 +23,19 @@ from transformers.models.gemma3n import modeling_gemma3n
 
 import hf_tokembed as te
 
-COMPOSITE = ["gemma3", "gemma4", "llama4", "mistral3", "qwen3_5", "t5gemma", "t5gemma2"]
-TEXT_ONLY = ["gemma4_text", "llama4_text", "modernbert", "phimoe", "rembert"]
+COMPOSITE = ["gemma3", "gemma4", "llama4", "mllama", "qwen3_5", "t5gemma", "t5gemma2"]
+TEXT_ONLY = ["gemma4_text", "llama4_text", "deepseek_v4", "exaone", "phimoe", "rembert"]
 
 
 @pytest.fixture(scope="module")
-def saved(tmp_path_factory):
-    """`saved(kind)` is a tiny checkpoint's folder."""
+def stock_of(tmp_path_factory):
+    """`stock_of(kind)` is transformers' own model, from a tiny checkpoint."""
+    return cache(lambda kind: tiny_checkpoint(kind, tmp_path_factory.mktemp(kind)))
 
-    @cache
-    def save(kind):
-        folder = tmp_path_factory.mktemp(kind)
-        tiny_model(kind).save_pretrained(folder)
-        return folder
 
-    return save
+@pytest.fixture
+def saved(stock_of):
+    return lambda kind: stock_of(kind).name_or_path
 
 
 @pytest.fixture
@@ -46,9 +44,8 @@ def tok():
 
 
 @pytest.mark.parametrize("kind", COMPOSITE + TEXT_ONLY)
-def test_a_family_gives_its_checkpoints_logits_takes_tags_saves_embeds_and_generates(kind, tmp_path):
-    stock = tiny_model(kind)
-    check_backbone(stock, head_for(stock), tmp_path)
+def test_a_family_gives_its_checkpoints_logits_takes_tags_saves_embeds_and_generates(stock_of, kind, tmp_path):
+    assert not check_backbone(stock_of(kind), head_for(stock_of(kind)), tmp_path)
 
 
 def test_gemma_3n_takes_no_tag_for_a_sound(tmp_path, monkeypatch):
@@ -56,7 +53,7 @@ def test_gemma_3n_takes_no_tag_for_a_sound(tmp_path, monkeypatch):
         return torch.nn.Linear(1, 1) if config.model_type == "gemma3n_vision" else AutoModel.from_config(config)
 
     monkeypatch.setattr(modeling_gemma3n, "AutoModel", SimpleNamespace(from_config=part))
-    check_backbone(tiny_model("gemma3n"), te.TokEmbedForCausalLM, tmp_path)
+    assert not check_backbone(tiny_checkpoint("gemma3n", tmp_path / "stock"), te.TokEmbedForCausalLM, tmp_path / "ours")
 
 
 @pytest.mark.parametrize("kind", ["gemma4", "llama4", "qwen3_5"])
@@ -109,9 +106,9 @@ def with_image(kind, config):
 
 
 @pytest.mark.parametrize("kind", ["gemma3", "qwen3_5"])
-def test_an_image_gives_the_checkpoints_logits_and_continuation(saved, tok, kind):
-    stock = AutoModelForImageTextToText.from_pretrained(saved(kind))
-    model, inputs = te.TokEmbedForCausalLM.from_backbone(saved(kind), tok), with_image(kind, stock.config)
+def test_an_image_gives_the_checkpoints_logits_and_continuation(stock_of, tok, kind):
+    stock = stock_of(kind)
+    model, inputs = te.TokEmbedForCausalLM.from_backbone(stock.name_or_path, tok), with_image(kind, stock.config)
     torch.testing.assert_close(read(model, inputs), read(stock, inputs))
     torch.testing.assert_close(generated(model, inputs), generated(stock, inputs))
 

@@ -29,13 +29,28 @@ _BY_HAND = {
     **dict.fromkeys(("chameleon", "emu3"), _IMAGE_CODES),
     **{f"molmo{n}": {"adapter_config": {"vision_feature_layer": [1, 0]}} for n in (2, 3)},
     **{f"qwen{n}_thinker": {"vision_start_token_id": 40} for n in ("2_5_omni", "3_omni_moe")},
-    "apertus1p5": {"audio_config": {"codebook_dim": 32}},
+    "apertus1p5": {
+        "image_token_offset": 61,
+        "audio_token_offset": 81,
+        "vision_config": {"codebook_size": 20},
+        "audio_config": {"codebook_dim": 32, "codebook_size": 20},
+    },
     "bamba": {"mamba_d_head": "auto", "attn_layer_indices": [1]},
     "cohere_compass_text": _ROPES,
     "dbrx": {"attn_config": {"rope_theta": 1e4, "clip_qkv": 8.0}},
     "deepseek_ocr2": {"text_config": {"mlp_layer_types": ["dense", "sparse"]}},
-    "dory": {"n_input_layers": 1, "n_recurrent_layers": 1, "n_output_layers": 1, "num_hidden_layers": 3},
-    "dots3_note": {"vision_config": {"adapter_in_dim": 32}, "audio_config": {"adapter_input_size": 32}},
+    "dory": {
+        "n_input_layers": 1,
+        "n_recurrent_layers": 1,
+        "n_output_layers": 1,
+        "num_hidden_layers": 3,
+        "layer_types": None,
+    },
+    "dots3_note": {
+        "vision_config": {"adapter_in_dim": 32, "adapter_out_dim": 32},
+        "audio_config": {"adapter_input_size": 32, "adapter_out_dim": 32},
+    },
+    "dots3_note_text": {"head_dim": 32},
     "falcon_h1": {"mamba_d_head": "auto", "mamba_d_ssm": 64},
     "gemma3n": {
         "vision_config": {"vocab_offset": 93, "vocab_size": 4},
@@ -45,8 +60,9 @@ _BY_HAND = {
     "granite4_vision": {"deepstack_layer_map": [[0, 0]], "downsample_rate": "1/2", "spatial_target_layers": [1]},
     "granitemoehybrid": {"mamba_d_head": "auto", "layer_types": ["linear_attention", "full_attention"]},
     "hrm_text": {"num_layers_per_stack": None},
+    "hunyuan_vl_text": {"rope_parameters": {"mrope_section": [2, 2, 2, 2]}},
     "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1},
-    "kolibri1_1": {"index_layers": None, "kv_source_layers": None},
+    "kolibri1_1": {"index_layers": None, "kv_source_layers": None, "index_num_heads": 1},
     "layoutlmv3": {"coordinate_size": 6, "shape_size": 4},
     "lfm2_moe": {"layer_types": ["conv", "full_attention"]},
     "lilt": {"hidden_size": 48},
@@ -54,8 +70,10 @@ _BY_HAND = {
     "mimo_v2_flash": {"num_key_value_heads": 1, "head_dim": 24},
     "mistral4": {"head_dim": 32},
     "rembert": {"input_embedding_size": 8, "output_embedding_size": 24},
+    "mobilebert": {"embedding_size": 16},
     "recurrent_gemma": {"num_hidden_layers": 3},
     "step3p7": {"text_config": {"sliding_window": 4}},
+    "t5gemma2_text": {"dropout_rate": 0.0},
     "vibevoice_asr": {"acoustic_tokenizer_chunk_size": 3200},
     "xmod": {"default_language": "en_XX"},
     "zamba": {
@@ -93,9 +111,11 @@ def _sizes(head):
         r".*(hidden|embed|embedding|emb|projection|proj|output)_(size|dim)|d_model|n_embd|d_embed|dim": 2 * head,
         r".*heads|n_head|num_groups|.*experts_per_tok(en)?|moe_topk|moe_k|top_k_experts": 2,
         r".*experts": 4,
-        "n_groups?|topk_group|n_shared_experts|first_k_dense_replace|num_dense_layers": 1,
+        "n_groups?|num_expert_group|topk_group|n_shared_experts|first_k_dense_replace|num_dense_layers": 1,
         "num_kv_shared_layers": 0,
         "base_channels": 32,
+        "num_filters": 2,
+        "upsample_groups|condition_dim": 2 * head,
         r"max_position_embeddings|n_positions|.*chunk_size|mamba_d_state": 64,
     }
 
@@ -125,6 +145,8 @@ def _shrunk(settings, head):
             elif size is not None:
                 value = size
         small[name] = value
+    if settings.keys() >= {"head_dim", "qk_nope_head_dim"} and "model_type" not in settings:
+        small["head_dim"] = 2 * head  # In one layer's own settings, it is that of both halves.
     return _merged(small, _BY_HAND.get(settings.get("model_type"), {}))
 
 
@@ -152,13 +174,20 @@ def _beside_the_text(config, ids):
     needed = {
         "bros": boxes,
         "udop": boxes,
+        "idefics": {"image_encoder_embeddings": patches[:, None, :, :32], "image_attention_mask": ids[..., None] > 0},
         "lxmert": {"visual_feats": patches, "visual_pos": patches[..., :4]},
         "vilt": {"image_embeds": patches[..., :32], "pixel_mask": patches[..., 0]},
     }
     return needed.get(kind, {}) | ({"decoder_input_ids": ids[:, :3].clone()} if config.is_encoder_decoder else {})
 
 
-def tiny_model(kind):
+def tiny_checkpoint(kind, folder):
+    """transformers' own model, as it is loaded from the `folder` that it has been saved into."""
+    _tiny_model(kind).save_pretrained(folder)
+    return auto_class(kind).from_pretrained(folder)
+
+
+def _tiny_model(kind):
     """The smallest that can be built and reads plain text. Some rotary codes fit only the usual widths of a head."""
     default, failures = CONFIG_MAPPING[kind](), []
     for head in (16, 128, 64):
@@ -187,7 +216,7 @@ def tiny_model(kind):
 def head_for(stock):
     if auto_class(stock.config.model_type) is transformers.AutoModelForMaskedLM:
         return te.TokEmbedForMaskedLM
-    if not stock.can_generate():
+    if auto_class(stock.config.model_type) is transformers.AutoModel:
         return te.TokEmbedModel
     return te.TokEmbedForSeq2SeqLM if stock.config.is_encoder_decoder else te.TokEmbedForCausalLM
 
@@ -199,18 +228,23 @@ def generated(model, inputs, **options):
     return torch.stack(outputs.logits)
 
 
-def _keeps_to_its_cache(model, inputs):
-    return torch.allclose(*(generated(model, inputs, use_cache=each) for each in (True, False)), atol=1e-3)
+def _generation_fault(model, inputs):
+    try:
+        torch.testing.assert_close(
+            *(generated(model, inputs, use_cache=each) for each in (True, False)), atol=1e-3, rtol=0
+        )
+    except Exception as error:
+        return error
+    return None
 
 
 def check_backbone(stock, head, folder):
-    """Assert all that is promised of `head` on the checkpoint `stock`."""
+    """Assert all that is promised of `head` on the checkpoint `stock`. Returns a fault that `stock` shares, if any."""
     tok = tokenizer()
-    stock.save_pretrained(folder / "stock")
-    model, report = head.from_backbone(folder / "stock", tok, tags=["A"], output_loading_info=True)
+    model, report = head.from_backbone(stock.name_or_path, tok, tags=["A"], output_loading_info=True)
     assert not report["missing_keys"], f"the checkpoint lacks {report['missing_keys']}"
     plain, tagged = encode(tok, PLAIN), encode(tok, TAGGED)
-    expected = read(stock, plain)
+    expected = read(stock.base_model if stock.can_generate() and head is te.TokEmbedModel else stock, plain)
     torch.testing.assert_close(read(model, plain)[..., : expected.shape[-1]], expected, atol=1e-4, rtol=1e-4)
 
     with_tags, model.config.use_tags = read(model, tagged), False
@@ -218,19 +252,24 @@ def check_backbone(stock, head, folder):
     assert not torch.equal(read(model, tagged), with_tags), "the tag's vector changes nothing"
     model.config.use_tags = True
 
-    model.save_pretrained(folder / "ours")
-    loaded = head.from_pretrained(folder / "ours")
+    model.save_pretrained(folder)
+    loaded = head.from_pretrained(folder)
     torch.testing.assert_close(loaded.state_dict(), model.state_dict(), atol=0, rtol=0)
     torch.testing.assert_close(read(loaded, tagged), with_tags)
     assert len(list(loaded.backbone.parameters())) == len(list(stock.parameters())), "a part is lost"
 
     if head is not te.TokEmbedModel:
-        loaded, report = te.TokEmbedModel.from_pretrained(folder / "ours", output_loading_info=True)
-        assert not report["missing_keys"], f"TokEmbedModel does not find {min(report['missing_keys'])}"
+        loaded, report = te.TokEmbedModel.from_pretrained(folder, output_loading_info=True)
+        if missing := report["missing_keys"]:  # Without its head, SeamlessM4T has parts for speech as well.
+            _, report = transformers.AutoModel.from_pretrained(stock.name_or_path, output_loading_info=True)
+            assert len(missing) <= len(report["missing_keys"]), f"TokEmbedModel does not find {min(missing)}"
     reads_text_alone = _beside_the_text(stock.config, plain["input_ids"]).keys() <= {"decoder_input_ids"}
     if reads_text_alone and expected.dim() == 3:  # DPR and the models that speak give nothing for each token.
         vectors = [te.embed(each, tok, TAGGED[:1]).with_format("torch")[0]["embedding"] for each in (model, loaded)]
         torch.testing.assert_close(*vectors)
         prompts = [encode(tok, texts, padding_side="left") for texts in (PLAIN, TAGGED)]
-        if model.can_generate() and not _keeps_to_its_cache(model, prompts[1]):
-            assert not _keeps_to_its_cache(stock, prompts[0]), "with a cache, it generates otherwise"
+        if model.can_generate() and (fault := _generation_fault(model, prompts[1])):
+            if not _generation_fault(stock, prompts[0]):
+                raise fault
+            return "transformers' own model does not generate the same with a cache as without"
+    return None

@@ -28,7 +28,12 @@ def test_a_format_1_model_gives_its_recorded_output(case):
 
 
 @pytest.mark.parametrize(
-    ("name", "kind"), [("span_classifier", te.TokEmbedForSpanClassification), ("seq2seq", AutoModelForSeq2SeqLM)]
+    ("name", "kind"),
+    [
+        ("span_classifier", te.TokEmbedForSpanClassification),
+        ("seq2seq", AutoModelForSeq2SeqLM),
+        ("composite", te.TokEmbedForCausalLM),
+    ],
 )
 def test_the_other_kinds_load_whole_and_give_their_recorded_output(name, kind):
     expected = json.loads((HERE / f"{name}.json").read_text())

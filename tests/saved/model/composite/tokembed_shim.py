@@ -1,0 +1,1 @@
+from hf_tokembed import *  # noqa: F403
