@@ -204,8 +204,8 @@ def template_message(message: Any) -> Any:
 def continued_chat(source: str, messages: list[Any], field: bool | str, variables: dict[str, Any]) -> str:
     """The text of a chat whose last message is left open."""
     variables = {name: value for name, value in variables.items() if name != "strftime_now"}
-    options = {"chat_template": source, "continue_final_message": field}
-    return chat_template_utils.render_jinja_template([messages], **options, **variables)[0][0]
+    variables |= {"chat_template": source, "continue_final_message": field}
+    return chat_template_utils.render_jinja_template([messages], **variables)[0][0]
 
 
 # Configs

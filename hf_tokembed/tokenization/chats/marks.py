@@ -29,7 +29,8 @@ def _read_mark(digits: str) -> tuple[str, int, int]:
 
 def with_marks(text: str, marks: Iterable[tuple[int, str]]) -> str:
     """`marks` are positions, which ascend, each with its mark."""
-    parts, taken = [], 0
+    parts: list[str] = []
+    taken = 0
     for at, each in marks:
         parts += text[taken:at], each
         taken = at

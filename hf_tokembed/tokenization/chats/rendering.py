@@ -229,7 +229,7 @@ class Renderer:
             plainly = {"add_special_tokens": False, "char_spans": [], "return_segment_ids": False, "verbose": False}
             row = self.tokenizer(trace.text, return_offsets_mapping=True, **plainly)
             for id, (start, end) in zip(row["input_ids"], row["offset_mapping"], strict=True):
-                piece = id in self.normalized_ids and _piece_under(trace, start, end)
+                piece = _piece_under(trace, start, end) if id in self.normalized_ids else None
                 if piece and not any(start < at < end for at in breaks):
                     breaks.add(min(max((start + end) // 2, piece[0]), piece[1]))
         return sorted(breaks)

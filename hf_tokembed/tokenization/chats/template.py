@@ -89,6 +89,7 @@ class _Marking(_Plain):
 def _keywords(tree: nodes.Template) -> Iterator[str]:
     """The strings at which the template cuts texts, such as `</think>`."""
     named = {each.target.name: each.node for each in tree.find_all(nodes.Assign) if isinstance(each.target, nodes.Name)}
+    call: Any
     for call in tree.find_all((nodes.Call, nodes.Filter)):
         name = call.name if isinstance(call, nodes.Filter) else getattr(call.node, "attr", None)
         for argument in call.args[:1] if name in _CUTTING else ():

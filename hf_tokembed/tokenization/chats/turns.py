@@ -46,7 +46,7 @@ def find_turns(trace: Trace, roles: list[int], user_header: str) -> list[Turn]:
     if not inner:
         return outer
     inner.sort(reverse=True)
-    turns = []
+    turns: list[Turn] = []
     for start, end, number in outer:
         while inner and inner[-1][1] <= end:
             turns += (start, inner[-1][0], number), inner[-1]
