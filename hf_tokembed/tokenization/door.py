@@ -117,6 +117,9 @@ def _from_files(name: str, settings: dict[str, Any]) -> Tokenizer:
         names = f"{saved.get('tokenizer_class')!r} {saved.get('auto_map')}"
         found = (k for k in CLASSES if repr(SAVED_CLASS_NAMES[k.__name__]) in names or f".{k.__name__}'" in names)
         return next(found, WordPieceTokenizer).from_pretrained(name, **settings)
+    if files.has_subwords(name, settings):
+        with suppress(Exception):  # the longer way names a damaged file
+            return TaggedTokenizer.from_pretrained(name, **settings)
     try:
         return WordPieceTokenizer.from_pretrained(name, **settings)
     except Unsupported:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -24,6 +25,7 @@ from hf_tokembed.tokenization.engine.spec import LibraryModel, Model, Spec
 from hf_tokembed.vocab import Vocab
 
 _NEUTRAL = {*HUB_OPTIONS, *LOADING_KEYS, "trust_remote_code"}  # change no setting
+_SUBWORDS = re.compile(rb'"model":\s*{\s*("type":\s*"(BPE|Unigram)"|"dropout")')
 _AUTO_OPTIONS = ("config", "use_fast", "code_revision")  # AutoTokenizer takes them, and passes none on
 
 
@@ -119,6 +121,15 @@ def saved_settings(name: str, kwargs: dict[str, Any]) -> dict[str, Any]:
         return tokenizer_config(name, **hub_options_in(kwargs))
     except (OSError, ValueError, TypeError):
         return {}
+
+
+def has_subwords(name: str, kwargs: dict[str, Any]) -> bool:
+    """Whether a tokenizer.json on this machine has BPE or Unigram. Parsing it would take a fifth of the load."""
+    try:
+        path = optional_file(name, "tokenizer.json", **hub_options_in(kwargs) | {"local_files_only": True})
+        return bool(path and "tokenizer_file" not in kwargs and _SUBWORDS.search(Path(path).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return False
 
 
 def whole_folder(name: str | os.PathLike[str]) -> str:
