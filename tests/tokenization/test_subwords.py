@@ -11,6 +11,7 @@ import pyarrow as pa
 import pytest
 import tokenizers
 from tokenizers import Regex, models, normalizers, pre_tokenizers, processors
+from transformers import TokenizersBackend
 
 import hf_tokembed as te
 from hf_tokembed import _core
@@ -81,6 +82,26 @@ def test_tags_spans_and_segments_are_the_same_on_both_routes(family, monkeypatch
                 ], options
                 compared += 1
     assert compared > 200
+
+
+@pytest.mark.parametrize("family", pipelines.FAMILIES)
+def test_a_tagged_text_that_is_read_in_part_is_cut_as_if_read_whole(family, monkeypatch):
+    monkeypatch.setattr(Compiled, "tuning", Compiled.tuning)
+    for seed in range(15):
+        rng = random.Random(f"{family} {seed}")
+        ours, _, parts = pipelines.random_tokenizers(rng, family)
+        ours.add_tags(["A", "B"])
+        ours.truncation_side = "right"
+        parts = [*rng.sample(parts, 12), " " * 9, "<A>", "</A>", "<B>", "</B>", "</A><B>", "<B></B></A>"]
+        texts = ["".join(rng.choices(parts, k=60)) for _ in range(40)]
+        options = {"truncation": True, "max_length": rng.randint(12, 30), "return_offsets_mapping": True}
+        options |= {"on_bad_tags": rng.choice(["repair", "keep"]), "tag_tokens": rng.random() < 0.7}
+        with monkeypatch.context() as patch:
+            patch.setattr(Compiled, "runs_pipelines", False)
+            expected = pickle.loads(pickle.dumps(ours))(texts, **options)
+        assert dict(ours(texts, **options)) == dict(expected), seed
+    with pytest.raises(ValueError, match="</A>"):
+        ours("a b " * 500 + "</A>", truncation=True, max_length=12)
 
 
 def random_call(rng, parts):
@@ -221,6 +242,14 @@ def test_our_own_folder_runs_without_the_librarys_model(tmp_path):
     assert ours.tokenize("aa <A>aa</A>") == ["▁aa", "<A>", "▁aa", "</A>"]
     assert ours.decode([3, 3]) == "▁aa ▁aa"
     assert "model" not in vars(ours._spec.pieces)
+
+
+def test_a_damaged_file_in_a_folder_of_transformers_is_named(tmp_path):
+    TokenizersBackend(tokenizer_object=small()).save_pretrained(tmp_path)
+    assert te.load_tokenizer(tmp_path).encode("aa") == [3]
+    (tmp_path / "tokenizer.json").write_text(small().to_str()[:-9])
+    with pytest.raises(ValueError, match=r"tokenizer\.json is not valid JSON"):
+        te.load_tokenizer(tmp_path)
 
 
 @pytest.mark.parametrize(

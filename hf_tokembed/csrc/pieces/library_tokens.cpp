@@ -52,7 +52,7 @@ private:
     void read_text(uint32_t index, uint32_t first, uint32_t last) {
         const std::u32string& plain = text_.plain.texts[index];
         const auto is_space = [&](uint32_t at) { return unicode::has(plain[at], unicode::kSpace); };
-        if (out_.aligned) measure(index);
+        if (out_.aligned) measure(index, first, last);
         coverage_.start(first, last);
         for (uint32_t i = first; i < last; ++i) {
             uint32_t end = std::min(text_.places[i].end, static_cast<uint32_t>(plain.size()));
@@ -91,37 +91,51 @@ private:
                 place.surface};
     }
 
-    // Finds where in the source each character of the plain text starts and ends.
-    void measure(uint32_t index) {
+    // Finds where in the source each character of the plain text starts and ends, as far as the tokens [first, last)
+    // go.
+    void measure(uint32_t index, uint32_t first, uint32_t last) {
+        uint32_t reach = 0;
+        for (uint32_t i = first; i < last; ++i) reach = std::max(reach, text_.places[i].end);
         const Text& text = source_.texts[index];
         const std::vector<PlainText::Stretch>& gaps = text_.plain.gaps;
         Ruler ruler(text, options_.byte_offsets);
         starts_.clear();
         ends_.clear();
+        while (next_gap_ < gaps.size() && gaps[next_gap_].text < index) ++next_gap_;
         for (uint32_t at = 0;;) {
             while (next_gap_ < gaps.size() && gaps[next_gap_].text == index && gaps[next_gap_].start == at) {
                 at = gaps[next_gap_++].end;
             }
             starts_.push_back(ruler.measure(at));
-            if (at == text.size) return;
+            if (at == text.size || starts_.size() > reach) return;
             ends_.push_back(ruler.measure(at += text.at(at).width));
         }
     }
 
-    // A token that two tags share puts their edges out of order. They are then made to nest wherever they can.
+    // A token that two tags share puts their edges out of order. From there on they are made to nest wherever they can.
+    // No edge's place depends on tokens far after it, since truncation may leave those unread.
     void untangle() {
-        const auto earlier = [](const Stop& a, const Stop& b) { return a.before < b.before; };
-        if (std::is_sorted(stops_.begin(), stops_.end(), earlier)) return;
+        uint32_t latest = 0, tangle = TagSpan::kUnset;
+        for (const Stop& stop : stops_) {
+            if (stop.before < latest) tangle = std::min(tangle, stop.before);
+            latest = std::max(latest, stop.before);
+        }
+        if (tangle == TagSpan::kUnset) return;
+        std::vector<uint32_t> closers(spans_.size());
+        for (const Stop& stop : stops_) {
+            if (edges_[stop.edge].kind != Edge::Kind::stray_closer) closers[edges_[stop.edge].span] = stop.edge;
+        }
         const auto order = [&](const Stop& stop) {
             const Edge& edge = edges_[stop.edge];
             if (edge.kind == Edge::Kind::stray_closer) return std::make_tuple(stop.before, 1, stop.edge, 0u, false);
             const TagSpan& span = spans_[edge.span];
-            if (edge.opens() || span.begin == span.end) {
-                return std::make_tuple(stop.before, 2, ~span.end, edge.span, !edge.opens());
-            }
-            return std::make_tuple(stop.before, 0, ~span.begin, ~edge.span, false);
+            if (span.begin == span.end) return std::make_tuple(stop.before, 3, edge.span, 0u, !edge.opens());
+            if (edge.opens()) return std::make_tuple(stop.before, 2, ~span.end, ~closers[edge.span], false);
+            return std::make_tuple(stop.before, 0, ~span.begin, stop.edge, false);
         };
-        std::sort(stops_.begin(), stops_.end(), [&](const Stop& a, const Stop& b) { return order(a) < order(b); });
+        const auto first =
+            std::partition_point(stops_.begin(), stops_.end(), [&](const Stop& stop) { return stop.before < tangle; });
+        std::sort(first, stops_.end(), [&](const Stop& a, const Stop& b) { return order(a) < order(b); });
     }
 
     void write_with_spans() {

@@ -13,9 +13,12 @@ class TaggedReader {
 public:
     TaggedReader(const Engine& engine, const Options& options, Pulse& pulse);
 
-    Sequence read(const Source& source, Tokens& out);
+    // The first `enough` tokens are those of the whole source. All of its markup is checked.
+    Sequence read(const Source& source, uint64_t enough, Tokens& out);
 
 private:
+    bool read_part(const Text& part, uint64_t enough);
+
     const Engine& engine_;
     const Options& options_;
     Pulse& pulse_;

@@ -133,9 +133,12 @@ private:
                 !source.breaks.empty() ||
                 (engine_.spec.pipeline && needs_markup_removed(engine_, source, options_, pulse_));
         }
-        if (has_tags) enough = Scanner::kAll;
         // The longer text of a pair gets the odd token of the budget, so read on until it is known which that is.
-        if (!library_ && texts_.size() == 2 && options_.truncation == Truncation::longest_first && enough % 2 == 0) {
+        const bool has_odd_token =
+            texts_.size() == 2 && options_.truncation == Truncation::longest_first && enough % 2 == 0;
+        if (has_odd_token && has_tags) {
+            enough = Scanner::kAll;
+        } else if (has_odd_token && !library_) {
             Scanner& a = start_scanner(sample, 0);
             a.read(enough);
             Scanner& b = start_scanner(sample, 1);
@@ -158,7 +161,7 @@ private:
                 pulse_.beat(sequence.size());
             } else if (texts_[i].has_tags) {
                 if (!tagged_) tagged_ = std::make_unique<TaggedReader>(engine_, options_, pulse_);
-                sequence = tagged_->read(inputs_.source(sample, i), tokens);
+                sequence = tagged_->read(inputs_.source(sample, i), enough, tokens);
             } else if (host && scan_in_slices(engine_, inputs_.source(sample, i), options_, *host, tokens)) {
                 sequence = tokens.finish(0, 0);
             } else {
