@@ -117,9 +117,8 @@ class EmbedJob(ModelJob):
             self._check_whole_texts(long_text, {"tokenizer": tokenizer, "char_spans": char_spans} | options)
         if recipe.model is None:
             size = 32 if options.get("batch_size") is None else check_whole("batch_size", options["batch_size"], 1)
-            self._for_encode = {"batch_size": size, "truncate_dim": self.truncate_dim} | (
-                {"task": task} if task else {}
-            )
+            self._for_encode: dict[str, Any] = {"batch_size": size, "truncate_dim": self.truncate_dim}
+            self._for_encode |= {"task": task} if task else {}
             self.weights, self.device, self.limit = recipe.library, recipe.library.device, model.max_seq_length
             return
 

@@ -145,7 +145,7 @@ class Reader:
         return outputs.logits if self._head else outputs.last_hidden_state
 
 
-def _body(base: nn.Module) -> nn.Module:
+def _body(base: Any) -> nn.Module:
     """Llama 4's `base_model` still has its head."""
     return base.get_submodule(body_name(base))
 

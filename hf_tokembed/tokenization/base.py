@@ -46,7 +46,7 @@ class _Described(ABCMeta):
         return f"<class '{cls.__module__}.{cls.__qualname__}', a transformers tokenizer>"
 
 
-class BaseTokenizer(PreTrainedTokenizer, PreTrainedTokenizerFast, metaclass=_Described):
+class BaseTokenizer(PreTrainedTokenizer, PreTrainedTokenizerFast, metaclass=_Described):  # type: ignore[misc]
     """All that decides the tokens is one immutable `Spec`, so a change is one assignment and calls need no lock.
 
     Other libraries test for either of its bases.
@@ -133,7 +133,7 @@ class BaseTokenizer(PreTrainedTokenizer, PreTrainedTokenizerFast, metaclass=_Des
         return self._compiled.current.vocab_size
 
     @property
-    def vocab(self) -> Mapping[str, int]:
+    def vocab(self) -> dict[str, int]:
         return self._compiled.current.vocab
 
     def get_vocab(self) -> dict[str, int]:
@@ -162,7 +162,7 @@ class BaseTokenizer(PreTrainedTokenizer, PreTrainedTokenizerFast, metaclass=_Des
             raise TypeError(f"{token!r:.60} is not a token. Give strings, or for ids use convert_ids_to_tokens.")
         return spec.id_of(self.unk_token) if found is None else found
 
-    _convert_token_to_id_with_added_voc = _convert_token_to_id
+    _convert_token_to_id_with_added_voc: Any = _convert_token_to_id
 
     def convert_tokens_to_ids(self, tokens: Any) -> Any:
         known = self._compiled.current.ids

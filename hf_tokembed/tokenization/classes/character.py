@@ -160,7 +160,7 @@ class CharacterTokenizer(Tokenizer):
         changed = any(name.endswith("_token") or name == "on_unknown" for name in folder.given)
         return ends | kwargs | {"_spec": spec, "_as_saved": not changed}
 
-    def save_vocabulary(self, save_directory: str, filename_prefix: str | None = None) -> tuple[str, ...]:
+    def save_vocabulary(self, save_directory: str, filename_prefix: str | None = None) -> tuple[str]:
         """Write vocab.json, since a line cannot hold every character."""
         path = prefixed(save_directory, filename_prefix, "vocab.json")
         path.write_bytes(json.dumps(dict(self._spec.pieces.items()), ensure_ascii=False).encode() + b"\n")

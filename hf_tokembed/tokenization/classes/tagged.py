@@ -119,7 +119,7 @@ class TaggedTokenizer(Tokenizer):
             warn_of_lost_tags(spec)
         return kwargs | {"_spec": _with_asked_space(spec, kwargs) if "add_prefix_space" in folder.given else spec}
 
-    def save_vocabulary(self, save_directory: str, filename_prefix: str | None = None) -> tuple[str, ...]:
+    def save_vocabulary(self, save_directory: str, filename_prefix: str | None = None) -> Any:
         """Writes nothing: tokenizer.json holds the whole model."""
         return ()
 

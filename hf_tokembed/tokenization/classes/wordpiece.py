@@ -145,7 +145,7 @@ class WordPieceTokenizer(Tokenizer):
             vocab_checks.warn_if_lines_differ(file, _lines(spec.pieces), spec)
         return kwargs
 
-    def save_vocabulary(self, save_directory: str, filename_prefix: str | None = None) -> tuple[str, ...]:
+    def save_vocabulary(self, save_directory: str, filename_prefix: str | None = None) -> tuple[str]:
         """Write vocab.txt."""
         path = prefixed(save_directory, filename_prefix, "vocab.txt")
         path.write_bytes("\n".join([*_lines(self._spec.pieces), ""]).encode())
