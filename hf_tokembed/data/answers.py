@@ -30,6 +30,7 @@ def predict_answers(
     context_column: str = "context",
     top_k: int = 1,
     allow_none: bool = False,
+    context_first: bool | None = None,
     batch_size: int | None = None,
     max_length: int | None = None,
     tag_tokens: bool | None = None,
@@ -42,9 +43,12 @@ def predict_answers(
 
     An answer is whole words of the context, and its `score` is its probability among all that the context offers.
     With `allow_none`, the empty answer, from 0 to 0, competes with them. A context without words always gets that.
+
+    `context_first` says whether the model was trained with the context before the question. It must be given for a
+    tokenizer that pads on the left, since both orders are then in use.
     """
     options = {"batch_size": batch_size, "max_length": max_length, "tag_tokens": tag_tokens, "on_bad_tags": on_bad_tags}
-    job = AnswerJob(model, tokenizer, question_column, context_column, top_k, allow_none, **options)
+    job = AnswerJob(model, tokenizer, question_column, context_column, top_k, allow_none, context_first, **options)
     return job.run(_as_table(data, job.reads), question_column)
 
 
@@ -85,9 +89,11 @@ class AnswerJob(ModelJob):
         context_column: str,
         top_k: int,
         allow_none: bool,
+        context_first: bool | None = None,
         **options: Any,
     ) -> None:
-        super().__init__({}, [question_column, context_column])
+        super().__init__({}, [context_column, question_column] if context_first else [question_column, context_column])
+        self._context = 0 if context_first else 1  # which of a row's two texts it is
         if not finds_answers(bare := bare_model(model, "AutoModelForQuestionAnswering")):
             raise TypeError(
                 f"{type(bare).__name__} does not score each token as an answer's start and end. Give a model that "
@@ -97,6 +103,13 @@ class AnswerJob(ModelJob):
         self.reader = Reader(model, tokenizer, head=True, segments=2, **options)
         self.weights, self.device = self.reader.model, self.reader.device
         cutter = self.reader.cutter
+        if context_first is None and cutter.tokenizer.padding_side == "left":
+            problem = (
+                "The tokenizer pads on the left, and for such a one transformers' own examples train with the context "
+                "before the question. Pass {context_first} as True for a model that was trained so, or as False for "
+                "one that read the question first, as with answer_spans."
+            )
+            raise ValueError(about(problem, context_first=...))
         specials = cutter.tokenizer.num_special_tokens_to_add(pair=True)
         # The question is never split, so the contexts' windows can overlap as those of a lone text do.
         self._stride = (check_whole("max_length", cutter.max_length, specials + 2) - specials) // OVERLAP_DIVISOR
@@ -106,17 +119,19 @@ class AnswerJob(ModelJob):
 
     def results(self, chunk: Chunk, on_progress: OnProgress) -> tuple[np.ndarray, dict[str, pa.Array]]:
         windows = self._windows(chunk)
-        chars, tokens, words = _context_words(windows)
+        chars, tokens, words = _context_words(windows, self._context)
         found: list[tuple[Any, ...]] = [
             (row, *((0, 0) if answer is None else (chars[answer[0], 0], chars[answer[1], 1])), score)
             for row, context in enumerate(self._contexts(windows, tokens, words, on_progress))
             for answer, score in best_answers(context, self.top_k, self.allow_none)
         ]
         rows, starts, ends, scores = zip(*found, strict=True) if found else [()] * 4
-        return 2 * np.array(rows, np.int64) + 1, {
+        texts = 2 * np.array(rows, np.int64) + self._context
+        answers = [_whole(chunk.texts[text][start:end]) for text, start, end in zip(texts, starts, ends, strict=True)]
+        return texts, {
             "start": pa.array(starts, pa.int64()),
             "end": pa.array(ends, pa.int64()),
-            "answer": pa.array([_whole(chunk.rows[row][1][start:end]) for row, start, end, _ in found], pa.string()),
+            "answer": pa.array(answers, pa.string()),
             "score": pa.array(scores, pa.float32()),
         }
 
@@ -146,7 +161,8 @@ class AnswerJob(ModelJob):
             chunk, return_offsets_mapping=True, answer_spans=[[]] * len(chunk), stride=self._stride
         )
         sizes = np.bincount(windows.texts)[windows.texts]
-        for at in np.flatnonzero((windows.texts % 2 == 0) & (windows.before + windows.after + 1 < sizes)).tolist():
+        is_cut = windows.before + windows.after + 1 < sizes
+        for at in np.flatnonzero(is_cut & (windows.texts % 2 != self._context)).tolist():
             problem = (
                 "the question has {0} tokens, which leaves its context too little of a window of {1}. Shorten it, or "
                 "raise {max_length} if the model takes more."
@@ -157,12 +173,12 @@ class AnswerJob(ModelJob):
         return windows
 
 
-def _context_words(windows: Windows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _context_words(windows: Windows, context: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each word's characters, then the tokens of the contexts' words within `positions`, and the word of each."""
     _, ranges, chars = windows.words(splits_unspaced=True)
     edges = run_edges(ranges[:, 0])  # words that start in one token count as one
     firsts, lasts = edges[:-1], edges[1:] - 1
     words = ranges[firsts, 0].searchsorted(np.arange(len(windows.positions)), "right") - 1
     is_in_word = np.arange(len(words)) < np.append(ranges[lasts, 1], 0)[words]
-    tokens = np.flatnonzero(is_in_word & windows.plain & (windows.texts % 2 == 1))
+    tokens = np.flatnonzero(is_in_word & windows.plain & (windows.texts % 2 == context))
     return np.stack([chars[firsts, 0], chars[lasts, 1]], 1), tokens, words[tokens]

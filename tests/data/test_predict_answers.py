@@ -43,17 +43,29 @@ def answers(model, tokenizer, context, question="un", **options):
     return list(found["answer"])
 
 
-@pytest.mark.parametrize("side", ["right", "left"])
-def test_an_answer_is_found_once_wherever_the_windows_fall(tiny, model, side):
+@pytest.mark.parametrize(("side", "context_first"), [("right", None), ("left", False), ("left", True)])
+def test_an_answer_is_found_once_wherever_the_windows_fall(tiny, model, side, context_first):
     tiny.padding_side = tiny.truncation_side = side
     contexts = ["un " * at + "cafe un 中" + " un" * (40 - at) for at in range(41)]
-    found = te.predict_answers(model, tiny, {"question": "cafe 中", "context": contexts}, max_length=16, top_k=2)
+    data = {"question": "cafe 中", "context": contexts}
+    found = te.predict_answers(model, tiny, data, max_length=16, top_k=2, context_first=context_first)
     best, second = found[::2], found[1::2]
     assert found.column_names == ["row", "start", "end", "answer", "score"]
     assert best["row"] == second["row"] == list(range(41))
     assert (best["start"], set(best["answer"])) == ([3 * at for at in range(41)], {"cafe un 中"})
     assert best["score"] == pytest.approx([(np.e**9 / (np.e**9 + 43)) ** 2] * 41, rel=1e-4)
     assert max(second["score"]) < 0.001
+
+
+def test_a_tokenizer_that_pads_on_the_left_needs_the_order_of_the_texts_and_the_model_gets_that(tiny, model):
+    tiny.padding_side, read = "left", []
+    with pytest.raises(ValueError, match="Pass context_first as True"):
+        answers(model, tiny, "cafe 中")
+    model.register_forward_pre_hook(lambda _, args, given: read.append(given), with_kwargs=True)
+    for context_first, texts in ((False, ("un", "cafe 中")), (True, ("cafe 中", "un"))):
+        assert answers(model, tiny, "cafe 中", context_first=context_first) == ["cafe 中"]
+        for name in ("input_ids", "token_type_ids"):
+            assert read[-1][name].tolist() == [tiny(*texts)[name]]
 
 
 def test_the_best_answers_are_those_of_a_search_through_all_pairs(tiny):
@@ -102,11 +114,13 @@ def test_an_answer_neither_starts_nor_ends_at_a_tag(tiny):
     assert answers(model, tiny, "un <A>cafe 中</A> un", tag_tokens=True) == ["cafe 中"]
 
 
-def test_a_long_question_is_an_error_only_where_it_would_be_cut(tiny, model):
-    assert answers(model, tiny, "cafe 中", "un " * 11, max_length=16) == ["cafe 中"]
-    assert answers(model, tiny, "un " * 30 + "cafe 中", "un " * 6, max_length=16) == ["cafe 中"]
+@pytest.mark.parametrize("context_first", [False, True])
+def test_a_long_question_is_an_error_only_where_it_would_be_cut(tiny, model, context_first):
+    options = {"max_length": 16, "context_first": context_first}
+    assert answers(model, tiny, "cafe 中", "un " * 11, **options) == ["cafe 中"]
+    assert answers(model, tiny, "un " * 30 + "cafe 中", "un " * 6, **options) == ["cafe 中"]
     with pytest.raises(ValueError, match=r"Row 1: the question has 7 tokens.* raise max_length"):
-        answers(model, tiny, "un " * 30, ["un", "un " * 7], max_length=16)
+        answers(model, tiny, "un " * 30, ["un", "un " * 7], **options)
 
 
 ROWS = [{"q": "un", "c": "un cafe 中", "id": 1}, {"q": "un", "c": "cafe un 中 un", "id": 2}]
