@@ -31,6 +31,7 @@ SUBWORD_MODELS = [
     "T5=google-t5/t5-small",
 ]
 FAR_BEHIND = 2  # a contestant that takes this many times as long as the best peer is not timed again
+HICCUP = 0.1  # seconds, by which a short run may be late by chance
 OTHER_BENCHMARKS = ("layer", "softmax", "embed")
 
 
@@ -141,7 +142,7 @@ def screened_out(processes: dict[str, Process], workload: Workload, folder: str)
     for name, process in processes.items():
         if name in (OURS, STOCK, COPY) or "bulk" not in CONTESTANTS[name].jobs:
             continue
-        answer = process.ask("screen", workload.path, folder, FAR_BEHIND * best)
+        answer = process.ask("screen", workload.path, folder, FAR_BEHIND * best + HICCUP)
         if isinstance(answer, str):
             faults[name] = answer
         elif rows := [row for row, (a, b) in enumerate(zip(answer["sums"], ours, strict=True)) if a != b]:

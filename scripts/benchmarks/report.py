@@ -7,7 +7,7 @@ from contestants import COPY, OURS, STOCK
 
 _TIMES = {"µs": 1e6, "ms": 1e3, "MB": 1e-6}
 _COLUMNS = (OURS, STOCK, "nanotoken", "tokie", "tokenizers 1.0", "snaptokens", "fastokens", "gigatoken", "splintr")
-_LEGEND = (OURS, "the fastest other library with the same ids", "transformers")
+_LEGEND = (OURS, "the fastest other library", "transformers")
 _COLORS = ("tab:blue", "tab:orange", "tab:gray")
 
 

@@ -261,7 +261,7 @@ private:
             origins[at] = is_gap(bytes[at]) ? next : own;
         }
         for (size_t at = 0; at < size; ++at)
-            bytes[at] = is_gap(bytes[at]) | (bytes[at] == kWrittenSign) ? ' ' : bytes[at];
+            bytes[at] = (is_gap(bytes[at]) | (bytes[at] == kWrittenSign)) ? ' ' : bytes[at];
     }
 
     // Gives the space sign one byte, and so too whitespace if that is to be dropped.
