@@ -29,6 +29,15 @@ _USUAL = ("start", "end", "label")
 _RECORDS = ("entities", "ents")  # spaCy's training data, and its `Doc.to_json`
 _NOT_SPANS = ("tokens", "sents")  # `Doc.to_json` gives these a start and an end too
 _LEFT_OUT = ("reject", "ignore")  # as Prodigy's `answer` for a span
+# What an error asks for, by the argument's name.
+_FORMS = {
+    "answer_spans": '(start, end) in its last text, or SQuAD\'s {"text": [...], "answer_start": [...]}',
+    "words": "(start, end), the range of each word's characters",
+}
+_USUAL_FORM = (
+    "(start, end, label), with integer positions, one label, and as a fourth item the number of the text if it is not "
+    "the first"
+)
 
 
 class Ids(NamedTuple):
@@ -172,12 +181,7 @@ def _from_python(name: str, rows: Iterable[Any], labelled: bool, usual_segment: 
                     raise ValueError
                 numbers.extend((_position(start), _position(end), labels.setdefault(label, len(labels)), segment))
         except (AttributeError, RecursionError, TypeError, ValueError):
-            wanted = (
-                '(start, end) in its last text, or SQuAD\'s {"text": [...], "answer_start": [...]}'
-                if usual_segment == _LAST
-                else "(start, end, label), with integer positions, one label, and as a fourth item the number of the "
-                "text if it is not the first"
-            )
+            wanted = _FORMS.get(name, _USUAL_FORM)
             raise RowTypeError(row, f"{name} holds {span!r:.80}. Give each text a list of {wanted}.") from None
         ends.append(len(numbers) // 4)
     table = np.frombuffer(numbers, np.int64).reshape(-1, 4)

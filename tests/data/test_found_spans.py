@@ -145,6 +145,15 @@ def test_the_threshold_only_filters_and_travels_with_the_job(tok):
     assert 0 < len(expected) < len(every)
 
 
+@pytest.mark.parametrize(
+    ("options", "problem"),
+    [({"words": ["w100"]}, "the range of each word's characters"), ({"threshold": True}, "is no probability")],
+)
+def test_words_as_strings_and_a_threshold_of_true_are_refused(tok, options, problem):
+    with pytest.raises((TypeError, ValueError), match=problem):
+        te.predict_spans(finder(tok), tok, "w100", **options)
+
+
 def test_no_texts_still_give_the_columns_and_targets_are_refused(tok):
     model = finder(tok)
     for texts in ([], [""], [" "]):

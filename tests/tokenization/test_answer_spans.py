@@ -62,6 +62,13 @@ def test_the_last_text_is_each_rows_own_unless_the_span_names_another(tiny):
     assert positions(rows) == [(2, 5), (7, 10), (2, 5)]
 
 
+def test_an_answer_in_a_context_that_comes_first_is_told_to_name_its_text(tiny):
+    answer = {"text": ["ca"], "answer_start": [0]}
+    with pytest.raises(ValueError, match=r'in the row.s text 1, .* "segment"'):
+        tiny(CONTEXT, "un un", answer_spans=answer)
+    assert positions(tiny([CONTEXT], ["un un"], answer_spans=[answer | {"segment": [0]}])) == [(1, 1)]
+
+
 @pytest.mark.parametrize(
     ("answers", "problem"),
     [

@@ -133,9 +133,14 @@ void Texts::check_quotes(nb::handle quotes, const SpanTable& table) const {
                 const auto start = codes.begin() + span.start, end = codes.begin() + span.end;
                 const std::vector<uint32_t> stated = code_points(text_of(quote.ptr(), sample));
                 if (std::equal(start, end, stated.begin(), stated.end())) continue;
+                std::string elsewhere;
+                if (inputs.sequences(sample) > 1) {
+                    elsewhere = ". They are in the row's text " + std::to_string(index) +
+                                ", counting from 0, so give a span in another that one's number as its \"segment\"";
+                }
                 throw InputError("the span " + describe(span, table.labels[span.label].name) + " gives its text as " +
                                      shown(quote.ptr()) + ", but those characters are " +
-                                     shown(to_string(std::u32string(start, end)).ptr()) +
+                                     shown(to_string(std::u32string(start, end)).ptr()) + elsewhere +
                                      ". Count positions in Python's characters, not in UTF-16 units or bytes. If they "
                                      "are right, correct the span's \"text\", or leave it out.",
                                  static_cast<int64_t>(sample));
