@@ -48,7 +48,8 @@ class LabelPerSpan(TokEmbedWithHead):
     def _checked_labels(self, labels: Tensor, held: Tensor) -> Tensor:
         """With -100 for each span that its row has not `held`."""
         marks.check_integers("span_labels", labels, tuple(held.shape))
-        labels, classes = labels.to(held.device, torch.long).masked_fill(~held, -100), self.config.num_labels
+        labels = labels.to(held.device, torch.long).masked_fill(~held, -100)
+        classes = self.config.text_config.num_labels
         unknown = (labels != -100) & ((labels < 0) | (labels >= classes))
         if fault := marks.first_fault(unknown, self.embedding.may_read(labels), "A span label has no class."):
             raise RowValueError(
