@@ -171,6 +171,13 @@ def test_two_columns_of_labels_are_a_question_whose_answers_work():
     assert shown(read(content, label_column=1)) == ROWS
 
 
+def test_two_columns_of_words_after_the_labels_are_a_question_too():
+    content = each_line("{1}\tN{n}\t{0}")
+    with pytest.raises(ValueError, match=r"line 1: the labels come first, .* or word_column=2 for \['Ada', "):
+        read(content)
+    assert shown(read(content, word_column=2)) == ROWS
+
+
 @pytest.mark.parametrize("sample", [4, 20_000])
 @pytest.mark.parametrize(
     ("line", "message"),

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from hf_tokembed.errors import Message, Option, RowValueError, about
+from hf_tokembed.errors import Message, Option, RowValueError
 from hf_tokembed.spans.schemes import OUTSIDE, read_label
 
 DOCUMENT_START = "-DOCSTART-"
@@ -102,7 +102,11 @@ def find_layout(lines: Iterable[tuple[int, str]], word: int | None, label: int |
     if (word is not None and word == label) or not others:
         raise RowValueError(first_line, "the words and the labels are in one column. Give each a column of its own.")
     if word is None:
-        word = next((at for at in others if _could_be_words(columns[at])), others[is_counted and len(others) > 1])
+        fitting = [at for at in others if _could_be_words(columns[at])] or [others[is_counted and len(others) > 1]]
+        if len(fitting) > 1 and label is not None and label < fitting[0]:  # not the usual order, so it tells nothing
+            problem = "the labels come first, and several columns could hold the words"
+            raise _question(problem, "word_column", columns, fitting, first_line)
+        word = fitting[0]
 
     labels = () if label is None else columns[label]
     if is_spaced_out and (len(rows) >= 20 or any(each.startswith("I-") for each in labels)):
@@ -140,9 +144,13 @@ def _label_column(columns: list[tuple[str, ...]], word: int | None, line: int, i
             f"{columns[0][0]!r:.60} is one column. Write each word, then a tab or a space, then a label such as O."
         )
         raise RowValueError(line, problem)
-    choices: list[str] = []
-    for at in found or range(len(columns))[-5:]:
-        seen = [cell[:20] for cell, _ in Counter(columns[at]).most_common(3)]
-        choices += [" or " if choices else "", about("{label_column} for {0}", seen, label_column=at)]
     problem = "several columns hold labels" if found else "no column holds mostly labels such as O and B-PER"
-    raise RowValueError(line, Message(f"{problem}. Choose one: ", *choices, "."))
+    raise _question(problem, "label_column", columns, found or range(len(columns))[-5:], line)
+
+
+def _question(problem: str, name: str, columns: list[tuple[str, ...]], among: Iterable[int], line: int) -> Exception:
+    choices: list[str | Option] = []
+    for at in among:
+        seen = [cell[:20] for cell, _ in Counter(columns[at]).most_common(3)]
+        choices += [" or " if choices else "", Option(name, at), f" for {seen}"]
+    return RowValueError(line, Message(f"{problem}. Choose one: ", *choices, "."))
