@@ -15,7 +15,7 @@ from hf_tokembed.errors import rows_counted_from
 from hf_tokembed.models.heads.token_classification import decoder_of
 from hf_tokembed.spans.by_row import spans_in, trimmed
 from hf_tokembed.spans.records import read_spans
-from hf_tokembed.spans.schemes import read_label
+from hf_tokembed.spans.schemes import read_labels
 from hf_tokembed.spans.scores import Matches
 from hf_tokembed.tokenization.calls.picture import visible
 
@@ -55,7 +55,7 @@ def evaluate(
             _count(job, batch, spans_column, matches)
     if not matches.gold:
         raise ValueError(f"{', '.join(corpus.paths[:3])}: there are no spans to score against. Give a labelled file.")
-    for line in _table(matches, {*job.names, *(str(read_label(name).kind) for name in job.names)}):
+    for line in _table(matches, {*job.names, *(str(label.kind) for label in read_labels(job.names))}):
         say(line)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from hf_tokembed.errors import RowValueError, about
 from hf_tokembed.spans.names import as_tag_name
 from hf_tokembed.spans.records import IGNORED, LABEL_KEYS, MAX_ID, Ids, Spans
-from hf_tokembed.spans.schemes import MISSING, OUTSIDE, Scheme, iob2_names, read_label
+from hf_tokembed.spans.schemes import MISSING, OUTSIDE, Scheme, iob2_names
 
 
 def as_tags(spans: Spans, declared: Sequence[str]) -> Spans:
@@ -40,7 +40,7 @@ def as_token_labels(spans: Spans, label2id: Mapping[Any, int] | None, names: Seq
     scheme, ids = Scheme(label2id), []
     for index, label in enumerate(spans.labels):
         kind, opens, closes = str(label), True, True
-        if kind in label2id and (part := read_label(kind)).kind != kind and scheme.id(str(part.kind)) != MISSING:
+        if (part := scheme.read(kind)).kind != kind and scheme.id(str(part.kind)) != MISSING:
             kind, opens, closes = str(part.kind), part.opens, part.closes  # B-PER, or it would be on each token
         if (first := scheme.id(kind, opens)) == MISSING:
             spans.refuse(index, f"is not in label2id. Add B-{kind:.60} and I-{kind:.60}, or drop such spans.")
@@ -56,7 +56,7 @@ def as_word_labels(words: Spans, label2id: Mapping[Any, int] | None, all_tokens:
     scheme, names, ids = Scheme(label2id or {}), {id: name for name, id in (label2id or {}).items()}, []
     for index, label in enumerate(words.labels):
         id = _class_id(words, index, label2id, numbers_pass=True)
-        kind, opens, closes = read_label(str(names.get(id, OUTSIDE)))
+        kind, opens, closes = scheme.read(str(names.get(id, OUTSIDE)))
         inside = scheme.id(str(kind)) if opens or closes else id
         if label2id is None and id != IGNORED:  # A bare id may mark an entity's edge, so the core must not drop it.
             inside = MISSING

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -70,7 +70,8 @@ def write_tags(text: Any, spans: Any, *, replace: str | Callable[[dict[str, Any]
     label of the longest.
     """
     texts = _texts(text)
-    given = [spans] if isinstance(text, str) and not is_result(spans) else spans
+    is_table = "row" in spans if isinstance(spans, Mapping) else is_result(spans)  # A row's spans may be a mapping too.
+    given = [spans] if isinstance(text, str) and not is_table else spans
     rows = spans_in(texts, "spans", given, labelled=replace is None)
     if replace is None:
         names = {label: as_tag_name(label) for label in sorted({span.label for row in rows for span in row})}

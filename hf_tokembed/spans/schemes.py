@@ -34,13 +34,26 @@ def read_label(name: str) -> Label:
     return Label(None if name == OUTSIDE else name)
 
 
+def read_labels(names: Sequence[str]) -> list[Label]:
+    """All of a model's labels. One that only looks prefixed, as `E-MAIL` does in a scheme without `E-`, is a type."""
+    begun = {name[2:] for name in names if name[:2] in ("B-", "I-")}
+    in_use = {name[:2] for name in names if name[2:] in begun}
+    if begun or all(name == OUTSIDE or name[:2] in ("S-", "U-") for name in names):
+        in_use |= {"S-", "U-"}  # which need no other label of their type
+    return [read_label(name) if name == OUTSIDE or name[:2] in in_use else Label(name) for name in names]
+
+
 class Scheme:
     """The ids that a `label2id` has for the tokens of an entity."""
 
     def __init__(self, label2id: Mapping[Any, int]) -> None:
         self._label2id = label2id
-        prefixed = (name for name in label2id if isinstance(name, str) and name[:2] in _PREFIXES)
-        self._ids = {read_label(name): label2id[name] for name in prefixed}
+        names = [name for name in label2id if isinstance(name, str)]
+        self._labels = dict(zip(names, read_labels(names), strict=True))
+        self._ids = {label: label2id[name] for name, label in self._labels.items() if label.kind not in (name, None)}
+
+    def read(self, name: str) -> Label:
+        return self._labels.get(name, Label(name))
 
     def id(self, kind: str, opens: bool = False, closes: bool = False) -> int:
         """That of the nearest label in the scheme, or MISSING. Not every scheme marks an entity's end, or its start."""
@@ -52,13 +65,12 @@ def iob2_names(kinds: Sequence[str]) -> list[str]:
     return [OUTSIDE, *(prefix + kind for kind in kinds if kind != OUTSIDE for prefix in ("B-", "I-"))]
 
 
-def find_entities(names: Sequence[str], classes: np.ndarray, texts: np.ndarray) -> tuple[np.ndarray, list[str]]:
+def find_entities(labels: Sequence[Label], classes: np.ndarray, texts: np.ndarray) -> tuple[np.ndarray, list[str]]:
     """Each entity's range of words, as [entities, 2], and its type.
 
-    For each word in turn, `classes` has the index of its label in `names`, and `texts` the number of its text. As in
+    For each word in turn, `classes` has the index of its label in `labels`, and `texts` the number of its text. As in
     conlleval, a label that is out of turn starts an entity.
     """
-    labels = list(map(read_label, names))
     kinds = [None, *dict.fromkeys(label.kind for label in labels if label.kind is not None)]
     table = np.array([(kinds.index(label.kind), label.opens, label.closes) for label in labels], np.int64)
     kind, opens, closes = table.reshape(-1, 3)[classes].T

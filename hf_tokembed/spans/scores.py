@@ -9,7 +9,7 @@ import numpy as np
 
 from hf_tokembed.spans.by_row import Span, is_result, spans_by_row
 from hf_tokembed.spans.records import IGNORED
-from hf_tokembed.spans.schemes import find_entities
+from hf_tokembed.spans.schemes import find_entities, read_labels
 
 
 class Matches:
@@ -94,5 +94,5 @@ def _token_scores(names: list[str], evaluation: Any) -> dict[str, float]:
 def _entities(names: list[str], classes: np.ndarray, rows: np.ndarray) -> list[Span]:
     if len(unknown := classes[(classes < 0) | (classes >= len(names))]):
         raise ValueError(f"id2label has no name for the id {unknown[0]}. Give span_metrics the model's id2label.")
-    ranges, kinds = find_entities(names, classes, rows)
+    ranges, kinds = find_entities(read_labels(names), classes, rows)
     return [Span(first, end, kind) for (first, end), kind in zip(ranges.tolist(), kinds, strict=True)]

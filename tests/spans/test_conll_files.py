@@ -92,6 +92,12 @@ def test_labels_may_lack_a_prefix_or_a_type():
     assert shown(read("flu B\nskin B\ncancer I\n. O\n"))[0][1] == [("flu", "ENTITY"), ("skin cancer", "ENTITY")]
 
 
+@pytest.mark.parametrize("other", ["O", "PER"])
+def test_a_type_without_a_prefix_may_look_prefixed_and_may_label_a_hash(other):
+    rows = read(f"to O\nada E-MAIL\n@ E-MAIL\nor O\nBo {other}\n\n# notes\n# E-MAIL\n1 O\n")
+    assert (shown(rows)[0][1][0], shown(rows)[1]) == (("ada @", "E-MAIL"), ("# 1", [("#", "E-MAIL")]))
+
+
 def test_the_label_may_be_the_third_of_five_columns_and_the_text_is_the_stated_one():
     content = "# sent_id = 1\n# text = To Bo's,  then.\n# text_en = no\n"
     cells = [
@@ -143,6 +149,12 @@ def test_conllu_gives_its_words_and_no_spans(comment):
     [row] = read(comment + "".join("{}\t{}\t_\tX\t_\t_\t0\tdep\t_\t{}\n".format(*each.split()) for each in cells))
     assert (row["text"], row["spans"]) == ("I don't go al mar.", [])
     assert words(row) == ["I", "do", "n't", "go", "al", "mar", "."]
+
+
+def test_conllu_parts_of_speech_are_not_taken_for_labels():
+    cells = ["1 Casa S", "2 di E", "3 campagna S", "4 . FS"]
+    rows = read("".join("{}\t{}\t_\tX\t{}\t_\t0\tdep\t_\t_\n".format(*each.split()) for each in cells))
+    assert shown(rows) == [("Casa di campagna .", [])]
 
 
 START = "-DOCSTART- -X- -X- O\n\n"

@@ -88,6 +88,10 @@ def test_an_entity_may_start_with_an_inside_label_as_in_conlleval():
     assert scores == {"precision": 1, "recall": 1, "f1": 1}
 
 
+def test_a_type_that_only_looks_prefixed_spells_whole_entities():
+    assert te.span_metrics(["O", "E-MAIL"])((np.array([[1, 0]]), np.array([[1, 1]])))["f1"] == 0
+
+
 LABELS = np.array([[-100, 1, -100, 2], [2, 0, 3, -100]])  # the first row's entity does not run on into the second
 IDS = np.array([[3, 1, 0, 2], [2, 3, 1, 3]])
 LOGITS = np.eye(4)[IDS]

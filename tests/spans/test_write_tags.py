@@ -101,3 +101,8 @@ def test_half_of_a_surrogate_pair_stays():
 def test_what_cannot_be_written_is_refused_with_the_cause(text, spans, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         te.write_tags(text, spans, **options)
+
+
+@pytest.mark.parametrize("spans", [{"entities": [(0, 3, "PER")]}, {"start": [0], "end": [3], "label": ["PER"]}])
+def test_one_texts_spans_may_be_a_record(spans):
+    assert te.write_tags("Ada met Bo", spans) == "<PER>Ada</PER> met Bo"

@@ -289,6 +289,13 @@ def test_a_span_whose_label_has_a_prefix_starts_one_entity(tok):
     assert labels((0, 12, "E-MAIL"), label2id={"O": 0, "E-MAIL": 1}) == [1, 1, 1, 0]
 
 
+def test_a_type_that_only_looks_prefixed_is_on_each_of_its_tokens(tok):
+    options = {"label2id": {"O": 0, "E-MAIL": 1, "MAIL": 2}, "label_all_tokens": True}
+    assert tok(ADA, label_spans=[(0, 12, "E-MAIL")], **options)["labels"][1:5] == [1, 1, 1, 0]
+    assert tok(ADA, label_spans=[(0, 12, "MAIL")], **options)["labels"][1:5] == [2, 2, 2, 0]
+    assert tok(["Lovelace"], is_split_into_words=True, word_labels=["E-MAIL"], **options)["labels"][1:-1] == [1, 1]
+
+
 def test_a_piece_at_a_spans_edge_counts_as_a_first_piece(tok):
     assert tok("Lovelace", label_spans=[(0, 4, "PER")], label2id=BIO)["labels"] == [-100, 1, 0, -100]
     assert tok("Lovelace", label_spans=[(4, 8, "PER")], label2id=BIO)["labels"] == [-100, 0, 1, -100]

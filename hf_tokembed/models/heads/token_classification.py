@@ -7,14 +7,14 @@ from transformers import AutoModelForTokenClassification, PreTrainedModel
 
 from hf_tokembed.models.heads.decoding import Decoder, Found, Logits
 from hf_tokembed.models.heads.per_token import LabelPerToken
-from hf_tokembed.spans.schemes import find_entities
+from hf_tokembed.spans.schemes import find_entities, read_labels
 
 
 def _entities(logits: Logits, names: Sequence[str], threshold: float) -> Found:
     """An entity's score is the mean of its words' probabilities."""
     words = logits.of_words()
     classes, scores = words.likeliest()
-    ranges, kinds = find_entities(names, classes, words.texts)
+    ranges, kinds = find_entities(read_labels(names), classes, words.texts)
     first, end = ranges.T
     chars, sums = np.stack([words.chars[first, 0], words.chars[end - 1, 1]], 1), np.append(0, scores.cumsum())
     return Found(words.texts[first], chars, kinds, (sums[end] - sums[first]) / (end - first))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from hf_tokembed.errors import Message, Option, RowValueError
-from hf_tokembed.spans.schemes import OUTSIDE, read_label
+from hf_tokembed.spans.schemes import OUTSIDE, read_label, read_labels
 
 DOCUMENT_START = "-DOCSTART-"
 METADATA = re.compile(r"#[ \xa0]([^\s=]+(?: id)?)[ \xa0]?=(?:[ \xa0]|$)(.*)", re.DOTALL)  # as CoNLL-U writes it
@@ -16,7 +16,7 @@ _LETTERS = {"B", "I", "E", "S"}  # the labels of a corpus that has one type of e
 # Read as a type's name, each of these would give wrong entities: another spelling of a scheme, a header, a class's id.
 _NO_TYPE = re.compile(r"(?i)[BIMELSU][-_.:].*|.*[-_][BI]|[oBI_-]|O\W|-?\d+|(ner_)?(tag|label)s?|ner|.*[|*].*")
 _QUOTED = re.compile(r'"([^"]|"")*"')
-_PREFIXED = "B-PER"
+_PREFIXED, _BARE = "B-PER", "PER"
 
 
 def cells_of(line: str) -> list[str]:
@@ -30,7 +30,7 @@ def _form(label: str) -> str | None:
         return OUTSIDE
     if (kind := read_label(label).kind) != label:
         return _PREFIXED if kind and "|" not in kind else None
-    return "B" if label in _LETTERS else None if _NO_TYPE.fullmatch(label) else "PER"
+    return "B" if label in _LETTERS else None if _NO_TYPE.fullmatch(label) else _BARE
 
 
 def _is_sure_label(cell: str) -> bool:
@@ -50,6 +50,7 @@ class Layout(NamedTuple):
     word: int
     label: int | None
     form: str  # see `_form`
+    types: set[str]  # the labels seen, in a file whose labels have no prefix
     first_number: str | None  # of each sentence's words, where the first column counts them
     is_quoted: bool  # as pandas and spreadsheets save a table
 
@@ -60,12 +61,13 @@ class Layout(NamedTuple):
         """`#` is a word too, and so is a hashtag."""
         if not line.startswith("#") or self.first_number or METADATA.match(line):
             return line.startswith("#")
-        fits = len(cells) == self.width and (line[1:2] == "\t" or _is_sure_label(cells[self.label or 0]))
+        label = cells[self.label or 0] if len(cells) == self.width else None
+        fits = label is not None and (line[1:2] == "\t" or _is_sure_label(label) or label in self.types)
         return not (fits or in_sentence or cells[0].strip("#").partition(" ")[0])
 
     def label_in(self, cells: list[str], line: int) -> str:
         label = OUTSIDE if self.label is None else cells[self.label]
-        if label != OUTSIDE and _form(label) != self.form:
+        if label != OUTSIDE and label not in self.types and _form(label) != self.form:
             raise RowValueError(
                 line,
                 f"{label!r:.60} is not a label such as O or {self.form}. Give the word one such label, or delete the "
@@ -111,12 +113,19 @@ def find_layout(lines: Iterable[tuple[int, str]], word: int | None, label: int |
     labels = () if label is None else columns[label]
     if is_spaced_out and (len(rows) >= 20 or any(each.startswith("I-") for each in labels)):
         raise RowValueError(first_line, "a blank line follows every word. Keep only those that end a sentence.")
-    forms = Counter(form for form in map(_form, labels) if form not in (OUTSIDE, None))
-    form = max([_PREFIXED, *forms], key=forms.__getitem__)
+    form, types = _usual_form(labels)
     counted_from = (
         n for n in "10" if is_counted and word and _share((n, f"{n}-2", f'"{n}"').__contains__, starts) >= 0.5
     )
-    return Layout(width, word, label, form, next(counted_from, None), is_quoted)
+    return Layout(width, word, label, form, types, next(counted_from, None), is_quoted)
+
+
+def _usual_form(labels: Sequence[str]) -> tuple[str, set[str]]:
+    names = [name for name in set(labels) if _form(name) in (_PREFIXED, _BARE)]
+    types = {name for name, label in zip(names, read_labels(names), strict=True) if label.kind == name}
+    forms = Counter(_BARE if label in types else _form(label) for label in labels)
+    form = max([_PREFIXED, _BARE, "B"], key=forms.__getitem__)
+    return form, types if form == _BARE else set()
 
 
 def _checked(name: str, column: int | None, width: int, line: int) -> int | None:
@@ -135,6 +144,8 @@ def _could_be_words(column: Sequence[str]) -> bool:
 def _label_column(columns: list[tuple[str, ...]], word: int | None, line: int, is_conllu: bool) -> int | None:
     # Half will do, so that a mistyped label gets an error of its own, and types without a prefix are found by their O.
     found = [at for at, column in enumerate(columns) if at != word and _share(_is_sure_label, column) >= 0.5]
+    if is_conllu:  # where B, E and S may be parts of speech, as they are in Italian
+        found = [at for at in found if {OUTSIDE, _PREFIXED} & set(map(_form, set(columns[at])))]
     kinds = {at: {read_label(label).kind for label in set(columns[at])} - {None} for at in found}
     found = [at for at in found if not kinds[at] or _share(_CHUNKS.__contains__, list(kinds[at])) <= 0.5] or found
     if len(found) == 1 or (is_conllu and not found):

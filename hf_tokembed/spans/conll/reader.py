@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from hf_tokembed.errors import Message, RowError, RowValueError, check_choice
 from hf_tokembed.spans.conll.layout import DOCUMENT_START, METADATA, Layout, find_layout
-from hf_tokembed.spans.schemes import OUTSIDE, find_entities
+from hf_tokembed.spans.schemes import OUTSIDE, Label, find_entities, read_label
 from hf_tokembed.text_files import NotText, decompressed, read_lines
 
 _SAMPLE_LINES = 20_000
@@ -146,7 +146,8 @@ def _sentence(rows: list[tuple[int, list[str]]], layout: Layout, document: int, 
     labels = [label for token in tokens for _, label in token.parts]
     spans = []
     if set(labels) - {OUTSIDE}:
-        ranges, kinds = find_entities(labels, np.arange(len(labels)), np.zeros(len(labels)))
+        read = [Label(label) if label in layout.types else read_label(label) for label in labels]
+        ranges, kinds = find_entities(read, np.arange(len(labels)), np.zeros(len(labels)))
         spans = [(words[a][0], words[b - 1][1], kind) for (a, b), kind in zip(ranges.tolist(), kinds, strict=True)]
     return Sentence(rows[0][0], document, text, spans, list(dict.fromkeys(words)))
 
