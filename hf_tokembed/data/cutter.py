@@ -58,6 +58,7 @@ class Cutter:
         segments: int = 0,  # how many columns give a row's several texts, if it has several
         reading: Reading = Reading(),  # noqa: B008
         max_length: int | None = None,
+        window: int | None = None,  # which bounds the default `max_length`
         tag_tokens: bool | None = None,
         on_bad_tags: str | None = None,
         own_ids: int | None = None,  # the size of the tokenizer that the model came with, where that is known
@@ -84,7 +85,7 @@ class Cutter:
         limit = _position_limit(model, reading.max_length)
         if max_length is None:
             usual = reading.max_length or ours.model_max_length
-            max_length = int(min(usual, limit or usual))
+            max_length = int(min(usual, limit or usual, window or usual))
         self.max_length = check_whole("max_length", max_length, self._specials + 1)
         if limit is not None and max_length > limit:
             too_long = "{max_length} is too long, since the model takes {0} tokens. Lower it or leave it out."

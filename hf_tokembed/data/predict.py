@@ -11,7 +11,7 @@ from transformers import PreTrainedTokenizerBase
 from hf_tokembed.data.job import OnProgress
 from hf_tokembed.data.logits import ChunkLogits
 from hf_tokembed.data.model_job import ModelJob
-from hf_tokembed.data.reader import Reader
+from hf_tokembed.data.reader import Reader, bare_model
 from hf_tokembed.data.windows import Chunk
 from hf_tokembed.errors import about
 from hf_tokembed.models.heads.token_classification import decoder_of
@@ -68,14 +68,16 @@ class PredictJob(ModelJob):
     ) -> None:
         spans = {"char_spans": char_spans, "target_spans": target_spans, "words": words}
         super().__init__(spans, segment_columns)
-        self.reader = Reader(model, tokenizer, head=True, segments=len(self.segment_columns), **options)
-        self.weights, self.device = self.reader.model, self.reader.device
-        model, kind = self.reader.model, type(self.reader.model).__name__
-        if (decoder := decoder_of(model)) is None:
+        bare = bare_model(model, "AutoModelForTokenClassification")
+        kind = type(bare).__name__
+        if (decoder := decoder_of(bare)) is None:
             raise TypeError(
                 f"{kind} labels neither tokens nor spans. Give a token classifier, as "
                 "AutoModelForTokenClassification loads, a TokEmbedForSpanFinding or a TokEmbedForSpanClassification."
             )
+        options |= {"segments": len(self.segment_columns), "window": decoder.window}
+        self.reader = Reader(model, tokenizer, head=True, **options)
+        self.weights, self.device = self.reader.model, self.reader.device
         if decoder.takes_targets and target_spans is None:
             problem = "{0} labels the spans that it is asked about. Give them with {target_spans}."
             raise ValueError(about(problem, kind, target_spans=...))
@@ -94,7 +96,7 @@ class PredictJob(ModelJob):
                 "or leave it out."
             )
             raise ValueError(about(problem, char_spans=...))
-        self.decoder, self.names = decoder, [str(name) for _, name in sorted(model.config.id2label.items())]
+        self.decoder, self.names = decoder, [str(name) for _, name in sorted(bare.config.id2label.items())]
 
     def results(self, chunk: Chunk, on_progress: OnProgress) -> tuple[np.ndarray, dict[str, pa.Array]]:
         found = self.decoder.decode(ChunkLogits(self.reader, chunk, on_progress), self.names, self.threshold)

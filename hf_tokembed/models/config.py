@@ -94,6 +94,8 @@ class TokEmbedConfig(PreTrainedConfig):
     pool_mode: str = "mean"
     # Whether the `pool_tags` head reads the last token or the first. It settles this when it is built.
     pool_last_token: bool | None = None
+    # The tokens in the longest batch that a span finder has been trained on. It notes this itself.
+    longest_trained_row: int = 0
     # Whether the weights include a BERT-style pooler. Most heads have none, and TokEmbedModel must not invent one.
     add_pooling_layer: bool = True
 

@@ -17,12 +17,12 @@ from memory import peak_of
 import hf_tokembed as te
 
 
-def main(folder: str, data: str, count: str = "100", max_length: str = "64") -> bool:
+def main(folder: str, data: str, count: str = "100", max_length: str = "") -> bool:
     rows = list(map(json.loads, Path(data).read_text(encoding="utf-8").splitlines()))
     held_out = sorted({row["doc"] for row in rows})[5::6]
     sentences = list(islice(cycle(row["text"] for row in rows if row["doc"] in held_out), int(count)))
     model, tok, peaks = te.TokEmbedForSpanFinding.from_pretrained(folder), te.load_tokenizer(folder), []
-    predict = partial(te.predict_spans, model, tok, max_length=int(max_length))
+    predict = partial(te.predict_spans, model, tok, max_length=int(max_length) if max_length else None)
     predict("The first call loads what the others share.")
     for copies in (1, 10):
         text, spans = te.read_tags(" ".join(sentences * copies), markup="xml")

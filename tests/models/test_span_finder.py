@@ -153,3 +153,27 @@ def test_an_adapter_trains_and_keeps_the_head(finder, tok, tmp_path):
     loaded = PeftModel.from_pretrained(finder(), tmp_path)
     trained, again = (te.predict_spans(each, tok, TEXTS, threshold=0).to_list() for each in (model, loaded))
     assert trained == again != []
+
+
+@pytest.mark.parametrize(("words", "window"), [(3, 128), (198, 200)])
+def test_it_reads_windows_like_those_that_it_was_trained_on(tok, tmp_path, words, window):
+    config = stock_config("bert", max_position_embeddings=512)
+    model = te.TokEmbedForSpanFinding(te.TokEmbedConfig.for_tokenizer(tok, text_config=config, id2label={0: "X"}))
+    model(**DataCollatorWithPadding(tok)(rows_of(tok, ["a " * words], [[]])))
+    with torch.no_grad():  # which is no training
+        model(**DataCollatorWithPadding(tok)(rows_of(tok, ["a " * 400], [[]])))
+    model.save_pretrained(tmp_path)
+    loaded, lengths = te.TokEmbedForSpanFinding.from_pretrained(tmp_path), []
+    loaded.score.register_forward_pre_hook(lambda _, inputs: lengths.append(inputs[0].shape[1]))
+    te.predict_spans(loaded, tok, "a " * 600)
+    assert max(lengths) == window
+    te.predict_spans(loaded, tok, "a " * 600, max_length=300)
+    assert max(lengths) == 300
+
+
+def test_a_model_that_diverged_is_an_error_and_not_a_text_without_spans(finder, tok):
+    model = finder()
+    with torch.no_grad():
+        model.score[-1].bias.fill_(math.nan)
+    with pytest.raises(ValueError, match="logits are not finite"):
+        te.predict_spans(model, tok, "a b")

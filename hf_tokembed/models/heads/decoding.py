@@ -49,3 +49,4 @@ class Decoder(NamedTuple):
     decode: Callable[[Logits, Sequence[str], float], Found]
     takes_targets: bool = False  # it labels the spans that it is given, and otherwise finds its own among words
     threshold: float = 0.0  # where the caller gives none
+    window: int | None = None  # the most tokens to read at once, where the caller gives no length

@@ -24,6 +24,7 @@ from hf_tokembed.models.heads.per_span import LabelPerSpan
 _WIDTH = 64
 _RARITY = 3.0  # Few ranges are spans, and few labels are a span's, so a fresh model starts at odds of e^-3.
 _SIZES = (_WIDTH, _WIDTH, 1, 1, 1, 1)
+_SHORTEST_WINDOW = 128
 _BLOCK = 2**20  # how many numbers decoding works on at once
 
 
@@ -67,6 +68,8 @@ def _rotated(vectors: Tensor) -> Tensor:
 
 def _search(threshold: float, logits: Tensor, starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A score is the probability of the span times that of the class, so only likely spans need their classes."""
+    if not logits.isfinite().all():  # No range would pass the threshold, as if the text had no spans.
+        raise ValueError("The model's logits are not finite. Load it in float32, or train it again at a lower rate.")
     scorer, firsts, lasts = _Scorer(logits), torch.from_numpy(starts), torch.from_numpy(ends)
     block, found, scores = max(1, _BLOCK // len(logits)), [], []
     for rows in torch.arange(len(firsts)).split(block):
@@ -100,7 +103,11 @@ class TokEmbedForSpanFinding(LabelPerSpan):
     not grow with the square of the length.
     """
 
-    span_decoder = Decoder(_likely_spans, threshold=0.5)
+    @property
+    def span_decoder(self) -> Decoder:
+        """Trained on sentences, a finder misses many spans in windows that are several times as long."""
+        longest = self.config.longest_trained_row
+        return Decoder(_likely_spans, threshold=0.5, window=max(longest, _SHORTEST_WINDOW) if longest else None)
 
     def _build_head(self) -> None:
         width, numbers = self.config.hidden_size, sum(_SIZES) + 3 * self.config.text_config.num_labels
@@ -146,6 +153,8 @@ class TokEmbedForSpanFinding(LabelPerSpan):
             # Sums along a row are subtracted from each other, which half precision would not survive.
             with torch.autocast(logits.device.type, enabled=False):
                 loss = self._loss(logits, real, self._checked_spans(target_spans, logits, real), span_labels, total)
+            if loss.requires_grad and not torch.compiler.is_compiling():
+                self.config.longest_trained_row = max(self.config.longest_trained_row, logits.shape[1])
         return TokenClassifierOutput(
             loss=loss, logits=logits, hidden_states=outputs.get("hidden_states"), attentions=outputs.get("attentions")
         )
