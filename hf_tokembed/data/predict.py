@@ -68,7 +68,7 @@ class PredictJob(ModelJob):
     ) -> None:
         spans = {"char_spans": char_spans, "target_spans": target_spans, "words": words}
         super().__init__(spans, segment_columns)
-        bare = bare_model(model, "AutoModelForTokenClassification")
+        bare: Any = bare_model(model, "AutoModelForTokenClassification")
         kind = type(bare).__name__
         if (decoder := decoder_of(bare)) is None:
             raise TypeError(

@@ -53,7 +53,7 @@ def test_a_row_has_its_text_its_spans_and_its_words():
     [
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
-        gzip.compress(CLEAN.encode()),
+        gzip.compress(CLEAN.encode(), mtime=0),
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.replace("\n", " \t\n"),
@@ -222,7 +222,7 @@ def test_a_malformed_line_is_named_with_its_file_and_a_remedy(monkeypatch, sampl
         (each_line("{n} {0} {1}").replace("\n\n", "\n"), {}, "line 5: word '1' stands inside a sentence"),
         (each_line("{n} {0} {1}").replace("\n3", "\n\n3"), {}, "line 4: word '3' stands at the start"),
         (CLEAN.encode("cp1252"), {}, r'line 4: byte 0xEB is not utf-8. .*open\(path, encoding="windows-1252"\)'),
-        (gzip.compress(CLEAN.encode())[:-9], {}, "in.conll is cut short"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], {}, "in.conll is cut short"),
         ("\n# notes\n", {}, "in.conll holds no words"),
         (CLEAN, {"label_column": 2}, "label_column=2 is not one of the file's columns. Give a number from 0 to 1"),
         (CLEAN, {"word_column": "form"}, "word_column='form' is not one of"),
