@@ -33,23 +33,32 @@ def optional_file(name: str, file: str, **hub_options: Any) -> str | None:
 
 
 def note_sources() -> None:
-    """Have `from_pretrained` note on each model where its files lie, which transformers forgets."""
+    """Have each model that is loaded from now on note where its files lie, which transformers forgets.
+
+    `from_pretrained` stays transformers' own. Only its last step is wrapped, which is told the commit that was read.
+    """
     from transformers import PreTrainedModel
 
-    load = vars(PreTrainedModel)["from_pretrained"].__func__
+    finish = getattr(PreTrainedModel, "_finalize_model_loading", None)
+    if finish is None or hasattr(finish, _SOURCE):  # Models without a note are served too, so the import must not fail.
+        return
 
-    @wraps(load)
-    def from_pretrained(cls: type, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
-        loaded = load(cls, pretrained_model_name_or_path, *args, **kwargs)
+    @wraps(finish)
+    def noting(model: Any, load_config: Any, *args: Any, **kwargs: Any) -> Any:
+        given = getattr(load_config, "download_kwargs", None) or {}
         # Not the access token, which would go wherever a pickle of the model does.
-        options = {key: kwargs[key] for key in ("cache_dir", "local_files_only", "subfolder") if kwargs.get(key)}
-        options["revision"] = getattr(kwargs.get("revision"), "resolved", kwargs.get("revision"))
-        for part in (loaded[0] if isinstance(loaded, tuple) else loaded).modules():
+        options = {key: given[key] for key in ("cache_dir", "local_files_only", "subfolder") if given.get(key)}
+        revision = getattr(model.config, "_commit_hash", None) or given.get(
+            "revision"
+        )  # Older releases keep one.
+        options["revision"] = getattr(revision, "resolved", revision)
+        for part in model.modules() if given else ():
             if isinstance(part, PreTrainedModel):
-                vars(part)[_SOURCE] = str(pretrained_model_name_or_path), options
-        return loaded
+                vars(part)[_SOURCE] = str(model.name_or_path), options
+        return finish(model, load_config, *args, **kwargs)
 
-    PreTrainedModel.from_pretrained = classmethod(from_pretrained)  # type: ignore[method-assign,assignment]
+    vars(noting)[_SOURCE] = True
+    PreTrainedModel._finalize_model_loading = staticmethod(noting)  # type: ignore[method-assign,assignment]
 
 
 def source_of(model: Any) -> tuple[str, dict[str, Any] | None]:

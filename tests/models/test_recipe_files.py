@@ -8,9 +8,9 @@ import pickle
 import pytest
 from huggingface_hub import constants, snapshot_download
 from huggingface_hub.errors import LocalEntryNotFoundError
-from transformers import AutoModel, AutoModelForMaskedLM, BertConfig, BertModel
+from transformers import AutoModel, AutoModelForMaskedLM, BertConfig, BertModel, PreTrainedModel, modeling_utils
 
-from hf_tokembed._compat import checkpoint_file
+from hf_tokembed._compat import checkpoint_file, note_sources
 from hf_tokembed.models.recipe_files import carry_recipe, recipe_files, save_recipe
 
 SIZES = {"vocab_size": 9, "hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
@@ -99,6 +99,26 @@ def test_a_stock_model_gets_the_recipe_of_its_own_revision_and_cache(cached, tmp
     assert b"hush" not in pickle.dumps(model)
     assert pooling_of(pickle.loads(pickle.dumps(model))) == pooling_of(model.base_model) == "cls"
     assert checkpoint_file(model, "config.json").is_relative_to(tmp_path / "other")
+
+
+def test_a_model_keeps_the_recipe_of_its_commit_when_its_branch_moves(cached):
+    folder = cached("main", "max")
+    model = BertModel.from_pretrained("some/model")
+    (folder.parents[1] / "refs/main").write_text(cached("later", "cls").name)
+    assert pooling_of(model) == "max"
+
+
+def test_noting_sources_leaves_from_pretrained_and_what_is_saved_as_they_were(tmp_path):
+    assert PreTrainedModel.from_pretrained.__code__.co_filename == modeling_utils.__file__
+    before = dict(vars(PreTrainedModel))
+    note_sources()
+    assert vars(PreTrainedModel) == before
+    checkpoint(tmp_path / "repo/inner")
+    model = BertModel.from_pretrained(tmp_path / "repo", subfolder="inner")
+    assert pooling_of(model) == "cls"
+    assert b"hf_tokembed" not in pickle.dumps(model)  # It opens without this package.
+    model.save_pretrained(tmp_path / "saved")
+    assert (tmp_path / "saved/config.json").read_text() == (tmp_path / "repo/inner/config.json").read_text()
 
 
 def test_a_model_that_was_loaded_with_local_files_only_asks_no_hub(cached, monkeypatch):
