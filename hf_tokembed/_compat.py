@@ -48,9 +48,7 @@ def note_sources() -> None:
         given = getattr(load_config, "download_kwargs", None) or {}
         # Not the access token, which would go wherever a pickle of the model does.
         options = {key: given[key] for key in ("cache_dir", "local_files_only", "subfolder") if given.get(key)}
-        revision = getattr(model.config, "_commit_hash", None) or given.get(
-            "revision"
-        )  # Older releases keep one.
+        revision = getattr(model.config, "_commit_hash", None) or given.get("revision")  # Older releases keep one.
         options["revision"] = getattr(revision, "resolved", revision)
         for part in model.modules() if given else ():
             if isinstance(part, PreTrainedModel):

@@ -57,7 +57,7 @@ def recipe_of(
         settings = {name: getattr(model, name) for name in ("prompts", "default_prompt_name", "truncate_dim")}
         recipe = _with_settings(_of_sentence_transformer(model, tokenizer, task), settings)
     elif task is not None:
-        no_tasks = "{task} is for a SentenceTransformer. Load the model as one, or leave it out."
+        no_tasks = "{task} is for a SentenceTransformer. Give embed one, or the command --sentence-transformer."
         raise ValueError(about(no_tasks, task=task))
     elif is_instance(model, "model2vec", "StaticModel"):
         recipe = _of_model2vec(model, tokenizer)

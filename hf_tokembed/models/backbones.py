@@ -141,9 +141,9 @@ def find_base(stock: Any) -> Any:
     return stock.base_model
 
 
-def body_name(stock: PreTrainedModel) -> str:
+def body_name(stock: nn.Module) -> str:
     """The module that gives the hidden states, where transformers has a composite model only with its head on."""
-    if not stock.can_generate():
+    if not (isinstance(stock, PreTrainedModel) and stock.can_generate()):
         return ""
     table = stock.get_input_embeddings()
     models = ((name, each) for name, each in stock.named_modules() if isinstance(each, PreTrainedModel))

@@ -48,6 +48,27 @@ def test_a_family_gives_its_checkpoints_logits_takes_tags_saves_embeds_and_gener
     assert not check_backbone(stock_of(kind), head_for(stock_of(kind)), tmp_path)
 
 
+@pytest.mark.parametrize("kind", ["gemma3", "llama4", "llama4_text"])
+def test_embed_reads_the_hidden_states_below_the_head_of_transformers_own_model(stock_of, tok, kind):
+    states = stock_of(kind)(**encode(tok, PLAIN[:1]), output_hidden_states=True).hidden_states[-1]
+    found = te.embed(stock_of(kind), tok, PLAIN[:1]).with_format("torch")[0]["embedding"]
+    torch.testing.assert_close(found, states[0].mean(0))
+
+
+def test_embed_reads_a_model_whose_body_is_a_plain_module(tok):
+    class Body(torch.nn.Embedding):
+        def forward(self, input_ids, **_):
+            return transformers.modeling_outputs.BaseModelOutput(last_hidden_state=super().forward(input_ids))
+
+    class Own(transformers.PreTrainedModel):
+        base_model_prefix = "embed_tokens"
+
+    model = Own(transformers.PreTrainedConfig())
+    model.embed_tokens = Body(VOCABULARY, 4)
+    found = te.embed(model, tok, PLAIN[:1]).with_format("torch")[0]["embedding"]
+    torch.testing.assert_close(found, model.embed_tokens.weight[tok.encode(PLAIN[0])].mean(0))
+
+
 def test_gemma_3n_takes_no_tag_for_a_sound(tmp_path, monkeypatch):
     def part(config):  # The image encoder needs timm, and text never reaches it.
         return torch.nn.Linear(1, 1) if config.model_type == "gemma3n_vision" else AutoModel.from_config(config)
