@@ -56,7 +56,7 @@ def note_sources() -> None:
         return finish(model, load_config, *args, **kwargs)
 
     vars(noting)[_SOURCE] = True
-    PreTrainedModel._finalize_model_loading = staticmethod(noting)  # type: ignore[method-assign,assignment]
+    PreTrainedModel._finalize_model_loading = staticmethod(noting)  # type: ignore[method-assign]
 
 
 def source_of(model: Any) -> tuple[str, dict[str, Any] | None]:
@@ -401,3 +401,20 @@ class AdjustsProcessors:
         processors = super()._get_logits_processor(generation_config, *args, **kwargs)  # type: ignore[misc]
         self._adjust_processors(processors, generation_config)
         return processors
+
+
+class StepsOfBackbone:
+    """Goes before `GenerationMixin`. Families override these steps, as Qwen 3.5 does to number an image's positions."""
+
+    @property
+    def _stock(self) -> Any:
+        raise NotImplementedError
+
+    def _prepare_position_ids_for_generation(self, *args: Any, **kwargs: Any) -> Any:
+        return self._stock._prepare_position_ids_for_generation(*args, **kwargs)
+
+    def _prepare_cache_for_generation(self, *args: Any, **kwargs: Any) -> Any:
+        return self._stock._prepare_cache_for_generation(*args, **kwargs)
+
+    def _update_model_kwargs_for_generation(self, *args: Any, **kwargs: Any) -> Any:
+        return self._stock._update_model_kwargs_for_generation(*args, **kwargs)

@@ -17,7 +17,7 @@ from hf_tokembed.models.balancing import BalancedTags
 from hf_tokembed.models.model import TokEmbedWithHead
 
 
-class Generating(TokEmbedWithHead, _compat.AdjustsProcessors, GenerationMixin):
+class Generating(TokEmbedWithHead, _compat.AdjustsProcessors, _compat.StepsOfBackbone, GenerationMixin):
     def generate(
         self,
         inputs: Tensor | None = None,
@@ -49,16 +49,6 @@ class Generating(TokEmbedWithHead, _compat.AdjustsProcessors, GenerationMixin):
             BalancedTags.refuse(kwargs | {"stopping_criteria": stopping_criteria})
             logits_processor = LogitsProcessorList([*(logits_processor or ()), BalancedTags(self.config.tag_ids)])
         return super().generate(inputs, generation_config, logits_processor, stopping_criteria, *args, **kwargs)
-
-    # Families override these three steps of `generate`, as Qwen 3.5 does to number the positions of an image.
-    def _prepare_position_ids_for_generation(self, *args: Any, **kwargs: Any) -> Any:
-        return self._stock._prepare_position_ids_for_generation(*args, **kwargs)
-
-    def _prepare_cache_for_generation(self, *args: Any, **kwargs: Any) -> Any:
-        return self._stock._prepare_cache_for_generation(*args, **kwargs)
-
-    def _update_model_kwargs_for_generation(self, *args: Any, **kwargs: Any) -> Any:
-        return self._stock._update_model_kwargs_for_generation(*args, **kwargs)
 
     def init_continuous_batching(self, *args: Any, **kwargs: Any) -> Any:
         raise ValueError(
