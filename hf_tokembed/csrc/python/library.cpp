@@ -2,6 +2,8 @@
 
 #include <nanobind/stl/string.h>
 
+#include <algorithm>
+
 #include "markup.hpp"
 
 namespace tokembed::python {
@@ -94,7 +96,7 @@ LibraryTexts Library::read(const Engine& engine, const Inputs& inputs, const Opt
     const bool aligned = options.aligned || inputs.needs_places(), words = inputs.split_into_words;
     bool needs_offsets = aligned;
     LibraryTexts samples(inputs.size());
-    nb::list plain;
+    nb::list plain, resumed;
     for (size_t sample = 0; sample < inputs.size(); ++sample) {
         samples[sample].resize(inputs.sequences(sample));
         for (size_t i = 0; i < samples[sample].size(); ++i) {
@@ -103,6 +105,7 @@ LibraryTexts Library::read(const Engine& engine, const Inputs& inputs, const Opt
             if (encodings_) continue;
             nb::list parts = words ? nb::list() : plain;
             for (const auto& [index, start, end] : text.parts()) {
+                if (std::binary_search(text.breaks.begin(), text.breaks.end(), start)) resumed.append(plain.size());
                 parts.append(to_string(std::u32string_view(text.texts[index]).substr(start, end - start)));
             }
             if (words) plain.append(parts);
@@ -110,7 +113,7 @@ LibraryTexts Library::read(const Engine& engine, const Inputs& inputs, const Opt
     }
     Encodings encodings{encodings_};
     if (!encodings_) {
-        const nb::object result = split_(plain, words, options.split_special_tokens, needs_offsets);
+        const nb::object result = split_(plain, words, options.split_special_tokens, needs_offsets, resumed);
         encodings.encodings = result[0];
         if (nb::cast<bool>(result[1])) encodings_ = result[0];
     }

@@ -157,10 +157,7 @@ public:
         continues_ = in_stretch_ = false;
     }
 
-    void resume() override {
-        continues_ = true;
-        in_stretch_ = pipeline_.spec.words != WordRule::blanks;  // whose every word needs a byte for its space
-    }
+    void resume() override { continues_ = in_stretch_ = true; }
 
     size_t backlog() const override { return 0; }
 
@@ -223,7 +220,10 @@ private:
         if (spec.words != WordRule::pattern && normal_.has_wide_spaces) size = narrow_spaces(bytes, origins, size);
         const bool is_first = origins ? *origins == 0 : start_ == 0 && start == 0;
         const bool has_prefix = spec.prefix == Prefix::always || (spec.prefix == Prefix::first && is_first);
-        if (!std::exchange(in_stretch_, true) && has_prefix && *bytes != ' ') {
+        const bool goes_on = std::exchange(in_stretch_, true);
+        // Among blanks a word is found by the byte before it, which the rest of a word only borrows.
+        const bool borrows = goes_on && spec.words == WordRule::blanks && *bytes != ' ';
+        if (borrows || (!goes_on && has_prefix && *bytes != ' ')) {
             *--bytes = ' ';
             ++size;
             if (origins) --origins, origins[0] = origins[1];
@@ -250,6 +250,7 @@ private:
             *ends = size;
         }
         if (spec.words == WordRule::blanks) lend_spaces(bytes, out_.aligned ? origins : nullptr, size);
+        if (borrows && count > 0 && *starts == 0) *starts = 1;
         words_.add({text_, bytes, origins, starts, ends, count, kind}, is_last);
     }
 

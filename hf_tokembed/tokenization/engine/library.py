@@ -3,6 +3,7 @@
 import json
 import re
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any
 
 import tokenizers
@@ -75,14 +76,46 @@ class Library:
         is_at_fault = normalizer["type"] == "Precompiled"
         return {"type": "Sequence", "normalizers": [removal, normalizer]} if is_at_fault else normalizer
 
-    def split(self, texts: list[Any], words: bool, split_special: bool, offsets: bool) -> tuple[list[Any], bool]:
-        """The core calls this between its two doors. It gives the encodings, and whether they have offsets."""
-        offsets = offsets or words or self._is_random or self.keeps_offsets
+    def split(
+        self, texts: list[Any], words: bool, split_special: bool, offsets: bool, resumed: list[int]
+    ) -> tuple[list[Any], bool]:
+        """The core calls this between its two doors. It gives the encodings, and whether they have offsets.
+
+        `resumed` are the numbers of the texts that start inside a word.
+        """
+        offsets = offsets or words or self._is_random or self.keeps_offsets or bool(resumed)
         dropped = self._dropped_controls if offsets else ""
         mended = bool(dropped) and any(re.search(dropped, "".join(text) if words else text) for text in texts)
         tokenizer = self._tokenizer(split_special, mended)
         encode = tokenizer.encode_batch if offsets else tokenizer.encode_batch_fast
-        return encode(texts, is_pretokenized=words, add_special_tokens=False), offsets
+        encodings = encode(texts, is_pretokenized=words, add_special_tokens=False)
+        for at in resumed:
+            encodings[at] = self._resumed(texts[at], encodings[at])
+        return encodings, offsets
+
+    def _resumed(self, text: str, encoding: Any) -> Any:
+        """With its first word split again, without the space that a text's start may get."""
+        words = encoding.word_ids
+        if not words or text[0].isspace() or encoding.ids[0] in self._spec.added_contents:
+            return encoding
+        count = words.count(words[0])
+        word = self._spaceless.encode(text[: encoding.offsets[count - 1][1]], add_special_tokens=False)
+        fields = {name: getattr(word, name) + getattr(encoding, name)[count:] for name in ("ids", "offsets", "tokens")}
+        return SimpleNamespace(**fields, word_ids=words[:1] * len(word) + words[count:])
+
+    @cached_property
+    def _spaceless(self) -> tokenizers.Tokenizer:
+        tokenizer = without_model(json.loads(json.dumps(self._steps), object_hook=_without_prefix))
+        tokenizer.model = self._model
+        return tokenizer
+
+
+def _without_prefix(step: dict[str, Any]) -> dict[str, Any]:
+    if step.get("type") == "Prepend":
+        return {"type": "Sequence", "normalizers": []}
+    return step | {
+        name: off for name, off in (("prepend_scheme", "never"), ("add_prefix_space", False)) if name in step
+    }
 
 
 def _untrimmed(steps: dict[str, Any]) -> dict[str, Any]:
