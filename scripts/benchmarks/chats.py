@@ -9,8 +9,7 @@ from typing import Any
 from spans import Timed
 
 MARKED, UNMARKED = "HuggingFaceTB/SmolLM3-3B", "HuggingFaceTB/SmolLM2-135M-Instruct"  # by `{% generation %}`
-ROWS = 10_000
-STOCK_ROWS = 1_000  # a batch of `map`'s, which gives its rate
+ROWS = 10_000  # for both sides, since each `map` first spends a fixed time on hashing its tokenizer
 
 
 def chat_dataset(ours: bool, tokenizer: Any, path: str) -> Timed:
@@ -23,11 +22,11 @@ def chat_dataset(ours: bool, tokenizer: Any, path: str) -> Timed:
     chats = [json.loads(line)["messages"] for line in lines]
     chats = [chat for chat in chats if not any("tool_calls" in message for message in chat)]
     datasets.disable_progress_bars()
-    dataset = datasets.Dataset.from_dict({"messages": list(islice(cycle(chats), ROWS if ours else STOCK_ROWS))})
+    dataset = datasets.Dataset.from_dict({"messages": list(islice(cycle(chats), ROWS))})
     if ours:
         return lambda: te.tokenize_dataset(dataset, tokenizer, messages_column="messages", train_on="assistant"), ROWS
 
     def masked(batch: dict[str, Any]) -> Any:
         return tokenizer.apply_chat_template(batch["messages"], return_assistant_tokens_mask=True)
 
-    return lambda: dataset.map(masked, batched=True), STOCK_ROWS
+    return lambda: dataset.map(masked, batched=True), ROWS
