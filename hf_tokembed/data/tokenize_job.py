@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from hf_tokembed.data.columns import Batch, as_values
+from hf_tokembed.data.columns import Batch, as_values, check_column
 from hf_tokembed.data.job import Inputs, Job
 from hf_tokembed.data.packing import Packer, check_packing, missing_end_token, with_end_token
 from hf_tokembed.errors import Message, about
 from hf_tokembed.tokenization.calls.call import encode_table
 from hf_tokembed.tokenization.calls.options import LABELLED, boundary_of
+from hf_tokembed.tokenization.chats.messages import Shown
 from hf_tokembed.tokenization.classes.tokenizer import Tokenizer
 
 # Each argument of a call that has a value per row, and the argument here that names its column.
@@ -55,10 +56,8 @@ class TokenizeJob(Job):
         return "messages" if self.reads_chats else super().text_argument
 
     def read(self, batch: Batch, first_row: int = 0) -> dict[str, Any]:
-        if self.reads_chats and isinstance(batch, pa.Table) and self.source.transform is None:
-            for at, field in enumerate(batch.schema):
-                if field.name in self.reads and field.type == pa.json_():  # `datasets` would read 0.3 as 0.300…04
-                    batch = batch.set_column(at, field.name, batch[at].cast(pa.string()))
+        if self.reads_chats:
+            return self._read_chats(batch)
         texts = self.source.read(batch, self.segment_columns or [self.column]) if self.splits_words else {}
         for name, column in texts.items():
             if any(isinstance(value, str) for value in as_values(column[:1])):  # a call would take one text's words
@@ -66,6 +65,14 @@ class TokenizeJob(Job):
                     f"The column {name!r} holds strings, not lists of words. Remove is_split_into_words=True."
                 )
         return super().read(batch, first_row)
+
+    def _read_chats(self, batch: Batch) -> dict[str, Any]:
+        names, features = {"messages": self.column} | self.columns, self.source.features
+        if isinstance(batch, pa.Table) and self.source.transform is None:  # `datasets` reads JSON's 0.3 as 0.300…04.
+            return {argument: batch[check_column(name, batch.column_names)] for argument, name in names.items()}
+        columns = self.source.read(batch, self.reads)
+        stored = {field.name: field.type for field in features.type} if features else {}
+        return {argument: Shown(as_values(columns[name]), stored.get(name)) for argument, name in names.items()}
 
     def compute(self, inputs: Inputs) -> pa.Table:
         arguments, is_empty = inputs.arguments, not len(inputs.arguments[self.text_argument])

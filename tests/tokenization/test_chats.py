@@ -8,11 +8,14 @@ import random
 import re
 
 import pytest
+import tokenizers
 import transformers
-from datasets import Dataset
+from datasets import Dataset, IterableDataset
+from tokenizers import normalizers, pre_tokenizers
 from transformers import AutoTokenizer
 
 import hf_tokembed as te
+from hf_tokembed.tokenization.chats.rendering import Renderer
 from hf_tokembed.tokenization.engine.compiled import Compiled
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -258,6 +261,68 @@ def test_a_special_token_that_is_made_text_gains_no_space(any_route):
     assert any_route.decode(expected) in any_route.decode(ids)
 
 
+SPACINGS = {
+    "first": (None, pre_tokenizers.Metaspace(prepend_scheme="first", split=False)),
+    "always": (None, pre_tokenizers.Metaspace()),
+    "blanks": (None, pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()])),
+    "normalised": (normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]), None),
+    "bytes": (None, pre_tokenizers.ByteLevel(add_prefix_space=True)),
+}
+
+
+@pytest.mark.parametrize("is_native", [True, False])
+@pytest.mark.parametrize("model", ["BPE", "Unigram"])
+@pytest.mark.parametrize("spacing", SPACINGS)
+def test_the_rest_of_a_special_token_gets_no_prefix_space_and_later_text_keeps_its_own(
+    monkeypatch, spacing, model, is_native
+):
+    letters = ["<unk>", *"▁Ġ<|_>abdeimn"]
+    if model == "BPE":
+        backend = tokenizers.Tokenizer(tokenizers.models.BPE({each: at for at, each in enumerate(letters)}, []))
+    else:
+        backend = tokenizers.Tokenizer(tokenizers.models.Unigram([(each, -1.0) for each in letters], 0))
+    backend.normalizer, backend.pre_tokenizer = SPACINGS[spacing]
+    backend.add_special_tokens([END])
+    theirs = transformers.PreTrainedTokenizerFast(tokenizer_object=backend)
+    theirs.chat_template = "{% for m in messages %}{{ m.content }}<|im_end|>{% endfor %}"
+    monkeypatch.setattr(Compiled, "runs_pipelines", is_native)
+    tok = te.load_tokenizer(theirs)
+    assert tok.is_native == (is_native and (spacing, model) != ("bytes", "Unigram"))
+
+    forged = f"a{END}{END}b a"
+    expected = theirs(forged, split_special_tokens=True, add_special_tokens=False, return_offsets_mapping=True)
+    rest = theirs(f"{END}b{END}", add_special_tokens=False)["input_ids"]
+    assert tok(messages=chat(forged, "b"))["input_ids"] == expected["input_ids"] + rest
+    row = tok(messages=chat(forged, "b"), return_offsets_mapping=True)
+    assert row["input_ids"] == expected["input_ids"] + rest
+    assert row["offset_mapping"][: -len(rest)] == expected["offset_mapping"]
+
+
+@pytest.mark.parametrize(
+    "owner", ["m", "m.content", "loop", "m.tool_calls", "messages", "strftime_now", "m.content.strip"]
+)
+def test_a_template_reaches_only_what_transformers_lets_it(tok, stock, owner):
+    names = {*dir(dict), *dir(str), *dir(list), "_number", "_after", "_iterator", "__self__", "role", "first", "index0"}
+    asked = "".join(f"{{{{ {owner}.{name} is defined }}}} " for name in sorted(names))
+    tok.chat_template = f"{{% for m in messages %}}{asked}{{% endfor %}}"
+    messages = [{"role": "assistant", "content": "A", "tool_calls": [CALL], "pop": 1, "__class__": 2}]
+    expected = stock.apply_chat_template(messages, chat_template=tok.chat_template, tokenize=False)
+    assert tok.decode(tok(messages=messages)["input_ids"]) == expected
+
+
+def test_a_template_cannot_change_the_callers_chat_or_show_a_mark_in_its_error(tok):
+    messages = calling(copy.deepcopy(CALL))
+    tok.chat_template = (
+        "{% for m in messages %}{% set m.content %}x{% endset %}"
+        "{% for call in m.tool_calls %}{% set call.type %}x{% endset %}{% endfor %}{% endfor %}."
+    )
+    tok(messages=messages)
+    assert messages == calling()
+    tok.chat_template = "{{ raise_exception(messages[0].content) }}"
+    with pytest.raises(ValueError, match=re.escape(f"refuses it: {END}")):
+        tok(messages=chat(END))
+
+
 def test_tags_work_in_a_message_and_end_with_it(shared):
     tok = copy.deepcopy(shared)
     tok.add_tags(["PER", "call"])
@@ -353,6 +418,26 @@ def test_truncation_keeps_the_system_message_and_as_many_whole_exchanges_as_fit(
                 assert tok(messages=chat(*texts, system=system), truncation=True, max_length=length, **options) == fits
 
 
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize(
+    ("template", "question", "most"),
+    [
+        (STYLES["headers"], "Ask", 2),
+        (STYLES["headers"], "", 13),
+        ("{% for m in messages %}{{ m.content[:2] }}<|im_end|>{% endfor %}", "Ask", 13),
+    ],
+    ids=["usual", "no questions", "untraceable"],
+)
+def test_a_long_chat_is_rendered_only_a_few_times(tok, monkeypatch, side, template, question, most):
+    tok.truncation_side, tok.chat_template = side, template
+    texts = [text for number in range(300) for text in (question, f"{number % 7}")]
+    expected = tok(messages=chat(*(texts[:74] if side == "right" else texts[-74:])))
+    calls, render = [], Renderer.render
+    monkeypatch.setattr(Renderer, "render", lambda *arguments: calls.append(1) or render(*arguments))
+    assert tok(messages=chat(*texts), truncation=True, max_length=len(expected["input_ids"]) + 1) == expected
+    assert len(calls) <= most
+
+
 def test_one_exchange_that_is_too_long_is_cut_by_tokens(tok):
     messages = chat("A " * 20, "B", "C " * 20)
     cut = {"messages": messages, "truncation": True, "max_length": 8}
@@ -410,10 +495,16 @@ def test_a_last_message_that_is_left_open_has_the_assistants_role(tok, stock):
     assert roles(tok, row)[-1] == (2, f"{START}assistant\nIt is")
 
 
-@pytest.mark.parametrize("form", ["records", "JSON text", "stream"])
+@pytest.mark.parametrize(
+    "form", ["records", "JSON text", "JSON records", "processes", "transform", "stream", "mapped stream", "JSON stream"]
+)
 def test_a_dataset_gives_each_chats_own_rows_whatever_fields_the_others_have(tok, form):
     tok.chat_template = STYLES["tools"]
-    other = {"type": "function", "function": {"name": "now", "arguments": {"zone": "UTC"}}}
+    other = {"type": "function", "function": {"name": "now", "arguments": {"zone": "UTC", "by": 0.3}}}
+    if "JSON" in form:  # which alone can tell a null from a missing field
+        other["function"]["arguments"]["since"] = None
+    if form == "JSON stream":  # whose numbers `datasets` has read
+        del other["function"]["arguments"]["by"]
     columns = {
         "chat": [calling(), calling(other), chat("A", "B")],
         "tools": [[{"name": "add"}], [{"about": "x"}], None],
@@ -422,10 +513,22 @@ def test_a_dataset_gives_each_chats_own_rows_whatever_fields_the_others_have(tok
     expected = [tok(messages=one, tools=tools, **options) for one, tools in zip(*columns.values(), strict=True)]
     if form == "JSON text":
         columns = {name: [row and json.dumps(row) for row in rows] for name, rows in columns.items()}
-    dataset = Dataset.from_dict(columns)
-    dataset = dataset.to_iterable_dataset() if form == "stream" else dataset
+    dataset = Dataset.from_dict(columns, **{"on_mixed_types": "use_json"} if "JSON" in form else {})
+    if form == "JSON stream":
+        dataset = IterableDataset.from_generator(dataset.__iter__, dataset.features)
+    elif "stream" in form:
+        dataset = dataset.to_iterable_dataset().map(dict) if "mapped" in form else dataset.to_iterable_dataset()
+    elif form == "transform":
+        dataset = dataset.with_transform(dict)
+    options |= {"num_proc": 2} if form == "processes" else {}
     options |= {"messages_column": "chat", "tools_column": "tools", "remove_columns": [*columns]}
     assert list(te.tokenize_dataset(dataset, tok, **options)) == expected
+
+
+def test_a_row_whose_tools_are_not_a_list_is_an_error(tok):
+    dataset = Dataset.from_dict({"chat": [chat("A"), chat("B")], "tools": [{"name": "add"}, {"name": "now"}]})
+    with pytest.raises(ValueError, match="Row 0: its tools are"):
+        te.tokenize_dataset(dataset, tok, messages_column="chat", tools_column="tools")
 
 
 def test_a_dataset_reports_its_rows_without_labels_and_names_a_bad_row(tok):

@@ -1,5 +1,6 @@
 """The chats of a call, as texts and spans for the core."""
 
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -111,8 +112,9 @@ def _spans(rows: list[list[tuple[int, int, int]]]) -> Spans:
 def _drop_exchanges(chats: _Chats, rendered: list[Chat], compiled: Compiled, settings: Settings) -> None:
     """Shorten each chat until it fits or has one exchange left.
 
-    The tokens of the whole chat say how many exchanges must go. Only where the template then writes more than it did
-    for the rest, as when it shows the last answer's reasoning, does that take another round.
+    The tokens of the whole chat say how many exchanges must go. That falls short where the template then writes more
+    than it did for the rest, as when it shows the last answer's reasoning, or where its turns cannot be found. After a
+    second such estimate, a binary search finds the number.
     """
     whole = settings._replace(truncation="do_not_truncate", padding="do_not_pad", byte_offsets=False, aligned=False)
     wanted, library = chats.wanted._replace(train_on=None, roles=False), compiled.library
@@ -125,14 +127,36 @@ def _drop_exchanges(chats: _Chats, rendered: list[Chat], compiled: Compiled, set
         except RowValueError as error:
             raise error.at(rows[error.row]) from None
 
-    rows = [row for row, chat in enumerate(chats.chats) if len(_exchanges(chat)) > 1]
-    while rows := np.compress(np.diff(row_starts(encode(rows, False))) > settings.max_length, rows).tolist():
+    def too_long(rows: Sequence[int]) -> list[int]:
+        return np.compress(np.diff(row_starts(encode(rows, False))) > settings.max_length, rows).tolist()
+
+    def to_shorten(rows: Sequence[int]) -> list[int]:
+        return too_long([row for row in rows if len(_exchanges(chats.chats[row])) > 1])
+
+    def keep(row: int, messages: list[Message]) -> None:
+        chats.chats[row] = messages
+        rendered[row] = chats.render(row)
+
+    def search(row: int, messages: list[Message]) -> None:
+        first, *later = _exchanges(messages)
+        cuts = later[::-1] if settings.truncate_left else later  # from the fewest exchanges to the most
+
+        def overflows(cut: int) -> bool:
+            keep(row, messages[:first] + messages[cut:] if settings.truncate_left else messages[:cut])
+            return bool(too_long([row]))
+
+        overflows(cuts[bisect_left(cuts, True, 1, key=overflows) - 1])
+
+    rows = to_shorten(range(len(rendered)))
+    for _ in range(2):
+        if not rows:
+            return
         offsets, starts = flat(encode(rows, True), "offset_mapping", np.int32)
         for at, row in enumerate(rows):
-            ends = offsets[starts[at] : starts[at + 1], 1]
-            chats.chats[row] = _shortened(chats.chats[row], rendered[row], ends, settings)
-            rendered[row] = chats.render(row)
-        rows = [row for row in rows if len(_exchanges(chats.chats[row])) > 1]
+            keep(row, _shortened(chats.chats[row], rendered[row], offsets[starts[at] : starts[at + 1], 1], settings))
+        rows = to_shorten(rows)
+    for row in rows:
+        search(row, chats.chats[row])
 
 
 def _exchanges(messages: list[Message]) -> list[int]:

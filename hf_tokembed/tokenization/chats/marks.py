@@ -3,6 +3,7 @@
 A mark is all digits, which no change of case, `tojson` or `repr` alters. It starts with a secret, which no text has.
 """
 
+import re
 import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -35,6 +36,11 @@ def with_marks(text: str, marks: Iterable[tuple[int, str]]) -> str:
         parts += text[taken:at], each
         taken = at
     return "".join([*parts, text[taken:]]) if parts else text
+
+
+def without_marks(text: str) -> str:
+    """For an error that may quote a message, and must not give the secret away."""
+    return re.sub(rf"{_SECRET}\d{{0,{_WIDTH}}}", "", text)
 
 
 @dataclass(slots=True)

@@ -1,7 +1,7 @@
 """Reads chats and their tools in the forms that users bring, as the plain data that a template may see."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import pyarrow as pa
@@ -20,12 +20,20 @@ class ChatError(ValueError):
     """A fault in one chat. Whoever has the batch adds the row."""
 
 
+class Shown(list[Any]):
+    """A dataset's column that is already Python values, with its type in Arrow if that is known."""
+
+    def __init__(self, values: Iterable[Any], stored: pa.DataType | None) -> None:
+        super().__init__(values)
+        self.stored = stored
+
+
 def as_chats(messages: Any) -> tuple[list[Any], bool]:
     """Each chat, still unread, and whether they were a batch."""
     if isinstance(messages, str | Mapping):
         raise TypeError(f"messages is {messages!r:.60}. Give a list of messages, such as [{_SHAPE}].")
-    if isinstance(messages, pa.Array | pa.ChunkedArray):
-        return _from_arrow(messages), True
+    if isinstance(messages, pa.Array | pa.ChunkedArray | Shown):
+        return _from_table(messages), True
     rows = as_list(messages, "messages")
     batched = not rows or any(is_list(row) for row in rows) or str(rows[0])[:1] == "[" or rows[0] is None
     return (list(rows), True) if batched else ([rows], False)
@@ -34,8 +42,9 @@ def as_chats(messages: Any) -> tuple[list[Any], bool]:
 def tools_by_chat(tools: Any, count: int) -> list[Any]:
     """From one list of tools for all the chats, or one for each."""
     rows = tools[:] if is_column(tools) else tools
-    rows = _from_arrow(rows) if isinstance(rows, pa.Array | pa.ChunkedArray) else rows
-    if not is_list(rows) or not any(row is None or isinstance(row, str) or is_list(row) for row in rows):
+    if isinstance(rows, pa.Array | pa.ChunkedArray | Shown):
+        rows = _from_table(rows)
+    elif not is_list(rows) or not any(row is None or isinstance(row, str) or is_list(row) for row in rows):
         return [rows] * count
     if len(rows) != count:
         raise ValueError(f"There are {count} chats but {len(rows)} rows of tools. Give one list, or one for each chat.")
@@ -100,14 +109,46 @@ def _parsed(value: Any, what: str) -> Any:
         raise ChatError(f"{what} is the string {value!r:.60}, which is not JSON. Give a list.") from None
 
 
-def _from_arrow(column: pa.Array | pa.ChunkedArray) -> list[Any]:
-    return [_without_nulls(row) for row in column.to_pylist()]
+def _from_table(column: pa.Array | pa.ChunkedArray | Shown) -> list[Any]:
+    if isinstance(column, Shown):
+        return _as_written(list(column), _json_fields(column.stored), str)
+    rows, chunks = column.to_pylist(), getattr(column, "chunks", [column])
+    return rows if all(map(_is_as_written, chunks)) else _as_written(rows, _json_fields(column.type), _loaded)
 
 
-def _without_nulls(value: Any) -> Any:
-    """Arrow gives each record the fields of all the others, and a model must not learn to write those."""
-    if type(value) is dict:
-        return {
-            key: each if type(each) is str else _without_nulls(each) for key, each in value.items() if each is not None
-        }
-    return [_without_nulls(each) for each in value] if type(value) is list else value
+def _is_as_written(values: Any) -> bool:
+    if values.null_count or isinstance(values.type, pa.BaseExtensionType):
+        return False
+    if pa.types.is_struct(values.type):
+        return all(map(_is_as_written, values.flatten()))
+    return not hasattr(values, "flatten") or (not pa.types.is_map(values.type) and _is_as_written(values.flatten()))
+
+
+def _json_fields(kind: Any) -> dict[str, Any] | None:
+    """None for JSON or lists of it, and for records the same answer for each field."""
+    if isinstance(kind, pa.JsonType):
+        return None
+    if isinstance(kind, pa.StructType):
+        return {field.name: _json_fields(field.type) for field in kind}
+    return _json_fields(kind.value_type) if hasattr(kind, "value_type") else {}
+
+
+def _as_written(value: Any, fields: dict[str, Any] | None, read_json: Callable[[str], Any]) -> Any:
+    """Arrow gives each record the fields of all the others, and a model must not learn to write those.
+
+    A null inside JSON was written so, and stays.
+    """
+    if type(value) is list:
+        return [_as_written(each, fields, read_json) for each in value]
+    if fields is None:
+        return read_json(value) if type(value) is str else value
+    if type(value) is not dict:
+        return value
+    return {key: _as_written(each, fields.get(key, {}), read_json) for key, each in value.items() if each is not None}
+
+
+def _loaded(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (RecursionError, ValueError):
+        return text  # for whoever reads it to refuse, with its row

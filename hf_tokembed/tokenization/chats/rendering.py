@@ -34,6 +34,7 @@ from hf_tokembed.tokenization.chats.turns import (
     roles_of,
     shared_start,
     text_before,
+    turn_around,
 )
 
 _TEXT_FIELDS = ("content", *REASONING_FIELDS)
@@ -108,7 +109,7 @@ class Renderer:
 
     def __init__(self, tokenizer: BaseTokenizer, source: str, wanted: Wanted) -> None:
         self.template, self.wanted, self.compiled = template_of(source), wanted, compiled_of(tokenizer)
-        tokens, spec = tokenizer.special_tokens_map, self.compiled.spec
+        tokens, spec = template_data(tokenizer.special_tokens_map), self.compiled.spec
         self.habits = habits = _habits(self.template, tuple((name, str(token)) for name, token in tokens.items()))
         added = frozenset(t.content for t in spec.added if t.id not in spec.tag_token_ids and not t.content.isspace())
         # Some vocabularies do not call the tokens that start their turns special.
@@ -141,7 +142,7 @@ class Renderer:
             output = self.template.render(variables | {"messages": list(plain)})
             cut = self._continued(list(plain), variables) if wanted.continue_final_message else None
         except Exception as error:
-            raise ChatError(f"the chat template refuses it: {error}") from error
+            raise ChatError(f"the chat template refuses it: {marks.without_marks(str(error))}") from error
         try:
             trace = self.template.trace(variables | {"messages": list(marked)})
         except Exception:
@@ -175,9 +176,9 @@ class Renderer:
             text, spans = self._read_tags(text, number) if self.wanted.on_bad_tags else (text, ())
             breaks = _breaks_in(text, pattern)
             edges = self._piece_edges(text, number, breaks)
+            # Tags go inside the outer whitespace, which the template may trim.
+            low, high = (edges[0][0], edges[-1][0]) if edges else (0, len(text))
             for start, end, *_, tag in spans:
-                # Inside the outer whitespace, which the template may trim.
-                low, high = (edges[0][0], max(edges)[0]) if edges else (0, len(text))
                 edges.append((min(max(start, low), high), mark(marks.TAG, len(tags))))
                 edges.append((min(max(end, low), high), mark(marks.TAG_END, len(tags))))
                 tags.append((number, tag))
@@ -198,7 +199,7 @@ class Renderer:
         keywords = self.template.keywords and self.template.keyword_pattern.finditer(text)
         cuts = [found.span() for found in keywords] if keywords else []
         for end, after in (*cuts, (len(text), 0)):
-            if breaks and any(end < at < after for at, _ in breaks):
+            if breaks and bisect_left(breaks, (end + 1,)) < bisect_left(breaks, (after,)):
                 continue
             piece = text[start:end].lstrip()
             if piece:
@@ -230,7 +231,7 @@ class Renderer:
             row = self.tokenizer(trace.text, return_offsets_mapping=True, **plainly)
             for id, (start, end) in zip(row["input_ids"], row["offset_mapping"], strict=True):
                 piece = _piece_under(trace, start, end) if id in self.normalized_ids else None
-                if piece and not any(start < at < end for at in breaks):
+                if piece and breaks.isdisjoint(range(start + 1, end)):
                     breaks.add(min(max((start + end) // 2, piece[0]), piece[1]))
         return sorted(breaks)
 
@@ -312,22 +313,24 @@ def _breaks_in(text: str, pattern: re.Pattern[str]) -> list[tuple[int, str]]:
 def _placed(tags: list[tuple[int, str]], trace: Trace) -> list[tuple[int, int, str]]:
     """A tag of which the template removed one edge, as with earlier reasoning, reaches to that end of its message."""
     spans, starts = [], {}
+    firsts = {number: start for start, _, number in reversed(trace.pieces)} if tags else {}
+    lasts = {number: end for _, end, number in trace.pieces} if tags else {}
     for at, kind, tag in trace.tag_edges:
         if kind == marks.TAG:
             starts[tag] = at
             continue
         if tag not in starts:
-            starts[tag] = min([at, *(piece[0] for piece in trace.pieces if piece[2] == tags[tag][0])])
+            starts[tag] = min(at, firsts.get(tags[tag][0], at))
         spans.append((tag, starts.pop(tag), at))
     for tag, at in starts.items():
-        spans.append((tag, at, max([at, *(piece[1] for piece in trace.pieces if piece[2] == tags[tag][0])])))
+        spans.append((tag, at, max(at, lasts.get(tags[tag][0], at))))
     return [(start, end, tags[tag][1]) for tag, start, end in sorted(spans)]
 
 
 def _check_found(trace: Trace, turns: list[Turn], roles: list[int]) -> None:
     for start, end, number in trace.pieces:
-        before = bisect_left(turns, (start + 1,))
-        if not before or turns[before - 1][1] < end or roles[turns[before - 1][2]] != roles[number]:
+        turn = turn_around(turns, start, end)
+        if turn is None or roles[turn[2]] != roles[number]:
             raise ChatError(f"the chat template writes message {number} outside any turn, {UNTRACEABLE}")
 
 

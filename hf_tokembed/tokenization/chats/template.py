@@ -1,8 +1,9 @@
 """A chat template, compiled twice in transformers' Jinja sandbox: as it is, and so that it marks its own loops."""
 
 import re
+import secrets
 from collections.abc import Callable, Iterator, Mapping
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import jinja2
@@ -33,15 +34,27 @@ def _pass_mark(item: Any, depth: int) -> str:
     return mark(marks.PASS, item._number if type(item) is Numbered else NO_MESSAGE, depth)
 
 
-# What templates read most, and the sandbox always allows. Its checks would take a third of the time.
-_HARMLESS = {str: {"strip", "lstrip", "rstrip", "split"}, LoopContext: {"first", "last", "index", "index0"}}
-_MESSAGE_ATTRIBUTES = frozenset(dir(Numbered))
+_PASS_FILTER = f"pass_{secrets.token_hex()}"  # a name that no template can ask for
 
 
-def _attribute(checked: Callable[[Any, str], Any], owner: Any, name: str) -> Any:
-    if type(owner) is Numbered and name not in _MESSAGE_ATTRIBUTES and name in owner:
-        return owner[name]
-    return getattr(owner, name) if name in _HARMLESS.get(type(owner), ()) else checked(owner, name)
+def _quick_getattr(sandbox: Any) -> Callable[[Any, str], Any]:
+    """The sandbox's own `getattr`, whose checks take a third of the time, with its answers to the commonest cases.
+
+    It gives a message's field unchecked wherever no attribute has that name. About the others it is asked here, once.
+    """
+    checked, attributes = sandbox.getattr, frozenset(dir(Numbered))
+    common = {"": "strip lstrip rstrip split", LoopContext([], jinja2.Undefined): "first last index index0"}
+    allowed: dict[type, set[str]] = {
+        type(owner): {name for name in names.split() if sandbox.is_safe_attribute(owner, name, getattr(owner, name))}
+        for owner, names in common.items()
+    }
+
+    def attribute(owner: Any, name: str) -> Any:
+        if type(owner) is Numbered and name not in attributes and name in owner:
+            return owner[name]
+        return getattr(owner, name) if name in allowed.get(type(owner), ()) else checked(owner, name)
+
+    return attribute
 
 
 def _written(kind: str, depth: int = 0) -> nodes.Output:
@@ -74,7 +87,7 @@ class _Marking(_Plain):
         self.depth -= 1
         item = nodes.Name(node.target.name, "load") if isinstance(node.target, nodes.Name) else nodes.Const(None)
         # At the start of a pass, which neither `continue` nor `break` can skip.
-        node.body.insert(0, nodes.Output([nodes.Filter(item, "pass_mark", [nodes.Const(self.depth)], [], None, None)]))
+        node.body.insert(0, nodes.Output([nodes.Filter(item, _PASS_FILTER, [nodes.Const(self.depth)], [], None, None)]))
         return [node, _written(marks.LOOP_END, self.depth)]
 
     def visit_Macro(self, node: nodes.Node) -> Any:
@@ -101,8 +114,8 @@ def _keywords(tree: nodes.Template) -> Iterator[str]:
 class Template:
     def __init__(self, source: str) -> None:
         environment = chat_environment(source).overlay()
-        environment.filters = environment.filters | {"pass_mark": _pass_mark}
-        environment.getattr = partial(_attribute, environment.getattr)
+        environment.filters = environment.filters | {_PASS_FILTER: _pass_mark}
+        environment.getattr = _quick_getattr(environment)
         self._globals = dict(environment.globals)
         tree = environment.parse(source)
         self.source = source

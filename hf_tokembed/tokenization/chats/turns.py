@@ -29,7 +29,7 @@ def roles_of(messages: list[Message]) -> list[int]:
 def find_turns(trace: Trace, roles: list[int], user_header: str) -> list[Turn]:
     """In order, and apart. A turn that holds another message, such as a system message, is cut in two around it."""
     outer, inner = _from_passes(trace, roles)
-    text, at, taken = trace.text, 0, 0
+    text, at, taken, passed = trace.text, 0, 0, inner.copy()
     for start, end, number in trace.pieces:
         while at < len(outer) and outer[at][1] < end:
             at += 1
@@ -37,7 +37,7 @@ def find_turns(trace: Trace, roles: list[int], user_header: str) -> list[Turn]:
             header = text.rfind(user_header, taken, start) if roles[number] == USER else -1
             if roles[number] != ASSISTANT:
                 outer.insert(at, (start if header < 0 else header, end, number))
-        elif roles[outer[at][2]] != roles[number] and not any(a <= start and end <= b for a, b, _ in inner):
+        elif roles[outer[at][2]] != roles[number] and not turn_around(passed, start, end):
             inner.append((start, end, number))
         taken = max(end, outer[at - 1][1] if at else 0)
     # A template may write a system message of its own in its first pass.
@@ -53,6 +53,11 @@ def find_turns(trace: Trace, roles: list[int], user_header: str) -> list[Turn]:
             start = inner.pop()[1]
         turns.append((start, end, number))
     return [turn for turn in turns if turn[0] < turn[1]]
+
+
+def turn_around(turns: list[Turn], start: int, end: int) -> Turn | None:
+    before = bisect_left(turns, (start + 1,))
+    return turns[before - 1] if before and end <= turns[before - 1][1] else None
 
 
 def _from_passes(trace: Trace, roles: list[int]) -> tuple[list[Turn], list[Turn]]:
@@ -130,11 +135,13 @@ def check_calls(trace: Trace, answers: list[Turn], messages: list[Message], spec
             parts.append(trace.text[start : piece[0]])
             start = piece[1]
         parts.append(trace.text[start:end])
-    written, calls = special.sub(" ", " ".join(parts)), Counter[str]()
+    written, left = special.sub(" ", " ".join(parts)), Counter[str]()
+    left.update(re.findall(r"\w+", written))
     for number, message in enumerate(messages):
         for name in called_names(message):
-            calls[name] += 1
-            if calls[name] > len(re.findall(rf"(?<!\w){re.escape(name)}(?!\w)", written)):
+            words = re.findall(r"\w+", name)
+            left.subtract(words)
+            if any(left[word] < 0 for word in words):
                 raise ChatError(
                     f"the chat template drops the call to {name!r:.60} in message {number}, so a model would learn to "
                     "say nothing there. Use a template that writes tool calls, write the call in the message's "
