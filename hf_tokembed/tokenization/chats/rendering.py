@@ -174,6 +174,11 @@ class Renderer:
                     plain[name] = marked[name] = self._broken(text)
                 continue
             text, spans = self._read_tags(text, number) if self.wanted.on_bad_tags else (text, ())
+            if not (spans or pattern.search(text) or self.template.keyword_pattern.search(text)):  # as most texts are
+                plain[name], piece = text, text.strip()
+                whole = f"{mark(marks.PIECE, number)}{piece}{mark(marks.PIECE_END, number)}"
+                marked[name] = text.replace(piece, whole, 1) if piece else text
+                continue
             breaks = _breaks_in(text, pattern)
             edges = self._piece_edges(text, number, breaks)
             # Tags go inside the outer whitespace, which the template may trim.
@@ -196,8 +201,7 @@ class Renderer:
     def _piece_edges(self, text: str, number: int, breaks: list[tuple[int, str]]) -> list[tuple[int, str]]:
         """Marks inside the whitespace and the template's keywords, where they change nothing that it does."""
         edges, start = [], 0
-        keywords = self.template.keywords and self.template.keyword_pattern.finditer(text)
-        cuts = [found.span() for found in keywords] if keywords else []
+        cuts = [found.span() for found in self.template.keyword_pattern.finditer(text)]
         for end, after in (*cuts, (len(text), 0)):
             if breaks and bisect_left(breaks, (end + 1,)) < bisect_left(breaks, (after,)):
                 continue
