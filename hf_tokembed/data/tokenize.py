@@ -22,6 +22,7 @@ _MAP_OPTIONS = (
 )
 _BATCH_BYTES = 4 << 20
 _MOST_BATCH_ROWS = 10_000
+_CHAT_ROWS = 250  # Each is many Python objects, and more at once keep the garbage collector busy.
 
 
 def tokenize_dataset(
@@ -113,6 +114,8 @@ def _batch_rows(dataset: Dataset, job: TokenizeJob) -> int:
     """Each batch costs a fixed time, so short rows go more at once than in `map`, where no result depends on that."""
     may_depend = job.options.get("padding") or dataset.format["type"] == "custom"
     may_be_large = job.row_column or dataset._indices is not None  # sorting can bring all long rows together
+    if job.reads_chats and not may_depend:
+        return _CHAT_ROWS
     if may_depend or may_be_large:
         return BATCH_ROWS
     sizes = (batch.nbytes // len(batch) for batch in dataset.data.to_batches(BATCH_ROWS) if len(batch))
