@@ -233,7 +233,7 @@ def main() -> None:
         saved = {kind: f"{root}/{number}" for number, kind in enumerate(kinds)}
         for kind, folder in saved.items():
             save(*kind, folder)
-        barred: dict[str, set[str]] = {}
+        barred: dict[tuple[str, int], set[str]] = {}
         for threads in arguments.threads:
             with ExitStack() as stack:
                 processes = {n: Process(n, threads, arguments.tokenizers_1) for n in CONTESTANTS if n not in left_out}
@@ -242,9 +242,11 @@ def main() -> None:
                 for workload in chosen:
                     print(f"{workload.title}, {threads} thread(s)...", file=sys.stderr)
                     entered, folder = entrants(processes, workload), saved[workload.model, workload.form]
-                    if workload.jobs == ("bulk",) and workload.title not in barred and STOCK in processes:
-                        barred[workload.title] = screened_out(entered, workload, folder)
-                    entered = {n: process for n, process in entered.items() if n not in barred.get(workload.title, ())}
+                    # A peer that is far behind may catch up with more threads than that factor, so those screen anew.
+                    heat = workload.title, max(threads, FAR_BEHIND)
+                    if workload.jobs == ("bulk",) and heat not in barred and STOCK in processes:
+                        barred[heat] = screened_out(entered, workload, folder)
+                    entered = {n: process for n, process in entered.items() if n not in barred.get(heat, ())}
                     folders = dict.fromkeys(entered, folder)
                     if workload.form == "own" and STOCK in folders:
                         folders[STOCK] = saved[workload.model, "stock"]
