@@ -34,7 +34,13 @@ struct ListSink {
         for (size_t i = 1; i < count; ++i) Py_INCREF(item);
     }
     void copy(const int32_t* values, size_t count) {
-        for (size_t i = 0; i < count; ++i) *out++ = new_int(values[i]);
+        // While the table cannot grow, its place and size stay in registers.
+        PyObject** const items = std::exchange(out, out + count);
+        PyObject* const* const ints = shared_ints.data();
+        size_t i = 0;
+        for (const size_t size = shared_ints.size(); i < count && static_cast<size_t>(values[i]) < size; ++i)
+            items[i] = Py_NewRef(ints[values[i]]);
+        for (; i < count; ++i) items[i] = new_int(values[i]);
     }
     void copy_offsets(const Place*, size_t) {}  // `fill_nested` writes those
 };
@@ -76,7 +82,13 @@ inline bool read_int(PyObject* item, int64_t& value) {
 bool read_ints(PyObject* sequence, int64_t*& out) {
     PyObject* const* items = PySequence_Fast_ITEMS(sequence);
     int64_t* const values = std::exchange(out, out + PySequence_Fast_GET_SIZE(sequence));
-    for (Py_ssize_t i = 0, count = out - values; i < count; ++i) {
+    const auto count = static_cast<size_t>(out - values);
+    // Most rows of masks and type ids hold one object throughout.
+    if (int64_t value; count > 1 && std::equal(items + 1, items + count, items) && read_int(items[0], value)) {
+        std::fill_n(values, count, value);
+        return true;
+    }
+    for (size_t i = 0; i < count; ++i) {
         if (!read_int(items[i], values[i])) return false;
     }
     return true;
