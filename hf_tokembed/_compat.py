@@ -303,8 +303,10 @@ def trainer_settings_without_labels(column: str) -> list[str]:
     """The settings that a Trainer ignores in its current step, whose batch has `column` but none named `labels`."""
     for step in _trainer_steps(column):  # For smoothing, it has taken the labels out of the inputs.
         if step["inputs"].get("labels", step.get("labels")) is None:
-            idle = {"gradient_accumulation_steps": 1, "label_smoothing_factor": 0}
-            return [name for name, value in idle.items() if getattr(step["self"].args, name) != value]
+            args, idle = step["self"].args, {"gradient_accumulation_steps": 1, "label_smoothing_factor": 0}
+            if args.world_size > 1 or args.n_gpu > 1:
+                idle["average_tokens_across_devices"] = False
+            return [name for name, value in idle.items() if getattr(args, name) != value]
     return []
 
 
