@@ -8,10 +8,12 @@ import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import accumulate
 
 # Only its first digit is a 9, so the text before a mark cannot make it seem to start earlier.
 _SECRET = "9" + "".join(secrets.choice("012345678") for _ in range(19))
 _WIDTH = 9  # after the secret: the kind, a loop's depth, and a number
+_MARK = re.compile(f"{_SECRET}(.{{0,{_WIDTH}}})", re.DOTALL)
 NO_MESSAGE = 10**7 - 1
 
 # A piece is a stretch of a message's text. A pass is one round of one of the template's loops.
@@ -38,6 +40,13 @@ def with_marks(text: str, marks: Iterable[tuple[int, str]]) -> str:
     return "".join([*parts, text[taken:]]) if parts else text
 
 
+def as_piece(text: str, number: int) -> str:
+    """With marks inside its outer whitespace, which the template may trim."""
+    piece = text.strip()
+    whole = f"{mark(PIECE, number)}{piece}{mark(PIECE_END, number)}"
+    return text if not piece else whole if piece is text else text.replace(piece, whole, 1)
+
+
 def without_marks(text: str) -> str:
     """For an error that may quote a message, and must not give the secret away."""
     return re.sub(rf"{_SECRET}\d{{0,{_WIDTH}}}", "", text)
@@ -48,7 +57,7 @@ class Trace:
     """A template's output without its marks, and where they stood."""
 
     text: str = ""
-    pieces: list[list[int]] = field(default_factory=list)  # start, end, message
+    pieces: list[tuple[int, int, int]] = field(default_factory=list)  # start, end, message
     passes: list[list[int]] = field(default_factory=list)  # start, end, message or NO_MESSAGE, depth
     generated: list[list[int]] = field(default_factory=list)  # the start and end of each `{% generation %}`
     tag_edges: list[tuple[int, str, int]] = field(default_factory=list)  # position, TAG or TAG_END, the tag's number
@@ -57,17 +66,15 @@ class Trace:
 
 def read_marks(marked: str) -> Trace:
     """A piece of which the template kept only one end is empty."""
-    first, *rest = marked.split(_SECRET)
-    if not rest:
-        return Trace(marked)
-    trace, parts, at = Trace(), [first], len(first)
+    parts = _MARK.split(marked)
+    texts = parts[::2]
+    trace = Trace("".join(texts))
     pieces, open_passes, open_piece = trace.pieces, [], None  # type: ignore[var-annotated]
-    for part in rest:
-        kind, depth, number = _read_mark(part[:_WIDTH])
+    for (kind, depth, number), at in zip(map(_read_mark, parts[1::2]), accumulate(map(len, texts)), strict=False):
         if kind == PIECE_END and number == open_piece:
-            pieces[-1][1], open_piece = at, None
+            pieces[-1], open_piece = (pieces[-1][0], at, number), None
         elif kind <= PIECE_END:
-            pieces.append([at, at, number])
+            pieces.append((at, at, number))
             open_piece = number if kind == PIECE else None
         elif kind <= LOOP_END:
             while open_passes and open_passes[-1][3] >= depth:
@@ -83,7 +90,4 @@ def read_marks(marked: str) -> Trace:
             trace.breaks.append(at)
         else:
             trace.tag_edges.append((at, kind, number))
-        parts.append(part[_WIDTH:])
-        at += len(part) - _WIDTH
-    trace.text = "".join(parts)
     return trace

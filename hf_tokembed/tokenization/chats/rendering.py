@@ -15,9 +15,9 @@ from hf_tokembed.errors import Message as Problem
 from hf_tokembed.errors import RowError
 from hf_tokembed.tokenization.base import BaseTokenizer, compiled_of
 from hf_tokembed.tokenization.chats import marks
-from hf_tokembed.tokenization.chats.marks import Trace, mark, with_marks
+from hf_tokembed.tokenization.chats.marks import Trace, as_piece, mark, with_marks
 from hf_tokembed.tokenization.chats.messages import ChatError, Message
-from hf_tokembed.tokenization.chats.template import Numbered, Template, any_of, template_of
+from hf_tokembed.tokenization.chats.template import Numbered, Template, any_of, numbered, template_of
 from hf_tokembed.tokenization.chats.turns import (
     ASSISTANT,
     ROLES,
@@ -65,7 +65,7 @@ class Chat:
     answers: list[Turn] = field(default_factory=list)
     roles: list[Range] = field(default_factory=list)
     turns: list[Turn] = field(default_factory=list)
-    pieces: list[list[int]] = field(default_factory=list)
+    pieces: list[tuple[int, int, int]] = field(default_factory=list)
 
 
 class Habits(NamedTuple):
@@ -80,10 +80,7 @@ class Habits(NamedTuple):
 @lru_cache(maxsize=32)
 def _habits(template: Template, tokens: tuple[tuple[str, Any], ...]) -> Habits:
     for needs_parts in (False, True):
-        chat = [
-            Numbered(each | {"content": f"{mark(marks.PIECE, at)}Hi{mark(marks.PIECE_END, at)}"}, at)
-            for at, each in enumerate(_EXCHANGE * 2)
-        ]
+        chat = [numbered(each | {"content": as_piece("Hi", at)}, at) for at, each in enumerate(_EXCHANGE * 2)]
         chat = list(map(_in_parts, chat)) if needs_parts else chat
         try:
             trace = template.trace(dict(tokens, messages=chat, tools=None, documents=None, add_generation_prompt=False))
@@ -124,6 +121,7 @@ class Renderer:
         self.normalized_ids -= {tokenizer.unk_token_id} - {tokenizer.eos_token_id}
         # An answer's `</think>` is for the template to read.
         self.guarded_in_answers = any_of(guarded - (self.template.keywords - special))
+        self.initials = {each[:1] for each in guarded | self.template.keywords}
         given = {
             name: value if name in tokens else self._broken(value)
             for name, value in template_data(dict(wanted.variables)).items()
@@ -167,17 +165,15 @@ class Renderer:
     def _marked(self, message: Message, number: int, tags: list[tuple[int, str]]) -> tuple[Message, Message]:
         """The message for each of the two renderings. Its tags go to `tags`, as the message's number and their name."""
         pattern = self.guarded_in_answers if message["role"] == "assistant" else self.guarded
-        plain, marked = Numbered(message, number), Numbered(message, number)
+        plain, marked = numbered(message, number), numbered(message, number)
         for name, text in message.items():
             if name not in _TEXT_FIELDS or type(text) is not str:
                 if name != "role" or text not in ROLES:
                     plain[name] = marked[name] = self._broken(text)
                 continue
             text, spans = self._read_tags(text, number) if self.wanted.on_bad_tags else (text, ())
-            if not (spans or pattern.search(text) or self.template.keyword_pattern.search(text)):  # as most texts are
-                plain[name], piece = text, text.strip()
-                whole = f"{mark(marks.PIECE, number)}{piece}{mark(marks.PIECE_END, number)}"
-                marked[name] = text.replace(piece, whole, 1) if piece else text
+            if not (spans or self._holds_any(text, pattern)):  # as most texts are
+                plain[name], marked[name] = text, as_piece(text, number)
                 continue
             breaks = _breaks_in(text, pattern)
             edges = self._piece_edges(text, number, breaks)
@@ -190,6 +186,13 @@ class Renderer:
             plain[name] = with_marks(text, breaks)
             marked[name] = with_marks(text, sorted(edges + breaks, key=itemgetter(0)) if spans or breaks else edges)
         return (_in_parts(plain), _in_parts(marked)) if self.habits.needs_parts else (plain, marked)
+
+    def _holds_any(self, text: str, guarded: re.Pattern[str]) -> bool:
+        """Whether it has a guarded token or a keyword. Looking for one character is far quicker than a search."""
+        for initial in self.initials:
+            if initial in text:
+                return bool(guarded.search(text) or self.template.keyword_pattern.search(text))
+        return False
 
     def _read_tags(self, text: str, number: int) -> tuple[str, Any]:
         """Alone, so that none reaches past its message."""
@@ -224,10 +227,13 @@ class Renderer:
 
     def _breaks(self, trace: Trace) -> list[int]:
         """Also in the special tokens that came about as the template joined or rewrote the messages' texts."""
-        breaks, at = set(trace.breaks), 0
+        breaks, at, pieces, ahead = set(trace.breaks), 0, trace.pieces, 0
         while found := self.guarded.search(trace.text, at):
             start, at = found.span()
-            if piece := _piece_under(trace, start, at):
+            while ahead < len(pieces) and pieces[ahead][1] <= start:
+                ahead += 1
+            # Most are the template's own, and end before the next piece.
+            if ahead < len(pieces) and pieces[ahead][0] < at and (piece := _piece_under(trace, start, at)):
                 at = min(max(_inside(found), piece[0]), piece[1])
                 breaks.add(at)
         if self.normalized_ids:  # Only the tokenizer knows every way to spell those.
@@ -295,8 +301,8 @@ def _prompt_start(text: str, turns: list[Turn], prompt: str) -> int:
     return max(min(start, len(text) - 1), 0)
 
 
-def _piece_under(trace: Trace, start: int, end: int) -> list[int] | None:
-    before = bisect_left(trace.pieces, [end])
+def _piece_under(trace: Trace, start: int, end: int) -> tuple[int, int, int] | None:
+    before = bisect_left(trace.pieces, (end,))
     return trace.pieces[before - 1] if before and trace.pieces[before - 1][1] > start else None
 
 

@@ -24,10 +24,13 @@ class Numbered(dict[str, Any]):
     """A message that the loops of a template can tell from the others. The sandbox hides its number."""
 
     __slots__ = ("_number",)
+    _number: int
 
-    def __init__(self, message: Mapping[str, Any], number: int) -> None:
-        dict.__init__(self, message)
-        self._number = number
+
+def numbered(message: Mapping[str, Any], number: int) -> Numbered:
+    copy = Numbered(message)
+    copy._number = number
+    return copy
 
 
 def _pass_mark(item: Any, depth: int) -> str:
@@ -148,4 +151,8 @@ template_of = lru_cache(maxsize=32)(Template)
 @lru_cache(maxsize=64)
 def any_of(strings: frozenset[str]) -> re.Pattern[str]:
     """Finds the longest of them at the earliest place."""
-    return re.compile("|".join(map(re.escape, sorted(strings, key=len, reverse=True))) or r"\A(?!)")
+    # Grouped by how they start, or each match would first try hundreds of reserved tokens.
+    ends: dict[str, list[str]] = {}
+    for each in sorted(strings, key=len, reverse=True):
+        ends.setdefault(re.escape(each[:4]), []).append(re.escape(each[4:]))
+    return re.compile("|".join(f"{start}(?:{'|'.join(rest)})" for start, rest in ends.items()) or r"\A(?!)")

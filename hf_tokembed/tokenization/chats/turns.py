@@ -69,7 +69,7 @@ def _from_passes(trace: Trace, roles: list[int]) -> tuple[list[Turn], list[Turn]
         if not trace.text[start:end].strip() or (inner and start < inner[-1][1]):
             continue
         if is_inner or number == NO_MESSAGE:
-            within = trace.pieces[bisect_left(trace.pieces, [start]) : bisect_left(trace.pieces, [end])]
+            within = trace.pieces[bisect_left(trace.pieces, (start,)) : bisect_left(trace.pieces, (end,))]
             held = sorted({piece[2] for piece in within})
             speakers = [each for each in held if roles[each] != SYSTEM] or held
             if len({roles[each] for each in speakers}) == 1:
@@ -91,7 +91,7 @@ def shared_start(one: str, other: str) -> str:
 
 def text_before(trace: Trace, end: int) -> str:
     """What the template wrote between the latest message's text and `end`."""
-    earlier = bisect_left(trace.pieces, [end])
+    earlier = bisect_left(trace.pieces, (end,))
     return trace.text[trace.pieces[earlier - 1][1] if earlier else 0 : end]
 
 
@@ -103,7 +103,7 @@ def find_answers(
     for start, end, number in turns:
         if roles[number] != ASSISTANT:
             continue
-        first = bisect_left(trace.pieces, [start])
+        first = bisect_left(trace.pieces, (start,))
         content = min(trace.pieces[first][0], end) if first < len(trace.pieces) else end
         if header := prompts.get(roles[number - 1], prompts[USER]).lstrip():
             if (start, end, number) == turns[0]:
@@ -131,7 +131,7 @@ def check_calls(trace: Trace, answers: list[Turn], messages: list[Message], spec
     """Each tool call's name must be among what the template wrote for the assistant."""
     parts = []
     for start, end, _ in answers:
-        for piece in trace.pieces[bisect_left(trace.pieces, [start]) : bisect_left(trace.pieces, [end])]:
+        for piece in trace.pieces[bisect_left(trace.pieces, (start,)) : bisect_left(trace.pieces, (end,))]:
             parts.append(trace.text[start : piece[0]])
             start = piece[1]
         parts.append(trace.text[start:end])
