@@ -68,7 +68,7 @@ def _is_text(value: Any, words: bool) -> bool:
 
 
 def is_list(value: Any) -> bool:
-    return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
+    return isinstance(value, (list, tuple)) or getattr(value, "ndim", 0) > 0
 
 
 def as_list(texts: Any, name: str) -> Any:

@@ -401,7 +401,7 @@ Batch encode(const Engine& engine, const Inputs& inputs, const Options& options,
     std::mutex parts_lock;
     // Waking a thread costs about as much as a block.
     const Host sized{static_cast<unsigned>(std::min<size_t>(host.threads, blocks.size() / 2)), host.poll};
-    run_jobs(blocks.size(), sized, [&](JobQueue& jobs, Pulse& pulse) {
+    const auto work = [&](JobQueue& jobs, Pulse& pulse) {
         Part& part = *[&] {
             const std::lock_guard<std::mutex> guard(parts_lock);
             return batch.parts.emplace_back(std::make_unique<Part>()).get();
@@ -428,7 +428,8 @@ Batch encode(const Engine& engine, const Inputs& inputs, const Options& options,
             }
             block.end_row = part.rows.size();
         }
-    });
+    };
+    run_jobs(blocks.size(), sized, std::cref(work));  // A copy would be put on the heap.
     if (batch.parts.size() == 1) {
         batch.rows = std::move(batch.parts[0]->rows);
     } else {

@@ -75,7 +75,9 @@ def call(
         data = encoded.first_row_lists(plan.columns)
         if "length" in data:
             data["length"] = [data["length"]]
-    return batch_encoding(BatchEncoding, data, Rows(tokenizer, compiled, encoded), encoded.sequences(0))
+    rows = object.__new__(Rows)  # Its constructor would take a twentieth of a short call.
+    rows.tokenizer, rows.compiled, rows.encoded = tokenizer, compiled, encoded
+    return batch_encoding(BatchEncoding, data, rows, encoded.sequences(0))
 
 
 def call_in_full(tokenizer: BaseTokenizer, text: Any, pair: Any, arguments: dict[str, Any]) -> BatchEncoding:

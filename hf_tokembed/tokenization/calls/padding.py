@@ -154,7 +154,7 @@ def _tensors_in(ids: Any) -> str | None:
 def _as_lists(values: Any) -> Any:
     if hasattr(values, "tolist"):
         values = values.tolist()
-    if isinstance(values, list | tuple) and any(hasattr(value, "tolist") for value in values):
+    if isinstance(values, list | tuple) and any(hasattr(kind, "tolist") for kind in set(map(type, values))):
         return [_as_lists(value) for value in values]
     return values
 

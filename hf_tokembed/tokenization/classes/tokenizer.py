@@ -154,9 +154,10 @@ class Tokenizer(SavedTokenizer):
         options = {
             "add_special_tokens": add_special_tokens, "padding": padding, "truncation": truncation,
             "max_length": max_length, "stride": stride, "padding_side": padding_side, "return_tensors": return_tensors,
+            "return_token_type_ids": False, "return_attention_mask": False,
         }  # fmt: skip
         if kwargs or text is None:
-            return Tokenizer.__call__(self, text, text_pair, **options, **kwargs).data["input_ids"]
+            return Tokenizer.__call__(self, text, text_pair, **options | kwargs).data["input_ids"]
         return call(self, text, text_pair, options).data["input_ids"]
 
     def _encode_plus(  # type: ignore[override]

@@ -8,7 +8,7 @@ from typing import Any
 
 import tokenizers
 
-from hf_tokembed.tokenization.engine.document import flags_of, library_steps, steps_in
+from hf_tokembed.tokenization.engine.document import library_steps, steps_in
 from hf_tokembed.tokenization.engine.piece_text import tag_marks
 from hf_tokembed.tokenization.engine.pieces import LibraryPieces, without_model
 from hf_tokembed.tokenization.engine.spec import Added, Spec
@@ -133,4 +133,7 @@ def _untrimmed(steps: dict[str, Any]) -> dict[str, Any]:
 
 
 def stock_token(token: Added) -> tokenizers.AddedToken:
-    return tokenizers.AddedToken(token.content, **flags_of(token))
+    content, _, single_word, lstrip, rstrip, normalized, special = token
+    return tokenizers.AddedToken(
+        content, single_word=single_word, lstrip=lstrip, rstrip=rstrip, normalized=normalized, special=special
+    )
