@@ -8,6 +8,7 @@ from __future__ import annotations
 import inspect
 import sys
 import traceback
+import warnings
 from collections import ChainMap
 from collections.abc import Iterator
 from functools import wraps
@@ -262,9 +263,13 @@ def with_cache_as(name: str, arguments: dict[str, Any]) -> dict[str, Any]:
 
 def names_cache_as_stock(forward: Any) -> Any:
     """Have a `forward` with the argument `cache` take the older name too, and show `generate` the one it looks for."""
+    from torch.compiler import is_compiling
 
     @wraps(forward)
     def renamed(*args: Any, **kwargs: Any) -> Any:
+        # transformers' model tests ask for this warning. It would break a compiled graph.
+        if CACHE == "cache" and "past_key_values" in kwargs and not is_compiling():
+            warnings.warn("`past_key_values` is deprecated. Use `cache`.", FutureWarning, stacklevel=2)
         return forward(*args, **with_cache_as("cache", kwargs))
 
     signature = inspect.signature(forward)
