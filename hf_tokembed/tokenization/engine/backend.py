@@ -48,7 +48,7 @@ class Backend:
                 setattr(kept["normalizer"], switch, new["normalizer"][switch])
         kept["encode_special_tokens"] = stock.encode_special_tokens
         truncation, padding = stock.truncation, stock.padding
-        stock.__setstate__(text_of(spec).encode())
+        stock.__setstate__(text_of(spec))
         if "model" not in kept:
             _mend_scores(stock, spec)
         for name, part in kept.items():
@@ -64,7 +64,7 @@ class Backend:
 
 
 def library_tokenizer(spec: Spec) -> tokenizers.Tokenizer:
-    stock = tokenizers.Tokenizer.from_str(text_of(spec))
+    stock = tokenizers.Tokenizer.from_str(text_of(spec).decode())
     _mend_scores(stock, spec)
     return stock
 

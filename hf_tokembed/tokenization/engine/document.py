@@ -231,10 +231,10 @@ def _read_slots(processor: Json, name: str, texts: list[bool]) -> tuple[Slot, ..
     return tuple(slots)
 
 
-def text_of(spec: Spec) -> str:
-    """tokenizer.json. It is not indented, since `json` does that in Python, five times slower."""
-    text = json.dumps(document_of(spec), ensure_ascii=False, separators=(",\n", ": "))
-    return f'{text[:-1]},\n"model": {spec.pieces.json}}}' if isinstance(spec.pieces, LibraryPieces) else text
+def text_of(spec: Spec) -> bytes:
+    """tokenizer.json, in UTF-8. It is not indented, since `json` does that in Python, five times slower."""
+    text = json.dumps(document_of(spec), ensure_ascii=False, separators=(",\n", ": ")).encode()
+    return b'%s,\n"model": %s}' % (text[:-1], spec.pieces.utf8) if isinstance(spec.pieces, LibraryPieces) else text
 
 
 def document_of(spec: Spec) -> Json:

@@ -24,7 +24,7 @@ class LibraryPieces(Vocab):
 
     def __init__(self, model: Json, text: bytes | None = None) -> None:
         # As UTF-8, since one emoji would make a string of it four times as large.
-        self._text = text or json.dumps(model, ensure_ascii=False, separators=(",", ":")).encode()
+        self.utf8 = text or json.dumps(model, ensure_ascii=False, separators=(",", ":")).encode()
         self._latest: tuple[Any, _core.Pipeline] | None = None
         self._held: _core.Vocabulary | tokenizers.Tokenizer
         self._is_unigram = False
@@ -42,7 +42,7 @@ class LibraryPieces(Vocab):
 
     @property
     def json(self) -> str:
-        return self._text.decode()
+        return self.utf8.decode()
 
     @cached_property
     def model(self) -> tokenizers.models.Model:
@@ -53,7 +53,7 @@ class LibraryPieces(Vocab):
         if not self._is_unigram:
             return None
         with collector_paused():
-            model = json.loads(self._text)
+            model = json.loads(self.utf8)
             pieces = list(map(tuple, model["vocab"]))
         return tokenizers.models.Unigram(pieces, model["unk_id"], model.get("byte_fallback", False))
 
@@ -92,7 +92,7 @@ class LibraryPieces(Vocab):
         return self.get(token) is not None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return LibraryPieces.from_json, (self._text,)
+        return LibraryPieces.from_json, (self.utf8,)
 
 
 @contextmanager

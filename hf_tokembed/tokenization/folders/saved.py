@@ -101,7 +101,7 @@ class SavedTokenizer(BaseTokenizer):
             config.pop(name, None)
         config_file.write_bytes(json.dumps(dict(sorted(config.items())), indent=2, ensure_ascii=False).encode() + b"\n")
         tokenizer_file = prefixed(save_directory, filename_prefix, "tokenizer.json")
-        tokenizer_file.write_bytes(f"{text_of(self._spec)}\n".encode())
+        tokenizer_file.write_bytes(text_of(self._spec) + b"\n")
         write_shim(config_file.parent)
         return (*file_names, str(tokenizer_file), *self.save_vocabulary(save_directory, filename_prefix))
 
