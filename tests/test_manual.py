@@ -1,6 +1,8 @@
-"""The manual's examples run, its links lead somewhere, and it lists the public names."""
+"""The manual's examples run and print what it says, its links lead somewhere, and it lists the public names."""
 
+import doctest
 import gzip
+import io
 import json
 import os
 import re
@@ -9,8 +11,9 @@ import signal
 import subprocess
 import sys
 import tempfile
+import textwrap
 import tomllib
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 
 import pyarrow as pa
@@ -23,8 +26,10 @@ import hf_tokembed as te
 from hf_tokembed.cli._hf_tokembed_cli import app
 
 ROOT = Path(__file__).parents[1]
-README, RAY_PAGE = ROOT / "README.md", ROOT / "docs" / "ray.md"
-PAGES = [README, *sorted((ROOT / "docs").glob("*.md"))]
+README = ROOT / "README.md"
+PAGES = [README, *sorted((ROOT / "docs").rglob("*.md"))]
+[RAY_PAGE] = [page for page in PAGES if page.name == "ray.md"]
+[API_PAGE] = [page for page in PAGES if page.name == "api.md"]
 BLOCK = re.compile(r"^ *```(\w*)\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 ROWS = [{"id": 1, "text": "Ada Lovelace lived in London."}, {"id": 2, "text": "It rained."}]
@@ -38,17 +43,50 @@ def blocks(page, language):
     return [code for name, code in BLOCK.findall(read(page)) if name == language]
 
 
-def commands(page):
-    lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
+def commands(script):
+    lines = script.replace("\\\n", " ").splitlines()
     return [words for line in lines if (words := shlex.split(line, comments=True))]
 
 
-def our_commands(page):
-    return [words for words in commands(page) if words[0] == "hf-tokembed"]
+def our_commands(script):
+    return [words for words in commands(script) if words[0] == "hf-tokembed"]
+
+
+def examples(page):
+    """Each block that is run: its language, its code, and the text block after it or None."""
+    found = [(language, textwrap.dedent(code)) for language, code in BLOCK.findall(read(page))]
+    return [
+        (language, code, shown if following == "text" else None)
+        for (language, code), (following, shown) in zip(found, [*found[1:], ("", "")], strict=False)
+        if language == "python" or (language == "sh" and our_commands(code))
+    ]
+
+
+def run_command(words):
+    """What a terminal would show, which includes standard error."""
+    result = CliRunner().invoke(app, words[1:], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    assert "-o" not in words or Path(words[words.index("-o") + 1]).exists()
+    return result.output
+
+
+def run_examples(page, run_command=run_command):
+    names = {}
+    for language, code, shown in examples(page):
+        if language == "python":
+            with redirect_stdout(io.StringIO()) as output:
+                exec(compile(code, page.name, "exec"), names)
+            printed = output.getvalue()
+        else:
+            printed = "".join(map(run_command, our_commands(code)))
+        if shown is not None:
+            shown, printed = (re.sub(r" +$", "", text, flags=re.MULTILINE).strip("\n") for text in (shown, printed))
+            same = doctest.OutputChecker().check_output(shown, printed, doctest.ELLIPSIS)
+            assert same, f"{code}\nprinted:\n{printed}\n\nbut {page.name} shows:\n{shown}"
 
 
 def each(pages):
-    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.relative_to(ROOT).as_posix())
 
 
 @pytest.fixture
@@ -75,16 +113,22 @@ def files(tmp_path, monkeypatch):
 
 @each(PAGES)
 def test_every_block_is_in_a_language_that_is_tested(page):
-    assert {language for language, _ in BLOCK.findall(read(page))} <= {"python", "sh"}
+    assert {language for language, _ in BLOCK.findall(read(page))} <= {"python", "sh", "text"}
+    outputs = [shown for _, _, shown in examples(page) if shown is not None]
+    assert len(outputs) == len(blocks(page, "text")), "A text block must follow the example that prints it."
 
 
-@each([page for page in PAGES if blocks(page, "python") and page != RAY_PAGE])
-def test_the_examples_of_a_page_run_in_order(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    names = {}
-    for example in blocks(page, "python"):
-        exec(compile(example, page.name, "exec"), names)
-    assert len(names) > 1
+@each([page for page in PAGES if examples(page) and page != RAY_PAGE])
+def test_the_examples_of_a_page_run_in_order_and_print_what_it_shows(page, files):
+    assert "--ray" not in "".join(blocks(page, "sh")), f"Only {RAY_PAGE.name} is run beside a cluster."
+    run_examples(page)
+
+
+def test_an_example_that_prints_something_else_fails(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text("```python\nprint(1, 2, 3)\n```\n\n```text\n1 ... 4\n```\n")
+    with pytest.raises(AssertionError, match=r"printed:\s+1 2 3"):
+        run_examples(page)
 
 
 def test_the_readmes_examples_run_on_another_model_by_changing_its_name(tmp_path, monkeypatch):
@@ -92,15 +136,6 @@ def test_the_readmes_examples_run_on_another_model_by_changing_its_name(tmp_path
     names = {}
     exec("".join(blocks(README, "python")).replace(MINILM, "FacebookAI/roberta-base"), names)
     assert (type(names["tok"]).__name__, names["spans"]["label"][:]) == ("TaggedTokenizer", ["PER", "LOC"])
-
-
-@each([page for page in PAGES if our_commands(page) and page != RAY_PAGE])
-def test_the_commands_of_a_page_run_in_order(page, files):
-    for words in our_commands(page):
-        assert "--ray" not in words, f"Only {RAY_PAGE.name} is run beside a cluster."
-        result = CliRunner().invoke(app, words[1:], catch_exceptions=False)
-        assert result.exit_code == 0, result.output
-        assert "-o" not in words or Path(words[words.index("-o") + 1]).exists()
 
 
 @pytest.mark.skipif(not os.environ.get("HF_TOKEMBED_REQUIRE_RAY"), reason="Slow. HF_TOKEMBED_REQUIRE_RAY=1 runs it.")
@@ -131,6 +166,12 @@ def run_the_ray_page():
     import ray
     from ray.cluster_utils import Cluster
 
+    def run_on_the_cluster(words):
+        ray.shutdown()  # the command connects by itself
+        with redirect_stdout(io.StringIO()) as output:
+            assert not app(words[1:], standalone_mode=False)
+        return output.getvalue()
+
     # Ray's socket paths must be short, which pytest's folders are not.
     with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as session:
         os.environ["RAY_TMPDIR"] = session
@@ -138,10 +179,7 @@ def run_the_ray_page():
         cluster = Cluster(initialize_head=True, head_node_args=head)
         os.environ["RAY_ADDRESS"] = cluster.address  # what "auto" then means
         try:
-            exec("".join(blocks(RAY_PAGE, "python")), {})
-            ray.shutdown()
-            for words in our_commands(RAY_PAGE):
-                assert not app(words[1:], standalone_mode=False)
+            run_examples(RAY_PAGE, run_on_the_cluster)
         finally:
             ray.shutdown()
             cluster.shutdown()
@@ -151,7 +189,7 @@ def run_the_ray_page():
 def test_commands_too_slow_to_run_name_scripts_flags_and_extras_that_exist(page):
     extras = tomllib.loads(read(ROOT / "pyproject.toml"))["project"]["optional-dependencies"]
     spans = [span.split() for span in re.findall(r"`([^`]+)`", BLOCK.sub("", read(page)))]
-    for words in commands(page) + spans:
+    for words in commands("".join(blocks(page, "sh"))) + spans:
         for at, word in enumerate(words):
             if asked := re.fullmatch(r"'?(?:\.|hf[-_]tokembed)\[(.+)\]'?", word):
                 assert set(asked[1].split(",")) <= set(extras), word
@@ -178,11 +216,11 @@ def test_links_lead_to_files_and_headings(page):
 
 def test_the_readme_has_examples_and_lists_every_page():
     assert blocks(README, "python")
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in read(README)] == []
+    assert [page for page in PAGES[1:] if f"({page.relative_to(ROOT).as_posix()})" not in read(README)] == []
 
 
 def test_the_api_page_lists_exactly_the_public_names():
-    first_section = read(ROOT / "docs" / "api.md").split("\n## ")[0]
+    first_section = read(API_PAGE).split("\n## ")[0]
     cells = re.findall(r"^\|(.*?)\|", first_section, re.MULTILINE)
     assert sorted(re.findall(r"`(\w+)`", "".join(cells))) == sorted(te.__all__)
 
