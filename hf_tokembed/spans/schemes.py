@@ -1,5 +1,6 @@
 """Label schemes such as IOB2, BIOES, BILOU and BMES: what a token's label says, and the entities that labels spell."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -36,11 +37,23 @@ def read_label(name: str) -> Label:
 
 def read_labels(names: Sequence[str]) -> list[Label]:
     """All of a model's labels. One that only looks prefixed, as `E-MAIL` does in a scheme without `E-`, is a type."""
-    begun = {name[2:] for name in names if name[:2] in ("B-", "I-")}
-    in_use = {name[:2] for name in names if name[2:] in begun}
-    if begun or all(name == OUTSIDE or name[:2] in ("S-", "U-") for name in names):
-        in_use |= {"S-", "U-"}  # which need no other label of their type
+    in_use = _prefixes_in_use({name for name in names if name != OUTSIDE})
     return [read_label(name) if name == OUTSIDE or name[:2] in in_use else Label(name) for name in names]
+
+
+def _prefixes_in_use(names: set[str]) -> set[str]:
+    """A scheme shows in a type that has several labels, or else in what most of the names start with."""
+    prefixed = [name for name in names if name[:2] in _PREFIXES]
+    counts = Counter(name[2:] for name in prefixed)
+    several = {name[2:] for name in prefixed if name[:2] in ("B-", "I-") and counts[name[2:]] > 1}
+    in_use = {"I-"} | {name[:2] for name in prefixed if name[2:] in several}
+    if several or 2 * sum(name[:2] in ("B-", "I-") for name in names) > len(names):
+        in_use.add("B-")
+    # An entity of one word needs no other label of its type.
+    for last, only in (("E-", "S-"), ("L-", "U-")):
+        if last in in_use or all(name[:2] == only for name in names):
+            in_use.add(only)
+    return in_use
 
 
 class Scheme:

@@ -1,6 +1,7 @@
 """`predict_spans` with token classifiers and the span classifier."""
 
 import random
+import re
 import string
 import tracemalloc
 import unicodedata
@@ -116,6 +117,12 @@ def test_a_token_may_reach_across_whitespace(token, spans):
         ("E-MAIL E-MAIL O E-MAIL", [(0, 2, "E-MAIL"), (3, 4, "E-MAIL")]),
         ("B-A I-A E-MAIL E-MAIL", [(0, 2, "A"), (2, 4, "E-MAIL")]),
         ("U-BAHN U-BAHN A O", [(0, 2, "U-BAHN"), (2, 3, "A")]),
+        ("U-BAHN U-BAHN B-A I-A", [(0, 2, "U-BAHN"), (2, 4, "A")]),
+        ("U-BAHN U-BAHN S-BAHN O", [(0, 2, "U-BAHN"), (2, 3, "S-BAHN")]),
+        ("B-CELL B-CELL T-CELL O", [(0, 2, "B-CELL"), (2, 3, "T-CELL")]),
+        ("B-CELL B-CELL DNA O", [(0, 2, "B-CELL"), (2, 3, "DNA")]),
+        ("B-A B-A B-B X", [(0, 1, "A"), (1, 2, "A"), (2, 3, "B"), (3, 4, "X")]),
+        ("B-A L-A U-B U-B", [(0, 2, "A"), (2, 3, "B"), (3, 4, "B")]),
         ("S-A S-A O S-B", [(0, 1, "A"), (1, 2, "A"), (3, 4, "B")]),
         ("I-A E-A E-B S-C", [(0, 2, "A"), (2, 3, "B"), (3, 4, "C")]),
         ("O O O O", []),
@@ -179,8 +186,10 @@ def test_a_target_is_read_whole_if_a_window_has_room_and_otherwise_refused(tok, 
     options = {"truncation": True, "max_length": max_length, "return_overflowing_tokens": True, "padding": True}
     for target in [(4 * start, 4 * (start + size) - 1) for size in range(1, 11, 3) for start in range(20 - size)]:
         if target[1] - target[0] > 4 * (max_length - 2):
-            with pytest.raises(ValueError, match=r"Row 0: the target span .* has 10 tokens.*raise max_length"):
+            with pytest.raises(ValueError, match=r"Row 0: the target span .* has 10 tokens.*raise max_length") as error:
                 te.predict_spans(model, tok, text, target_spans=[target], max_length=max_length)
+            with pytest.raises(ValueError, match=re.escape(str(error.value))):  # training says the same
+                tok(text, target_spans=[target], **options)
             continue
         inputs = tok(text, target_spans=[target], stride=(max_length - 2) // 4, return_tensors="pt", **options)
         del inputs["overflow_to_sample_mapping"]
