@@ -98,6 +98,11 @@ def test_a_type_without_a_prefix_may_look_prefixed_and_may_label_a_hash(other):
     assert (shown(rows)[0][1][0], shown(rows)[1]) == (("ada @", "E-MAIL"), ("# 1", [("#", "E-MAIL")]))
 
 
+def test_a_type_that_starts_as_an_entity_does_stays_whole_beside_other_bare_types():
+    rows = read("a B-CELL\nb B-CELL\nc O\nd T-CELL\n")
+    assert shown(rows) == [("a b c d", [("a b", "B-CELL"), ("d", "T-CELL")])]
+
+
 def test_the_label_may_be_the_third_of_five_columns_and_the_text_is_the_stated_one():
     content = "# sent_id = 1\n# text = To Bo's,  then.\n# text_en = no\n"
     cells = [
@@ -188,6 +193,21 @@ def test_two_columns_of_words_after_the_labels_are_a_question_too():
     with pytest.raises(ValueError, match=r"line 1: the labels come first, .* or word_column=2 for \['Ada', "):
         read(content)
     assert shown(read(content, word_column=2)) == ROWS
+
+
+@pytest.mark.parametrize(
+    "template", ["{1}\t{n}", "{n}\t_\t{1}", "NN{z} B-NP {1}", "{n}\t-\t{1}\t-", "{n}\t_\t_\tX{z}\t_\t_\t0\tdep\t_\t_"]
+)
+def test_a_file_without_its_words_is_refused_unless_their_column_is_named(template):
+    content = f"{each_line(template)}\n\n" * 3
+    with pytest.raises(ValueError, match=r"line 1: the file seems to lack its words, .* word_column=1 for"):
+        read(content)
+    assert len(read(content, word_column=1)) == 6
+
+
+def test_words_in_capitals_or_without_case_are_words():
+    assert len(read("".join(f"W{n % 400}\tO\n" for n in range(2000)))[0]["words"]) == 2000
+    assert read("上\tO\n" * 9)["text"][:] == ["上" * 9]
 
 
 @pytest.mark.parametrize("sample", [4, 20_000])

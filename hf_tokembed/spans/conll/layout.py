@@ -11,6 +11,7 @@ from hf_tokembed.spans.schemes import OUTSIDE, read_label, read_labels
 DOCUMENT_START = "-DOCSTART-"
 METADATA = re.compile(r"#[ \xa0]([^\s=]+(?: id)?)[ \xa0]?=(?:[ \xa0]|$)(.*)", re.DOTALL)  # as CoNLL-U writes it
 _CONLLU_WIDTH = 10
+_MOST_CODES = 300  # More different values than this are words, even in capitals.
 _CHUNKS = {"NP", "VP", "PP", "ADJP", "ADVP", "SBAR", "PRT", "CONJP", "INTJ", "LST", "UCP", "NC", "VC", "PC"}
 _LETTERS = {"B", "I", "E", "S"}  # the labels of a corpus that has one type of entity
 # Read as a type's name, each of these would give wrong entities: another spelling of a scheme, a header, a class's id.
@@ -109,6 +110,10 @@ def find_layout(lines: Iterable[tuple[int, str]], word: int | None, label: int |
             problem = "the labels come first, and several columns could hold the words"
             raise _question(problem, "word_column", columns, fitting, first_line)
         word = fitting[0]
+        if _holds_codes(columns[word]):
+            problem = "the file seems to lack its words, since their column holds a few numbers, tags or marks"
+            remedy = "Use a copy that has the words, or say where they are"
+            raise _question(f"{problem}. {remedy}", "word_column", columns, others[:5], first_line)
 
     labels = () if label is None else columns[label]
     if is_spaced_out and (len(rows) >= 20 or any(each.startswith("I-") for each in labels)):
@@ -139,6 +144,12 @@ def _could_be_words(column: Sequence[str]) -> bool:
     """Before the words may stand their numbers, their positions, or the name of their document."""
     repeats = sum(map(str.__eq__, column, column[1:]))
     return repeats < len(column) / 2 and _share(re.compile(r"\d[\d.:-]*").fullmatch, column) < 0.75
+
+
+def _holds_codes(column: Sequence[str]) -> bool:
+    """A corpus may be published without its words. Then `_`, their numbers or their parts of speech come first."""
+    values = set(column)
+    return len(values) < min(len(column) / 3, _MOST_CODES) and all(v.isascii() and v == v.upper() for v in values)
 
 
 def _label_column(columns: list[tuple[str, ...]], word: int | None, line: int, is_conllu: bool) -> int | None:
