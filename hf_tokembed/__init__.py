@@ -1,6 +1,8 @@
 """Text to model-ready vectors: exact, fast tokenizers and tag-aware embeddings for Hugging Face."""
 
 import importlib as _importlib
+import sys as _sys
+import types as _types
 import typing as _typing
 
 import transformers as _transformers
@@ -95,6 +97,14 @@ def __getattr__(name: str) -> _typing.Any:
 def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
 
+
+class _Package(_types.ModuleType):
+    def __reduce__(self) -> tuple[_typing.Any, ...]:
+        """`datasets` pickles a mapped function's globals, and would pickle all of a package outside site-packages."""
+        return _importlib.import_module, (__name__,)
+
+
+_sys.modules[__name__].__class__ = _Package
 
 if _transformers.is_torch_available():
     _importlib.import_module(f"{__name__}.models")  # which registers them with the Auto classes
