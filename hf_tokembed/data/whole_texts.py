@@ -16,7 +16,7 @@ from hf_tokembed.inputs import without_surrogates
 
 
 def through_modules(library: Any, reader: Reader, chunk: Chunk, on_progress: OnProgress) -> tuple[Tensor, int]:
-    """On our tokens."""
+    """On our tokens, so that tags and segments reach a model even if `pooling.py` cannot do what its modules do."""
     # No config gives the width for every model, so no rows are read as one.
     windows = reader.cutter.windows(chunk if len(chunk) else Chunk(["a"], {}, [1] if chunk.has_segments else None))
     features = {"modality": "text"} | ({"prompt_length": reader.cutter.unpooled} if reader.cutter.unpooled else {})

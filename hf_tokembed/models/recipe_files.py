@@ -105,7 +105,10 @@ def recipe_files(model: Any) -> Files:
 def _of_any_revision(name: str, model: Any) -> Files:
     """A model that was loaded before this package has no note of its revision. It is taken for one that is cached."""
     if not name or os.path.isdir(name):
-        return _read(name, {})
+        files = _read(name, {})
+        if name and not (files or Path(name, "config.json").exists()) and any(Path(name).glob(f"**/{MODULES}")):
+            raise OSError(f"The model does not record which subfolder of {name} it is from. Load it by that path.")
+        return files
     snapshots = Path(constants.HF_HUB_CACHE, f"models--{name.replace('/', '--')}", "snapshots")
     folders = [config.parent for config in snapshots.glob("*/config.json")]
     commits = [each.name for each in folders if any(file.suffix in (".safetensors", ".bin") for file in each.iterdir())]

@@ -195,6 +195,15 @@ def test_a_model_without_a_note_from_another_cache_does_not_get_the_main_branchs
         recipe_files(loaded_earlier(revision="v1", cache_dir=tmp_path / "other"))
 
 
+def test_a_model_without_a_note_from_a_subfolder_is_not_taken_for_one_without_a_recipe(tmp_path):
+    checkpoint(tmp_path / "inner")
+    unsure, sure = BertModel.from_pretrained(tmp_path, subfolder="inner"), BertModel.from_pretrained(tmp_path / "inner")
+    del unsure.tokembed_source, sure.tokembed_source
+    with pytest.raises(OSError, match="which subfolder"):
+        recipe_files(unsure)
+    assert pooling_of(sure) == "cls"
+
+
 @pytest.mark.parametrize("later", ["../outside", "/outside", "", "."])
 def test_a_module_outside_its_own_folder_is_never_written(tmp_path, later):
     checkpoint(tmp_path / "repo", later)
