@@ -135,7 +135,9 @@ def test_the_readmes_examples_run_on_another_model_by_changing_its_name(tmp_path
     monkeypatch.chdir(tmp_path)
     names = {}
     exec("".join(blocks(README, "python")).replace(MINILM, "FacebookAI/roberta-base"), names)
-    assert (type(names["tok"]).__name__, names["spans"]["label"][:]) == ("TaggedTokenizer", ["PER", "LOC"])
+    assert type(names["tok"]).__name__ == "TaggedTokenizer"
+    assert [label for label in names["row"]["labels"] if label != -100] == [0, 0, 1, 2, 0]
+    assert len(names["vectors"][0]["embedding"]) == 768
 
 
 @pytest.mark.skipif(not os.environ.get("HF_TOKEMBED_REQUIRE_RAY"), reason="Slow. HF_TOKEMBED_REQUIRE_RAY=1 runs it.")
