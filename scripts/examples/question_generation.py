@@ -22,7 +22,9 @@ def parse_args() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data")
     parser.add_argument("--model", default="google-t5/t5-small")
-    parser.add_argument("--tags", choices=["none", "tokens", "term", "both"], default="both", help="what marks a span")
+    parser.add_argument(
+        "--tags", choices=["none", "tokens", "vector", "both"], default="both", help="what marks a span"
+    )
     parser.add_argument("--epochs", type=float, default=2)
     parser.add_argument("--rate", type=float, default=5e-4)
     parser.add_argument("--seed", type=int, default=0)
@@ -32,8 +34,8 @@ def parse_args() -> argparse.Namespace:
 def main() -> None:
     args = parse_args()
     set_seed(args.seed)
-    tok = te.load_tokenizer(args.model, tags=["answer"], tag_tokens=args.tags != "term")
-    model = te.TokEmbedForSeq2SeqLM.from_backbone(args.model, tok, use_tags=args.tags in ("term", "both"))
+    tok = te.load_tokenizer(args.model, tags=["answer"], tag_tokens=args.tags != "vector")
+    model = te.TokEmbedForSeq2SeqLM.from_backbone(args.model, tok, use_tags=args.tags in ("vector", "both"))
 
     def encode(row: dict) -> dict:
         start, end = row["spans"][0]["start"], row["spans"][0]["end"]

@@ -34,7 +34,9 @@ def parse_args() -> argparse.Namespace:
     parser.add_argument("train")
     parser.add_argument("test", nargs="?")
     parser.add_argument("--model", default="sentence-transformers/all-MiniLM-L6-v2")
-    parser.add_argument("--tags", choices=["none", "tokens", "term", "both"], default="term", help="what marks a span")
+    parser.add_argument(
+        "--tags", choices=["none", "tokens", "vector", "both"], default="vector", help="what marks a span"
+    )
     parser.add_argument("--pool", choices=["none", "mean", "max", "attention"], default="mean", help="how to pool it")
     parser.add_argument("--epochs", type=float, default=3)
     parser.add_argument("--rate", type=float, default=3e-4)
@@ -50,12 +52,12 @@ def main() -> None:
     labels = sorted(train.unique("label"))
     train, test = (train, Dataset.from_json(args.test)) if args.test else train.train_test_split(0.2, seed=0).values()
 
-    tok = te.load_tokenizer(args.model, tags=TAGS, tag_tokens=args.tags != "term")
+    tok = te.load_tokenizer(args.model, tags=TAGS, tag_tokens=args.tags != "vector")
     model = te.TokEmbedForSequenceClassification.from_backbone(
         args.model,
         tok,
         id2label=dict(enumerate(labels)),
-        use_tags=args.tags in ("term", "both"),
+        use_tags=args.tags in ("vector", "both"),
         **({} if args.pool == "none" else {"pool_tags": TAGS, "pool_mode": args.pool}),
     )
 

@@ -41,7 +41,7 @@ def test_macro_f1_leaves_out_other_and_counts_direction():
     assert macro_f1(gold, predicted) == pytest.approx(100 * (1 / 2 + 2 / 3) / 2)
 
 
-@pytest.mark.parametrize("tags", ["tokens", "term"])
+@pytest.mark.parametrize("tags", ["tokens", "vector"])
 def test_the_relation_classifier_learns_what_only_the_tags_tell(run_example, tmp_path, tags):
     config = BertConfig(vocab_size=7, hidden_size=16, num_hidden_layers=1, num_attention_heads=2, intermediate_size=16)
     save_with_tokenizer(BertModel(config), tmp_path)
@@ -81,7 +81,7 @@ def test_the_finder_learns_the_nested_entities_that_the_token_classifier_cannot(
     assert "classifier: precision 100.0, recall 50.0" in output
 
 
-@pytest.mark.parametrize("tags", ["both", "term"])
+@pytest.mark.parametrize("tags", ["both", "vector"])
 def test_the_question_writer_learns_what_only_the_mark_tells(run_example, tmp_path, tags):
     torch.manual_seed(0)
     sizes = {"d_model": 32, "d_ff": 32, "d_kv": 8, "num_layers": 1, "num_heads": 4, "dropout_rate": 0.0}
