@@ -112,7 +112,7 @@ def _checkpoint_lacks(model: PreTrainedModel, token: str, hub_options: dict[str,
     names = ("tokenizer.json", "added_tokens.json", "tokenizer_config.json")
     file = next(filter(None, (_compat.checkpoint_file(model, name, **hub_options) for name in names)), None)
     if file is None:
-        checkpoint = model.name_or_path or model.config.get_text_config().name_or_path
+        checkpoint, _ = _compat.source_of(model)
         warnings.warn(
             f"The rows of {token} and its closer are nearly alike, as untrained rows are, but they are kept: no "
             f"tokenizer.json in {checkpoint!r} tells whether it was trained with them. If it was not, save its own "

@@ -9,6 +9,8 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import pyarrow as pa
+
 _HEAD_BYTES = 1 << 16
 # A line feed read in the wrong byte order is U+0A00, which is no character.
 _NEVER_IN = {None: "\0", "utf-16-le": "\u0a00", "utf-16-be": "\u0a00"}
@@ -22,17 +24,11 @@ class NotText(ValueError):
         self.line, self.like_utf16 = line, like_utf16
 
 
-def _open_zstd(file: Any) -> Any:
-    import pyarrow  # which the tokenizers alone do not need
-
-    return pyarrow.CompressedInputStream(file, "zstd")
-
-
 _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     rb"\x1f\x8b": gzip.open,
     rb"BZh\d(1AY&SY|\x17rE8P)": bz2.open,
     rb"\xfd7zXZ\0": lzma.open,
-    rb"\x28\xb5\x2f\xfd": _open_zstd,
+    rb"\x28\xb5\x2f\xfd": lambda file: pa.CompressedInputStream(file, "zstd"),
 }
 
 

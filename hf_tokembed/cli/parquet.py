@@ -12,12 +12,12 @@ import pyarrow.parquet as pq
 from hf_tokembed.cli.terminal import note
 from hf_tokembed.cli.values import JSON, json_array, values_of
 from hf_tokembed.data.columns import WITHOUT_VIEWS, columns_of
+from hf_tokembed.spans.records import SPANS_TYPE
 
 Footer = dict[bytes, str]  # what a file says of itself, outside its schema
 
 _MOST_LATE_FIELDS = 256
 _FEATURES = b"huggingface"
-_SPANS = pa.list_(pa.struct({"start": pa.int64(), "end": pa.int64(), "label": pa.string()}))
 
 
 class ParquetFile:
@@ -61,7 +61,7 @@ def with_span_types(schema: pa.Schema, spans_columns: Container[str]) -> pa.Sche
     """A column that has ended without any span gets the usual type, so that it can be loaded with other outputs."""
     for index, field in enumerate(schema):
         if field.name in spans_columns and field.type in (pa.list_(pa.null()), pa.large_list(pa.null())):
-            schema = schema.set(index, field.with_type(_SPANS))
+            schema = schema.set(index, field.with_type(SPANS_TYPE))
     return schema
 
 

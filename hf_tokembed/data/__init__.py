@@ -1,1 +1,1 @@
-"""Adapters for datasets, Arrow and Ray."""
+"""Jobs over tables: tokenizing, embedding and predicting, in memory, under `datasets` and on Ray."""

@@ -17,7 +17,7 @@ from hf_tokembed.data.ray import is_ray_dataset
 from hf_tokembed.data.reader import Reader, bare_model
 from hf_tokembed.data.windows import Chunk, Windows, run_edges
 from hf_tokembed.errors import RowTypeError, RowValueError, about, check_whole
-from hf_tokembed.inputs import SURROGATE
+from hf_tokembed.inputs import without_surrogates
 from hf_tokembed.models.heads.question_answering import Context, best_answers, finds_answers
 
 
@@ -68,13 +68,8 @@ def _as_table(data: Any, names: list[str]) -> Any:
     for at, row in enumerate(data):
         if not isinstance(row, Mapping) or not all(isinstance(row.get(name), str) for name in names):
             raise RowTypeError(at, f"it is {row!r:.80}. Give a dict with a string under each of {names}.")
-        rows.append({name: _whole(row[name]) for name in names})
+        rows.append({name: without_surrogates(row[name]) for name in names})
     return pa.Table.from_pylist(rows, pa.schema(dict.fromkeys(names, pa.large_string())))
-
-
-def _whole(text: str) -> str:
-    """Arrow cannot hold half of a surrogate pair. The tokenizers read one as this character too."""
-    return SURROGATE.sub("\ufffd", text)
 
 
 class AnswerJob(ModelJob):
@@ -127,7 +122,10 @@ class AnswerJob(ModelJob):
         ]
         rows, starts, ends, scores = zip(*found, strict=True) if found else [()] * 4
         texts = 2 * np.array(rows, np.int64) + self._context
-        answers = [_whole(chunk.texts[text][start:end]) for text, start, end in zip(texts, starts, ends, strict=True)]
+        answers = [
+            without_surrogates(chunk.texts[text][start:end])
+            for text, start, end in zip(texts, starts, ends, strict=True)
+        ]
         return texts, {
             "start": pa.array(starts, pa.int64()),
             "end": pa.array(ends, pa.int64()),

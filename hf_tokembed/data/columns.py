@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from hf_tokembed.errors import RowValueError
 from hf_tokembed.loaded import is_instance
 from hf_tokembed.spans.by_row import class_names
+from hf_tokembed.spans.records import LEFT_OUT
 
 if TYPE_CHECKING:
     from datasets import Features
@@ -93,7 +94,7 @@ def check_accepted(batch: Batch) -> None:
     if not set(VERDICT_COLUMNS) <= set(batch.column_names if isinstance(batch, pa.Table) else batch):
         return
     for row, (task, answer) in enumerate(zip(*(as_values(batch[name]) for name in VERDICT_COLUMNS), strict=True)):
-        if task is not None and isinstance(answer, str) and answer in ("reject", "ignore"):
+        if task is not None and isinstance(answer, str) and answer in LEFT_OUT:
             raise RowValueError(
                 row,
                 f"its answer in Prodigy is {answer!r}, so its spans are not annotations. Keep only the rows whose "

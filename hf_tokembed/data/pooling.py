@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from hf_tokembed.data.job import OnProgress
 from hf_tokembed.data.reader import Reader, sent
 from hf_tokembed.data.units import Units
 from hf_tokembed.data.windows import Windows
@@ -13,7 +14,7 @@ from hf_tokembed.data.windows import Windows
 _LONGEST_RUN = 512  # of float32 vectors that are added one by one, before sums are added in pairs
 
 
-def pool(reader: Reader, windows: Windows, units: Units, pooling: str, on_progress: Callable[[int], object]) -> Tensor:
+def pool(reader: Reader, windows: Windows, units: Units, pooling: str, on_progress: OnProgress) -> Tensor:
     """[units, width]. The units' edges cut the tokens into runs, and each batch is folded into those at once.
 
     So a token is read once however many units hold it, and its vector does not outlive its batch.

@@ -15,6 +15,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from hf_tokembed import _compat
 from hf_tokembed.data.batches import Batcher, Result
 from hf_tokembed.data.cutter import Cutter
+from hf_tokembed.data.job import OnProgress
 from hf_tokembed.data.windows import Windows
 from hf_tokembed.layers.softmax import widen
 from hf_tokembed.models.backbones import body_name
@@ -93,9 +94,7 @@ class Reader:
 
         return self.batcher.passes(chosen, np.diff(windows.starts), device, with_inputs)
 
-    def read(
-        self, windows: Windows, asked: np.ndarray, on_progress: Callable[[int], object]
-    ) -> Iterator[tuple[np.ndarray, Tensor]]:
+    def read(self, windows: Windows, asked: np.ndarray, on_progress: OnProgress) -> Iterator[tuple[np.ndarray, Tensor]]:
         """Batch by batch, some indices into `asked` and the model's output for each, so that none need be kept.
 
         `asked` holds positions, or for a span classifier [spans, 2] ranges of them. Only the windows that hold one are
@@ -106,7 +105,7 @@ class Reader:
         return _fetched(outputs) if self._head else outputs
 
     def _outputs(
-        self, windows: Windows, asked: np.ndarray, on_progress: Callable[[int], object]
+        self, windows: Windows, asked: np.ndarray, on_progress: OnProgress
     ) -> Iterator[tuple[np.ndarray, Tensor]]:
         homes = windows.homes[asked if asked.ndim == 1 else asked[:, 0]]
         order = homes.argsort(kind="stable")

@@ -18,6 +18,7 @@ IGNORED = -100  # the label that losses leave out
 _JSON = pa.json_().extension_name
 _FAR = 2**62  # any farther position is out of range too
 MAX_ID = 2**31 - 1
+SPANS_TYPE = pa.list_(pa.struct({"start": pa.int64(), "end": pa.int64(), "label": pa.string()}))  # as we write them
 _LAST = -1  # as a segment. An answer lies in the last text unless it names another.
 _OWN_KEYS = ("label", "labels")
 LABEL_KEYS = (*_OWN_KEYS, "type", "entity_group", "tag")
@@ -28,7 +29,7 @@ _FIELDS = (_STARTS, _ENDS, LABEL_KEYS, ("segment",))
 _USUAL = ("start", "end", "label")
 _RECORDS = ("entities", "ents")  # spaCy's training data, and its `Doc.to_json`
 _NOT_SPANS = ("tokens", "sents")  # `Doc.to_json` gives these a start and an end too
-_LEFT_OUT = ("reject", "ignore")  # as Prodigy's `answer` for a span
+LEFT_OUT = ("reject", "ignore")  # as Prodigy's `answer` for a span or a row
 # What an error asks for, by the argument's name.
 _FORMS = {
     "answer_spans": '(start, end) in its last text, or SQuAD\'s {"text": [...], "answer_start": [...]}',
@@ -160,7 +161,7 @@ def _from_python(name: str, rows: Iterable[Any], labelled: bool, usual_segment: 
                     (start, end, label), segment = span, None
                 elif not isinstance(span, Mapping):
                     start, end, label, segment = _fields(span)
-                elif span.get("answer") in _LEFT_OUT:
+                elif span.get("answer") in LEFT_OUT:
                     continue
                 else:
                     record = span["value"] if isinstance(span.get("value"), Mapping) else span  # Label Studio's

@@ -1,4 +1,4 @@
-"""The tokenizer as its other rooms see it: one `Spec`, a few settings, and transformers' interface to tokens and ids.
+"""The base of our tokenizers: one `Spec`, a few settings, and transformers' interface to tokens and ids.
 
 The functions at the end are how the rest of the package reaches the spec, which is no part of the public interface.
 """

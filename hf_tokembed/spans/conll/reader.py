@@ -15,12 +15,12 @@ import pyarrow as pa
 
 from hf_tokembed.errors import Message, RowError, RowValueError, check_choice
 from hf_tokembed.spans.conll.layout import DOCUMENT_START, METADATA, Layout, find_layout
+from hf_tokembed.spans.records import SPANS_TYPE
 from hf_tokembed.spans.schemes import OUTSIDE, Label, find_entities, read_label
 from hf_tokembed.text_files import NotText, decompressed, read_lines
 
 _SAMPLE_LINES = 20_000
-_SPAN = pa.struct({"start": pa.int64(), "end": pa.int64(), "label": pa.string()})
-_SCHEMA = pa.schema({"text": pa.string(), "spans": pa.list_(_SPAN), "words": pa.list_(pa.list_(pa.int64()))})
+_SCHEMA = pa.schema({"text": pa.string(), "spans": SPANS_TYPE, "words": pa.list_(pa.list_(pa.int64()))})
 # Thai, Lao, Myanmar, Khmer, kana and Han, with their punctuation. Korean has spaces.
 _UNSPACED = re.compile(
     "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3001-\u30ff\u3400-\u9fff\uf900-\ufaff\uff01-\uff9f\U00020000-\U0003ffff]{2}"
