@@ -142,3 +142,10 @@ def test_each_rule_sees_its_fault(rule, first, second):
     others = {"cli/main.py": "", "unlisted/c.py": "", "data/b.py": second}
     assert rule(modules_of(others | {"data/a.py": ""})) == []
     assert len(rule(modules_of(others | {"data/a.py": first}))) == 1
+
+
+def test_the_architecture_page_names_only_files_that_exist():
+    root = Path(__file__).parents[1]
+    paths = re.findall(r"`([\w.]+/[\w./-]*|\w+\.pyi?)`", (root / "docs/architecture.md").read_text("utf-8"))
+    assert len(paths) > 50
+    assert [path for path in paths if not ((root / PACKAGE / path).exists() or (root / path).exists())] == []
