@@ -42,24 +42,35 @@ def tokenize_dataset(
     pack: int | None = None,
     **options: Any,
 ) -> Any:
-    """Add token columns to a `Dataset`, a `DatasetDict`, a streaming set or a Ray dataset.
+    """Tokenize a dataset. It gives the table that `dataset.map` would give with the tokenizer, but faster.
 
-    Each `*_column` names the column for that argument of a call. `segment_columns` take the place of `column`, and one
-    that holds lists gives several texts. A `ClassLabel` supplies the labels' names, and `label2id` if none is given.
-    `messages_column` has chats, and takes the place of `column` too. With `train_on`, it warns of rows with no label.
+    Args:
+        dataset: A `Dataset`, a `DatasetDict`, a streaming dataset or a Ray dataset. If it has a transform, the texts
+            are read as the transform shows them.
+        tokenizer: The result of `load_tokenizer`, or one of transformers' fast tokenizers.
+        column: The column that holds the text.
+        pair_column: The column that holds the second text of a pair.
+        segment_columns: Columns that hold any number of texts for each row, in place of `column`. A column of lists
+            gives several texts.
+        char_spans_column: The column of spans that the model sees as tags.
+        label_spans_column: The column of entities that a token classifier must find.
+        word_labels_column: The column with a label for each word, if the texts are lists of words.
+        target_spans_column: The column of spans for a span classifier or a span finder.
+        answer_spans_column: The column of answers to each row's question.
+        messages_column: The column that holds chats, in place of `column`. With `train_on`, you are warned of rows that
+            have nothing to learn.
+        tools_column: The column that holds each chat's tools.
+        pack: Join the texts in order, and cut them into rows of this many tokens. Each text has its special tokens and
+            ends with the end token, unless `add_special_tokens=False`. No token is dropped, and only the last row is
+            shorter, or on Ray the last of each block. The dataset's own columns and its transform are left out.
+        options: Any arguments of a call to the tokenizer, such as `truncation` and `label2id`. If the labels are a
+            `ClassLabel`, its names are the default `label2id`. You can also give these arguments of `Dataset.map`:
+            `batch_size`, `cache_file_name`, `desc`, `keep_in_memory`, `load_from_cache_file`, `num_proc`,
+            `remove_columns` and `writer_batch_size`. A streaming dataset takes only `batch_size` and `remove_columns`.
 
-    The other columns stay, repeated for each window, and so does the set's format. `options` are those of a call
-    to the tokenizer, or these of `Dataset.map`: batch_size, cache_file_name, desc, keep_in_memory,
-    load_from_cache_file, num_proc, remove_columns and writer_batch_size. Of those, a streaming set takes
-    batch_size and remove_columns.
-
-    `pack=N` joins the texts in order, and cuts rows of exactly N tokens. Each text has its special tokens and ends with
-    the end token, unless `add_special_tokens=False`. Only the last row is shorter, or on Ray the last of each block.
-    No token is dropped, but the other columns go. A tokenizer with a separator also gives `segment_ids`, which start
-    at 0 in each text.
-
-    Under `with_transform` it reads the text that a row shows, and packing then drops the transform. `remove_columns`
-    drops columns of the input, never new ones of the same name.
+    Returns:
+        The same kind of dataset, in the same format, with the tokenizer's columns added. If a text is cut into windows,
+        each gets a copy of the row's other columns. `remove_columns` drops only columns of the input, never new ones.
     """
     map_options = {name: options.pop(name) for name in _MAP_OPTIONS if name in options}
     options |= {

@@ -41,10 +41,13 @@ class Matches:
 
 
 def score_spans(gold: Any, found: Any) -> dict[str, Any]:
-    """`precision`, `recall`, `f1` and `support` over all spans, and under `labels` the same for each label.
+    """Compare the spans that a model `found` with the right ones, which are `gold`.
 
-    Either side is a list of spans for each row, or a result of `predict_spans`. A span is right if `gold` has one with
-    the same row, start, end and label. `support` counts those of `gold`, and a share of nothing is 0.
+    Each of the two is a list of spans for each text, or a result of `predict_spans`. A span is right if `gold` has one
+    in the same text with the same start, end and label.
+
+    The result is a dict of `precision`, `recall`, `f1` and `support`, which is the number of spans in `gold`. Under
+    `labels` it has the same four for each label. A score is 0 if there is nothing to divide by.
     """
     if is_result(gold):
         given = spans_by_row("found", found)
@@ -59,10 +62,11 @@ def score_spans(gold: Any, found: Any) -> dict[str, Any]:
 
 
 def span_metrics(id2label: Mapping[Any, str] | Sequence[str]) -> Callable[[Any], dict[str, float]]:
-    """A `compute_metrics` function for a token classifier's `Trainer`: the `precision`, `recall` and `f1` of entities.
+    """Make a `compute_metrics` function for `Trainer`, which gives the `precision`, `recall` and `f1` of entities.
 
-    Tokens whose label is -100 are passed over, and the others are read as `predict_spans` reads them. The predictions
-    may be logits, or the ids that a `preprocess_logits_for_metrics` made of them.
+    `id2label` is that of the token classifier. Tokens whose label is -100 are ignored, and the others are joined into
+    entities as `predict_spans` joins them. The predictions may be logits, or the ids that a
+    `preprocess_logits_for_metrics` function made of them.
     """
     pairs = id2label.items() if isinstance(id2label, Mapping) else enumerate(id2label)
     names = {str(id): name for id, name in pairs}  # JSON keeps the ids as strings

@@ -101,17 +101,19 @@ class BaseTokenizer(PreTrainedTokenizer, PreTrainedTokenizerFast, metaclass=_Des
 
     @property
     def is_native(self) -> bool:
-        """Whether our core splits the text. If not, the `tokenizers` library does, with the same results."""
+        """Whether our C++ core tokenizes the text. If not, the `tokenizers` library does, with the same results."""
         return compiled_of(self).obstacle is None
 
     @property
     def backend_tokenizer(self) -> Any:
-        """An equal `tokenizers.Tokenizer`. A change made through it takes effect, or raises at the next use.
+        """A `tokenizers.Tokenizer` that equals this one. A change to it takes effect here, or raises at the next use.
 
-        It is built on first use. From then on each call checks it for changes, which takes some tens of microseconds,
-        and notices a swapped vocabulary of the same size by sampling 16 of its ids. The parts that you hold, and its
-        `enable_truncation` and `enable_padding`, last through `add_tokens` and other changes. Only a part that the
-        change replaces, such as the model after `merge_vocab`, must be read again.
+        It is built when you first ask for it. From then on each call checks it for changes, which takes some tens of
+        microseconds. A vocabulary that you swap for one of the same size is noticed by sampling 16 of its ids.
+
+        You can hold on to its parts through `add_tokens` and other changes, and its `enable_truncation` and
+        `enable_padding` last too. Ask again only for a part that a change replaces, such as the model after
+        `merge_vocab`.
         """
         if not isinstance(self._compiled, Backend):
             self._compiled = Backend(self._compiled.current)

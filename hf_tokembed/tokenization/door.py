@@ -41,11 +41,19 @@ def load_tokenizer(
     tags: str | Iterable[str] = (),
     **settings: Any,
 ) -> Tokenizer:
-    """Our calls and tags for any model: the native class where that is exact, and else a `TaggedTokenizer`.
+    """Load a model's tokenizer, in place of `AutoTokenizer.from_pretrained`. It gives the same output, faster.
 
-    `source` is a hub name, a folder or file, or a loaded tokenizer, whose settings are kept and which is not changed.
-    `settings` are those of `from_pretrained`, such as `padding_side="left"`, `add_prefix_space=True`, or our own
-    `tag_tokens=False` and `return_segment_ids=True`, which are saved with the tokenizer and apply to every call.
+    Args:
+        source: A name on the Hub, a folder, a file, or a tokenizer that is loaded already. A loaded one is copied with
+            its settings, and is not changed.
+        tags: The names of the tags to recognise in texts. With "PER", `<PER>` and `</PER>` mark a span.
+        settings: The arguments of `from_pretrained`, such as `padding_side="left"` or `add_prefix_space=True`. You can
+            also give `tag_tokens`, `on_bad_tags` and `return_segment_ids`. Each is then the default for every call, and
+            is saved with the tokenizer.
+
+    Returns:
+        A `WordPieceTokenizer` if the tokenizer is built like BERT's, and otherwise a `TaggedTokenizer`. A folder that
+        this package saved gives the class that saved it. `help(tokenizer.__call__)` describes what a call can do.
     """
     if isinstance(source, str | os.PathLike):
         tokenizer = _from_files(files.whole_folder(source), settings)

@@ -94,7 +94,7 @@ def is_doubtful(key, value):
 
 
 def plain_row(row):
-    """What docs/spans.md says that a row means, or a ValueError."""
+    """What docs/reference/spans.md says that a row means, or a ValueError."""
     if isinstance(row, str):
         row = only([json.loads(row or "[]")], list | dict | None)
     if not isinstance(row, dict):

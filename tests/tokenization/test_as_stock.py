@@ -13,7 +13,7 @@ from transformers import DataCollatorWithPadding
 
 import hf_tokembed as te
 
-# docs/switching.md lists these, but for `model`, which is the class of stock's own pieces.
+# docs/reference/tokenizers.md lists these, but for `model`, which is the class of stock's own pieces.
 NOT_OFFERED = {"model", "set_truncation_and_padding", "update_post_processor"}
 NOT_ON_ROWS = {"merge", "pad", "set_sequence_id", "truncate"}
 TEXTS = ["the cat", "a dog sat", "no"]

@@ -1,4 +1,4 @@
-// The word rule, which labelling, predicting and pooling share. docs/spans.md states it.
+// The word rule, which labelling, predicting and pooling share. docs/reference/spans.md states it.
 // Tokenizers disagree on what a word is: some end one only at whitespace, and some take a whole text for one.
 #pragma once
 

@@ -26,17 +26,20 @@ _LEADING_TOKENS = {"pad_token": "<PAD>", "bos_token": "<BOS>", "eos_token": "<EO
 
 
 class CharacterTokenizer(Tokenizer):
-    """A tokenizer with no normalisation, whose known text decodes back exactly. `train` is the usual way to make one.
+    """A tokenizer with a token for each character. You usually get one from `train`.
 
-    `on_unknown` decides on a character outside the vocabulary: "error" names it, "unk" gives `unk_token`, and
-    "random" gives some known character, always the same one for a given `seed`.
+    It changes nothing in a text, so a text of known characters decodes back exactly.
 
-    `pad_token`, `bos_token` and `eos_token` are `<PAD>`, `<BOS>` and `<EOS>`, and None removes one. `unk_token`,
-    `sep_token` and `mask_token` add more. A special token that is itself a character has one id for both uses. Rows
-    start with BOS unless `add_bos_token=False`, and end with EOS if `add_eos_token=True`. They are framed with the BOS,
-    EOS and separator that the tokenizer was made with; to use a changed one, set those two attributes again.
-
-    `on_bad_tags`, `tag_tokens` and `return_segment_ids` are the defaults for calls.
+    Args:
+        on_unknown: What to do about a character that is not in the vocabulary. "error" raises an error that names it,
+            "unk" gives `unk_token`, and "random" gives some known character.
+        seed: With "random", the same seed always gives the same replacement.
+        pad_token, bos_token, eos_token: By default these are `<PAD>`, `<BOS>` and `<EOS>`. None leaves one out.
+        unk_token, sep_token, mask_token: Further special tokens. A special token that is a single character has one id
+            for both of its uses.
+        add_bos_token, add_eos_token: Whether each row starts with `bos_token` and ends with `eos_token`. By default it
+            has only the first. If you change one of those tokens or `sep_token` later, set these two attributes again.
+        on_bad_tags, tag_tokens, return_segment_ids: The defaults for those arguments of a call.
     """
 
     vocab_files_names = {"tokenizer_file": "tokenizer.json"}  # noqa: RUF012
@@ -73,9 +76,10 @@ class CharacterTokenizer(Tokenizer):
 
     @classmethod
     def train(cls, texts: Any, **kwargs: Any) -> Self:
-        """Collect the characters of a string, an iterable or a column, in one pass. Arguments are the constructor's.
+        """Make a tokenizer from the characters of a string, an iterable or a column. Other arguments go to the class.
 
-        Ids: pad, BOS and EOS (less any that is None), the characters in code-point order, then other special tokens.
+        The ids go first to the padding, start and end tokens, then to the characters in the order of their code points,
+        and last to any other special tokens.
         """
         cls._check_settings(kwargs)
         seen: set[str] = set()
@@ -128,10 +132,11 @@ class CharacterTokenizer(Tokenizer):
         return Template.framed(*ends, separator=slot(self.sep_token))
 
     def create_target(self, ids: Any) -> Any:
-        """What a next-character model should predict for `ids`: the same ids without the first, then EOS.
+        """What a model should predict after each of `ids`: the same ids without the first, followed by `eos_token`.
 
-        It takes a list, an array or a tensor, of one row or a batch. In a row padded on the right, EOS follows
-        the last real id. The causal-LM losses of transformers shift by themselves: give those `labels=input_ids`.
+        It takes a list, an array or a tensor, of one row or of a batch. In a row that is padded on the right, the end
+        token follows the last real id. transformers' language models shift their labels themselves, so give those
+        `labels=input_ids` instead.
         """
         if self.eos_token is None:
             raise ValueError("create_target ends with EOS, and this tokenizer has no eos_token. Set one first.")

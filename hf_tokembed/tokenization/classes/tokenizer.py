@@ -56,11 +56,11 @@ class Tokenizer(SavedTokenizer):
                 raise TypeError(f"{name}={kwargs[name]!r:.60} is not an argument of {cls.__name__}.train. {remedy}")
 
     def add_tags(self, names: str | Iterable[str], model: Any = None) -> int:
-        """Declare `<X>` and `</X>` for each name, and return how many names were new.
+        """Declare a tag for each name, and return how many of the names were new.
 
-        With `model`, its token table grows to hold them, and a TokEmbed model starts to use them.
-
-        Ids that the vocabulary already has for those tokens are reused.
+        For the name "PER", `<PER>` and `</PER>` become tokens that mark a span. If the vocabulary has those tokens
+        already, their ids are reused. If you pass a `model`, its table of token embeddings grows to hold the new
+        tokens, and a TokEmbed model starts to use the tags.
         """
         before = self._spec
         spec = with_tags(before, names)
@@ -79,30 +79,45 @@ class Tokenizer(SavedTokenizer):
         return len(spec.tags) - len(before.tags)
 
     def __call__(self, text: Any = None, text_pair: Any = None, *more: Any, **options: Any) -> BatchEncoding:
-        """Encode a text, a pair or a batch. The arguments are transformers', and these:
+        """Tokenize a text, a pair of texts or a batch. It takes all of transformers' arguments, and those below.
 
-        offset_unit: "char", or "byte" for offsets into the UTF-8 form.
-        on_bad_tags: "error", "repair" or "keep", for a stray closer or an opener never closed.
-        tag_tokens: False leaves tags out of `input_ids` and lists them in a `tag_spans` column.
-        char_spans: (start, end, label) spans that tag the text in place of markup. A fourth item is the number of
-            the text. Like the other spans, they are a list for one text, and a list for each text in a batch.
-        segments: any number of texts, in place of `text` and `text_pair`. `cut_segment` names the one to truncate.
-        return_segment_ids: adds `segment_ids`, the number of each token's text, as `segments` does.
-        label_spans, word_labels: give `labels` by the names in `label2id`, on each word's first piece unless
-            `label_all_tokens`. Spans may overlap only with `on_overlap="longest"`.
-        target_spans: gives each span's tokens in `target_spans`, and with `label2id` its class in `span_labels`.
-        answer_spans: (start, end) spans in the last text, or SQuAD's `answers`. The first one's first and last tokens
-            are `start_positions` and `end_positions`. In a row without it, both are the classification token's.
-        messages: a chat or a batch of chats, in place of `text`, for the chat template to write. It is given `tools`,
-            `add_generation_prompt` and `chat_template_kwargs`. Then `segment_ids` are roles.
-        train_on: "assistant" gives `labels` for all that the assistant writes in a chat, and "last" for its last turn.
+        A span is `(start, end, label)`, and covers `text[start:end]`. In a row of several texts, a fourth item gives
+        the number of its text. Give a list of spans for one row, and a list of such lists for a batch.
 
-        `on_bad_tags`, `tag_tokens` and `return_segment_ids` default to the tokenizer's attributes of those names.
-        `cut_segment` turns truncation on, and may count back from -1. With `char_spans`, the second text of a pair is
-        still searched for markup unless a span lies in it. `word_labels` are for the first text's words. Where a word's
-        first piece is its leading space alone, that piece carries the label. A row without tags or target spans holds
-        one span of padding, so that Arrow can type the column. Even with `tag_tokens=False`, a tag written inside a
-        special token, as in `[SE<X>P]`, breaks it up.
+        Args:
+            offset_unit: "char" counts offsets in characters, and "byte" in the bytes of UTF-8.
+            segments: Any number of texts for one row, in place of `text` and `text_pair`. The result has `segment_ids`.
+            cut_segment: The number of the only segment that may be truncated, where -1 is the last. It turns
+                truncation on.
+            return_segment_ids: Whether to add `segment_ids`, which has the number of each token's segment. In a chat it
+                has each token's role. The default is the tokenizer's attribute of this name.
+            char_spans: Spans that the model sees as tags. The first text is then not searched for written tags, and
+                nor is the second text of a pair if a span lies in it.
+            tag_tokens: Whether a tag becomes two tokens. If False, the tags are left out of `input_ids` and listed in
+                `tag_spans`. The default is the tokenizer's attribute. Either way, a tag that is written inside a
+                special token, as in `[SE<X>P]`, breaks that token up.
+            on_bad_tags: What to do about a tag that is never closed, or was never opened: "error", "repair" or "keep".
+                The default is the tokenizer's attribute.
+            label_spans: The entities that a token classifier must find. The result has `labels`.
+            word_labels: A label for each word of the first text, with `is_split_into_words=True`. The result has
+                `labels`.
+            label2id: The id of each label's name, such as `{"O": 0, "B-PER": 1, "I-PER": 2}`.
+            label_all_tokens: Whether to label every token of a word. By default only the first is labelled, even if it
+                holds just the space before the word, and the others get -100.
+            on_overlap: "longest" keeps the longest of any `label_spans` that overlap. By default they are an error.
+            target_spans: Spans for a span classifier or a span finder. The result has their positions in tokens as
+                `target_spans`, and with `label2id` their classes as `span_labels`.
+            answer_spans: The answers to a question, as `(start, end)` in the last text or as SQuAD's `answers`. The
+                result has the first answer's `start_positions` and `end_positions`. In a row that does not hold the
+                answer, both point at the classification token.
+            messages: A chat or a batch of chats, in place of `text`. The tokenizer's chat template writes them out.
+            tools: The tools that the chats may call, as one list for all or a list for each chat.
+            add_generation_prompt: Whether to end a chat by opening a turn for the assistant.
+            chat_template_kwargs: Any other arguments for the chat template, such as `enable_thinking`.
+            train_on: "assistant" adds `labels` for all that the assistant writes, and "last" for only its last turn.
+
+        In `tag_spans` and `target_spans`, a span whose start is -1 is padding. A row without any span has one of those,
+        so that Arrow can tell the column's type.
         """
         if more:
             options = CALL_SIGNATURE.bind(self, text, text_pair, *more, **options).arguments
@@ -115,9 +130,11 @@ class Tokenizer(SavedTokenizer):
     vars(__call__)["__signature__"] = CALL_SIGNATURE
 
     def apply_chat_template(self, conversation: Any, *more: Any, **named: Any) -> Any:
-        """transformers' method. `return_assistant_tokens_mask` is exact with any template, or else raises.
+        """transformers' method, with two additions.
 
-        With `return_segment_ids`, as an argument or as the tokenizer's setting, it also gives each token's role.
+        `return_assistant_tokens_mask=True` works with templates that have no `{% generation %}` marks. Where the mask
+        cannot be exact, it raises an error. With `return_segment_ids=True`, as an argument or as the tokenizer's
+        setting, the result also has each token's role.
         """
         if more:
             named = _APPLYING.bind(self, None, *more, **named).arguments
@@ -129,9 +146,10 @@ class Tokenizer(SavedTokenizer):
     vars(apply_chat_template)["__signature__"] = _APPLYING
 
     def encode_arrow(self, text: Any = None, text_pair: Any = None, **options: Any) -> pa.Table:
-        """Encode to an Arrow table with the column types that `datasets` gives stock's output.
+        """Tokenize into a `pyarrow.Table`, which is faster than a call because it builds no Python lists.
 
-        It takes the options of a call, but for `return_tensors` and the targets. No Python object is made per row.
+        The columns have the types that `Dataset.map` would give them. It takes the options of a call, except for
+        `return_tensors`, `text_target` and `text_pair_target`.
         """
         Options.of(options)  # which refuses the arguments that only jobs may give
         return encode_table(self, text, text_pair, **options)
@@ -189,7 +207,7 @@ class Tokenizer(SavedTokenizer):
         return_tensors: Any = None,
         verbose: bool = True,
     ) -> BatchEncoding:
-        """Pad as stock does, and also `offset_mapping`, `tag_spans` and any column with one value per token."""
+        """Pad as transformers does, and also pad labels, offsets, spans and any column with a value for each token."""
         options: dict[str, Any] = {
             "padding": padding,
             "max_length": max_length,
@@ -221,7 +239,8 @@ class Tokenizer(SavedTokenizer):
     ) -> Any:
         """The text of some ids, or a list of texts for a batch.
 
-        Tags stay, even with `skip_special_tokens`, unless `skip_tags`. `stop_at_eos` ends a text at its first EOS.
+        Tags stay in the text even with `skip_special_tokens=True`, and `skip_tags=True` removes them. With
+        `stop_at_eos=True`, each text ends at its first `eos_token`.
         """
         # As in transformers' fast tokenizers, which have one vocabulary and leave spaces to their decoder.
         for name in kwargs.keys() - {"use_source_tokenizer", "spaces_between_special_tokens"}:

@@ -77,9 +77,9 @@ class SavedTokenizer(BaseTokenizer):
         """Save the tokenizer. No file of an earlier save is replaced until all the new ones are on disk.
 
         The folder gets tokenizer.json, tokenizer_config.json, the vocabulary, and a one-line module that imports this
-        package. `AutoTokenizer` refuses a class name that it does not know, so `tokenizer_class` is an odd spelling of
-        stock's, which importing the package points at our class. A subclass is saved under its own name only if it is
-        registered with `AutoTokenizer`.
+        package. `AutoTokenizer` refuses a class name that it does not know. So the folder names transformers' generic
+        class, in an unusual spelling that leads to our class once this package is imported. Your own subclass is saved
+        under its own name only if you have registered it with `AutoTokenizer`.
         """
         for name, choices in OUR_SETTINGS.items():
             check_choice(name, getattr(self, name), choices)  # or the folder would not load
