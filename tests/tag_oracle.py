@@ -112,7 +112,7 @@ def random_markup(rng, names, in_words=True, faults=0.0):
 
 
 def plain_word_starts(text, offsets, word_ids):
-    """For each token, whether it starts a word by the rule of docs/reference/spans.md. The text has no combining marks."""
+    """For each token, whether it starts a word by docs/reference/spans.md. The text has no combining marks."""
 
     def joins(at):
         return at > 0 and re.match(r"[^\W_][-.'’&@_][^\W_]", text[at - 1 : at + 2])
