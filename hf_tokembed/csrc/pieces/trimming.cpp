@@ -13,7 +13,6 @@ Trimmer::Margins Trimmer::margins_of(std::string_view token) {
     Margins margins;
     for (uint32_t at = 0; at < text.size && is_space(text.at(at)); at += text.at(at).width) ++margins.leading;
     for (uint32_t at = text.size; at > 0 && is_space(text.before(at)); at -= text.before(at).width) ++margins.trailing;
-    margins.is_one_character = margins.leading == 1 && text.at(0).width == text.size;
     return margins;
 }
 
@@ -27,8 +26,7 @@ Trimmer::Trimmer(const EngineSpec& spec) : Trimmer() {
 
 void Trimmer::note(std::string_view token, size_t id) {
     const Margins margins = margins_of(token);
-    const auto [known, is_new] =
-        numbers_.try_emplace({margins.leading, margins.trailing, margins.is_one_character}, margins_.size());
+    const auto [known, is_new] = numbers_.try_emplace({margins.leading, margins.trailing}, margins_.size());
     if (is_new) margins_.push_back(margins);
     if (margins_.size() > 0x10000) throw InputError("Too many tokens start or end with runs of spaces. Remove some.");
     if (id >= kinds_.size()) kinds_.resize(id + 1);
@@ -49,7 +47,9 @@ void Trimmer::trim(const Text& text, uint32_t origin, const int32_t* ids, Place*
                 margins.leading = 0;
             } else {
                 const uint32_t size = Ruler(text, byte_offsets).size_of(text.at(place.start));
-                out.note_first_space(place, size, margins.is_one_character);
+                uint32_t end = place.end;
+                for (uint32_t k = 0; k < margins.trailing && end > place.start; ++k) end -= text.before(end).width;
+                out.note_first_space(place, size, end == place.start);
             }
         }
         if (has_fixed_width) {

@@ -3,7 +3,7 @@
 
 #include <map>
 #include <string_view>
-#include <tuple>
+#include <utility>
 #include <vector>
 
 #include "pieces/tokens.hpp"
@@ -26,14 +26,13 @@ public:
 private:
     struct Margins {
         uint32_t leading = 0, trailing = 0;
-        bool is_one_character = false;
     };
 
     static Margins margins_of(std::string_view token);
 
     bool keep_first_space_ = false;
-    std::map<std::tuple<uint32_t, uint32_t, bool>, size_t> numbers_{{{0, 0, false}, 0}};  // places in `margins_`
-    std::vector<Margins> margins_;                                                        // the few that differ
+    std::map<std::pair<uint32_t, uint32_t>, size_t> numbers_{{{0, 0}, 0}};  // places in `margins_`
+    std::vector<Margins> margins_;                                          // the few that differ
     std::vector<uint16_t> kinds_;  // by id, the number of its margins, in a table that stays in the CPU's cache
 };
 
