@@ -52,7 +52,12 @@ class Pipeline:
 
 class Engine:
     def __init__(
-        self, spec: Spec, pieces: Iterable[tuple[str, int]] | Engine | Pipeline, tuning: tuple[bool, int, int], /
+        self,
+        spec: Spec,
+        pieces: Iterable[tuple[str, int]] | Engine | Pipeline,
+        tuning: tuple[bool, int, int],
+        tags_split_tokens: bool,
+        /,
     ) -> None: ...
     @staticmethod
     def of_tags(names: Sequence[str], /) -> Engine: ...
@@ -102,6 +107,7 @@ class Decoder:
         special_ids: Sequence[int],
         tag_ids: Sequence[int],
         joining: Joining,
+        as_library: bool,
         /,
     ) -> None: ...
     @staticmethod

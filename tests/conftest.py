@@ -38,6 +38,13 @@ def tiny():
     return te.WordPieceTokenizer(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "un", "##aff", "##able", "cafe", "中"])
 
 
+@pytest.fixture(params=["core", "library"])
+def route(request, monkeypatch):
+    """Runs a test once for each way in which a `TaggedTokenizer` that it makes can split texts."""
+    monkeypatch.setattr(Compiled, "runs_pipelines", request.param == "core")
+    return request.param
+
+
 @pytest.fixture
 def tune(monkeypatch):
     """Set how engines built from now on do their work, which must never change a result."""

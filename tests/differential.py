@@ -71,8 +71,8 @@ def random_added_tokens(rng, normalize):
     return tokens
 
 
-def random_tokenizers(rng):
-    """Ours, stock, and some text that their vocabulary knows."""
+def random_word_piece(rng):
+    """A `tokenizers.Tokenizer` with BERT's pipeline, and some text that its vocabulary knows."""
     switches = [rng.random() < 0.8, rng.random() < 0.7, rng.choice([None, True, False]), rng.random() < 0.6]
     normalizer = normalizers.BertNormalizer(*switches)
     prefix = rng.choice(["##", "##", "##", "_", ""])
@@ -88,6 +88,12 @@ def random_tokenizers(rng):
     backend.normalizer = normalizer
     backend.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
     backend.decoder = decoders.WordPiece(prefix, cleanup=rng.random() < 0.7)
+    return backend, phrases
+
+
+def random_tokenizers(rng):
+    """Ours, stock, and some text that their vocabulary knows."""
+    backend, phrases = random_word_piece(rng)
     backend.post_processor = random_processor(rng)
     settings = {
         "pad_token": "[PAD]",
@@ -103,7 +109,7 @@ def random_tokenizers(rng):
     Compiled.tuning = (rng.random() < 0.8, rng.choice([1, 3, 16, 4096]), rng.choice([2, 40, 16384, 16384]))
     ours = te.WordPieceTokenizer.from_json(backend.to_str(), **settings)
     stock = TokenizersBackend(tokenizer_object=backend, **settings)
-    added = random_added_tokens(rng, normalizer.normalize_str)
+    added = random_added_tokens(rng, backend.normalizer.normalize_str)
     assert ours.add_tokens(added) == stock.add_tokens(added)
     assert ours.get_vocab() == stock.get_vocab()
     return ours, stock, phrases + SPECIALS + [token.content for token in added] * 4

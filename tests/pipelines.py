@@ -1,4 +1,4 @@
-"""Random BPE and Unigram pipelines of every kind that the core knows, and texts that try their edges.
+"""Random pipelines of every kind that a `TaggedTokenizer` runs in the core, and texts that try their edges.
 
 `python tests/pipelines.py 100000` runs that many cases through ours and through stock. The test suite runs fewer.
 """
@@ -17,7 +17,7 @@ from hf_tokembed.tokenization.engine.compiled import Compiled
 from hf_tokembed.tokenization.engine.pipeline import PATTERNS, REPLACED
 
 SIGN = "▁"
-FAMILIES = ["bytes", "characters", "unigram"]
+FAMILIES = ["bytes", "characters", "unigram", "wordpiece"]
 HUB = [
     "openai-community/gpt2",
     "FacebookAI/roberta-base",
@@ -131,8 +131,19 @@ def byte_level(rng):
     )
 
 
+def word_piece_pipeline(rng):
+    tokenizer, phrases = differential.random_word_piece(rng)
+    lowers_first = tokenizer.normalizer.normalize_str("é") == "é" and rng.random() < 0.5
+    steps = [normalizers.Lowercase()] * lowers_first + [tokenizer.normalizer] * (rng.random() < 0.9)
+    tokenizer.normalizer = normalizers.Sequence(steps)
+    tokenizer.decoder = rng.choice([*[tokenizer.decoder] * 3, None, decoders.Metaspace()])
+    return tokenizer, [*PARTS, *differential.ODD, *phrases * 3]
+
+
 def random_pipeline(rng, family):
-    """A `tokenizers.Tokenizer` of the family "bytes", "characters" or "unigram", and parts of text that it knows."""
+    """A `tokenizers.Tokenizer` of one of the FAMILIES, and parts of text that it knows."""
+    if family == "wordpiece":
+        return word_piece_pipeline(rng)
     steps = random_normalizers(rng)
     has_map = any(isinstance(step, normalizers.Precompiled) for step in steps)
     scheme = rng.choice(["always", "never"] if has_map else ["always", "never", "first"])
@@ -204,7 +215,7 @@ def random_tokenizers(rng, family):
         model_input_names=["input_ids", "token_type_ids", "attention_mask"],
     )
     Compiled.tuning = (rng.random() < 0.8, rng.choice([1, 3, 16, 4096]), rng.choice([2, 40, 16384, 16384]))
-    ours = te.load_tokenizer(stock)
+    ours = te.TaggedTokenizer(stock)
     assert ours.add_tokens(added) == stock.add_tokens(added)
     assert ours.is_native
     return ours, stock, parts + SPECIALS + [token.content for token in added] * 4

@@ -11,8 +11,7 @@ bool is_in_source(const EngineSpec& spec, const AddedToken& token) {
 
 bool hides_tags(const EngineSpec& spec, const AddedToken& token) {
     if (spec.tags.empty()) return false;
-    return spec.word_piece || spec.characters ? is_in_source(spec, token)
-                                              : token.content.find('<') != std::string::npos;
+    return spec.tags_split_tokens() ? is_in_source(spec, token) : token.content.find('<') != std::string::npos;
 }
 
 AddedTokens chosen_tokens(const EngineSpec& spec, bool (&is_chosen)(const EngineSpec&, const AddedToken&)) {

@@ -26,9 +26,9 @@ struct Engine {
         return !spec.tags.empty() && !source.has_spans && !options.split_special_tokens;
     }
 
-    // BPE's and Unigram's tags are taken out before a Scanner sees the text, since they must split no token.
+    // Tags that must split no token are taken out before a Scanner sees the text.
     bool scans_for_tags(const Source& source, const Options& options) const {
-        return !spec.pipeline && finds_tags(source, options);
+        return spec.tags_split_tokens() && finds_tags(source, options);
     }
 
     // The position of the next character in text[position, end) that may start an added token or a tag, or `end`.

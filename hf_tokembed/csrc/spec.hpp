@@ -44,6 +44,7 @@ struct WordPieceSpec {
     std::string prefix = "##";
     uint64_t max_word_length = 100;
     int32_t unknown_id = 0;
+    bool tags_split_tokens = true;
 };
 
 struct CharacterSpec {
@@ -75,6 +76,9 @@ struct EngineSpec {
     bool trim_offsets = false;
     bool keep_first_space = false;
     Tuning tuning;
+
+    // Otherwise the markup is taken out, the plain text is split, and a tag covers the tokens that it overlaps.
+    bool tags_split_tokens() const { return characters || (word_piece && word_piece->tags_split_tokens); }
 };
 
 enum class Truncation { none, longest_first, only_first, only_second, only_segment };

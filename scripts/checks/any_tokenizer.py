@@ -11,6 +11,7 @@ from datasets import Dataset
 from transformers import AutoTokenizer
 
 import hf_tokembed as te
+from hf_tokembed.tokenization.engine.compiled import Compiled
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))
 import differential
@@ -47,7 +48,7 @@ def check_one_engine(texts: list[str], tags: list[str]) -> None:
             options = {"truncation": True, "max_length": max_length, "stride": stride, "tag_tokens": tag_tokens}
             options |= {f"return_{name}": True for name in ("overflowing_tokens", "offsets_mapping", "segment_ids")}
             assert dict(wrapped(chosen, **options)) == dict(native(chosen, **options))
-        print(f"Around BERT, {tag_tokens=}: the native rows for {len(chosen):,} of {len(texts):,} texts")
+        print(f"BERT, {wrapped.is_native=}, {tag_tokens=}: equal rows for {len(chosen):,} of {len(texts):,} texts")
     for text in set(texts) - set(on_word_edges):
         plain, spans = as_spans(text)
         edges = [at for start, end, _ in spans for at in (start, end) if 0 < at < len(plain)]
@@ -60,7 +61,8 @@ def main(path: str) -> None:
     tags = te.find_tags(texts)
     for name in LIBRARY_MODELS:
         check_model(name, texts, tags)
-    check_one_engine(texts, tags)
+    for Compiled.runs_pipelines in (True, False):
+        check_one_engine(texts, tags)
 
 
 if __name__ == "__main__":

@@ -119,7 +119,8 @@ def check_document(contents, kind):
     if kind is CharacterModel:
         spec = replace(spec, model=replace(spec.model, on_unknown="unk"))
     texts = ["ab É中 x y [CLS]", *spec.added_ids]
-    encoded = _core.Engine(spec, spec.pieces.items(), (True, 8, 64)).encode(texts, texts, OPTIONS, False, None, None)
+    engine = _core.Engine(spec, spec.pieces.items(), (True, 8, 64), True)
+    encoded = engine.encode(texts, texts, OPTIONS, False, None, None)
     known = {0, *spec.pieces.values(), *spec.added_ids.values(), *(slot.id for slot in spec.template.pair)}
     assert known.issuperset(id for row in encoded.lists(("input_ids",), list)["input_ids"] for id in row)
 

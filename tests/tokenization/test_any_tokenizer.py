@@ -143,9 +143,9 @@ def test_a_special_token_is_no_tag_of_a_like_name(load):
 
 
 @pytest.mark.parametrize("tag_tokens", [True, False])
-def test_around_bert_it_gives_the_native_rows(stock_bert, tag_tokens):
+def test_around_bert_it_gives_the_native_rows(stock_bert, tag_tokens, route):
     wrapped, native = te.TaggedTokenizer(stock_bert, tags=TAGS), te.load_tokenizer(stock_bert, tags=TAGS)
-    assert type(native) is te.WordPieceTokenizer
+    assert (type(native), wrapped.is_native) == (te.WordPieceTokenizer, route == "core")
     rng, outcomes = random.Random(1), Counter()
     for _ in range(400):
         options = differential.random_options(rng) | {"tag_tokens": tag_tokens, "return_tensors": None}

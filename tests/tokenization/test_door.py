@@ -16,6 +16,7 @@ from transformers import AddedToken, AutoTokenizer, PreTrainedTokenizerBase, Tok
 import hf_tokembed as te
 from hf_tokembed.tokenization.calls.options import Options
 from hf_tokembed.tokenization.door import admit, admit_folder, refusal
+from hf_tokembed.tokenization.engine.compiled import Compiled
 
 GPT2, ROBERTA, MODERN_BERT = "openai-community/gpt2", "FacebookAI/roberta-base", "answerdotai/ModernBERT-base"
 WORDS = ["See", "old", "Oslo"]
@@ -34,11 +35,11 @@ def stock(tiny):
     return transformers.BertTokenizer(tiny.get_vocab())
 
 
-@pytest.fixture(params=["wordpiece", "characters", "tagged"])
-def each_class(request, tiny, stock):
-    return {"wordpiece": tiny, "characters": te.CharacterTokenizer.train("un"), "tagged": te.TaggedTokenizer(stock)}[
-        request.param
-    ]
+@pytest.fixture(params=["wordpiece", "characters", "tagged", "library"])
+def each_class(request, tiny, stock, monkeypatch):
+    monkeypatch.setattr(Compiled, "runs_pipelines", request.param != "library")
+    others = {"wordpiece": tiny, "characters": te.CharacterTokenizer.train("un")}
+    return others[request.param] if request.param in others else te.TaggedTokenizer(stock)
 
 
 def test_ours_passes_as_it_is_and_a_stock_one_is_loaded_once(tiny, stock):
@@ -183,7 +184,7 @@ def test_a_pipeline_gives_a_model_the_segment_ids_of_a_saved_setting(tmp_path):
     assert inputs["segment_ids"].tolist() == [[0, 0, 1]]
 
 
-def test_the_type_id_of_padding_is_kept_and_saved(stock, tmp_path):
+def test_the_type_id_of_padding_is_kept_and_saved(stock, tmp_path, route):
     stock._pad_token_type_id = 3  # as XLNet's class sets it
     expected = dict(stock(["un un", ""], padding=True))
     for ours in (te.load_tokenizer(stock), te.TaggedTokenizer(stock)):

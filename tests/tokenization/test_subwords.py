@@ -1,4 +1,4 @@
-"""BPE and Unigram in the core: which tokenizers get there, and that the route never changes a result."""
+"""A `TaggedTokenizer` in the core: which pipelines get there, and that the route never changes a result."""
 
 import json
 import pickle
@@ -38,10 +38,10 @@ def small(model=None, splitter=None):
     return tokenizer
 
 
-@pytest.mark.parametrize("name", pipelines.HUB + pipelines.TRAINED)
+@pytest.mark.parametrize("name", [*pipelines.HUB, *pipelines.TRAINED, "google-bert/bert-base-uncased"])
 def test_known_tokenizers_run_in_the_core_and_equal_stock(name):
     stock, rng = loaded(name), random.Random(name)
-    ours = te.load_tokenizer(stock)
+    ours = te.TaggedTokenizer(stock)
     assert ours.is_native
     codes = [chr(code) for code in rng.sample([*range(0x20, 0xD800), *range(0xE000, 0x20000)], 3000)]
     texts = [*PROSE, *(pipelines.random_text(rng) for _ in range(200)), *map("a{0} {0}1".format, codes)]
@@ -80,6 +80,8 @@ def test_tags_spans_and_segments_are_the_same_on_both_routes(family, monkeypatch
                 assert [(row.tokens, row.word_ids) for row in found.encodings] == [
                     (row.tokens, row.word_ids) for row in expected.encodings
                 ], options
+                skips = {"skip_tags": rng.random() < 0.5, "skip_special_tokens": rng.random() < 0.5}
+                assert native.decode(found["input_ids"], **skips) == library.decode(found["input_ids"], **skips)
                 compared += 1
     assert compared > 200
 
@@ -180,6 +182,61 @@ def test_a_part_that_the_core_lacks_is_named_and_runs_in_the_library(name, part,
     found, expected = ours("aa bb, aaa", return_offsets_mapping=True), backend.encode("aa bb, aaa")
     assert (found["input_ids"], found["offset_mapping"]) == (expected.ids, expected.offsets)
     assert ours.decode(expected.ids) == backend.decode(expected.ids)
+
+
+def small_bert(vocab=None):
+    model = models.WordPiece(vocab or {"[UNK]": 0, "a": 1, "##a": 2, "A": 3}, unk_token="[UNK]")
+    return small(model, pre_tokenizers.BertPreTokenizer())
+
+
+@pytest.mark.parametrize(
+    ("name", "part", "named"),
+    [
+        ("normalizer", normalizers.NFC(), "its normalizer is NFC"),
+        (
+            "normalizer",
+            normalizers.Sequence([normalizers.Lowercase(), normalizers.BertNormalizer()]),
+            "its normalizer is Lowercase before a BertNormalizer that strips accents",
+        ),
+        ("pre_tokenizer", pre_tokenizers.Whitespace(), "its pre_tokenizer is Whitespace"),
+        (
+            "model",
+            small_bert({"[UNK]": 0, "a": 1, "##a": 5}).model,
+            "its model is WordPiece whose ids have gaps or repeats",
+        ),
+        ("model", small_bert({"a": 0, "##a": 1}).model, "its model is WordPiece that lacks its unknown token '[UNK]'"),
+    ],
+)
+def test_word_piece_with_another_part_than_berts_runs_in_the_library(name, part, named):
+    backend = small_bert()
+    setattr(backend, name, part)
+    ours = te.TaggedTokenizer(backend)
+    assert compiled_of(ours).obstacle == named
+    assert ours.encode("aa a") == backend.encode("aa a").ids
+
+
+def test_berts_pipeline_follows_its_backend_and_stays_in_the_core_when_saved(tmp_path):
+    ours = te.TaggedTokenizer(small_bert(), tags=["X"])
+    assert (ours.tokenize("A<X>aa</X>"), ours.is_native) == (["A", "<X>", "##a", "##a", "</X>"], True)
+    ours.add_tokens(["aa"])
+    assert (ours.encode("Aaa"), ours.is_native) == ([3, 6], True)
+    ours.backend_tokenizer.normalizer = normalizers.NFC()
+    assert (ours.encode("AA"), ours.is_native) == ([0], False)
+    ours.backend_tokenizer.normalizer = normalizers.BertNormalizer()
+    ours.backend_tokenizer.model.max_input_chars_per_word = 0
+    ours.save_pretrained(tmp_path)
+    for tok in (ours, te.load_tokenizer(tmp_path), pickle.loads(pickle.dumps(ours))):
+        assert (type(tok), tok.encode("AA A"), tok.is_native) == (te.TaggedTokenizer, [6, 0], True)
+
+
+def test_a_token_between_spaces_of_its_own_is_trimmed_as_in_stock_at_a_windows_start(route):
+    backend = small_bert()
+    backend.normalizer = normalizers.BertNormalizer()
+    backend.post_processor = processors.RobertaProcessing(("a", 1), ("a", 1), True, True)
+    backend.add_tokens(["中"])
+    stock = TokenizersBackend(tokenizer_object=backend)
+    options = {"truncation": True, "max_length": 3, "return_overflowing_tokens": True, "return_offsets_mapping": True}
+    assert dict(te.TaggedTokenizer(stock)("a中", **options)) == dict(stock("a中", **options))
 
 
 def test_a_changed_backend_takes_effect_and_may_change_the_route():

@@ -89,7 +89,7 @@ def test_bad_tags_are_refused_repaired_or_kept(tagged):
 
 @pytest.mark.parametrize("split", [False, True])
 @pytest.mark.parametrize("text", ["{}</PER>", "<PER>{}", "{}<PER>b</PER> <LOC>c"])
-def test_a_bad_tag_far_past_the_cut_is_the_same_error_as_without_a_cut(tagged, stock_bert, text, split):
+def test_a_bad_tag_far_past_the_cut_is_the_same_error_as_without_a_cut(tagged, stock_bert, text, split, route):
     text, messages = text.format("a " * 5000), set()
     for tok in (tagged, te.TaggedTokenizer(stock_bert, tags=["PER", "LOC"])):
         for max_length in (6, None):

@@ -65,7 +65,7 @@ std::string joined_form(std::string token, bool first, const Joining& joining) {
 
 Decoder::Decoder(const std::vector<Entry>& entries, size_t size, const std::vector<int32_t>& special_ids,
                  const std::vector<int32_t>& tag_ids, const Joining& joining)
-    : is_plain_(joining.reading == Joining::Reading::plain),
+    : as_library_(joining.as_library),
       strips_(joining.reading == Joining::Reading::signs_and_bytes && joining.drops_first_space),
       forms_(size) {
     for (const auto& [token, id] : entries) {
@@ -91,14 +91,14 @@ bool Decoder::decode(const int64_t* ids, size_t count, unsigned skip, std::optio
         const int64_t id = ids[i];  // once, since another thread may be writing to the caller's array
         if (id == stop_id) break;
         if (static_cast<uint64_t>(id) >= forms_.size()) {
-            if (!is_plain_ && id >> 32 == 0) continue;
+            if (as_library_ && id >> 32 == 0) continue;
             throw InputError("the id " + std::to_string(id) + " at position " + std::to_string(i) +
                              " is outside the vocabulary. Give ids from 0 to " + std::to_string(forms_.size() - 1) +
                              (id == -100 ? ", and replace the -100 of ignored labels with the pad id." : "."));
         }
         const Forms& forms = forms_[static_cast<size_t>(id)];
         if (forms.skip & (skip | kSkipAlways)) continue;
-        if (forms.skip & kSkipTags && !is_plain_) return false;
+        if (forms.skip & kSkipTags && as_library_) return false;
         if (bytes && !(forms.skip & kByte)) mend_bytes(out, std::exchange(bytes, 0));
         bytes += (forms.skip & kByte) != 0;
         const char* text = text_.data() + forms.start + (first ? forms.later_size : 0);

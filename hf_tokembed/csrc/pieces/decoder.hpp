@@ -19,6 +19,8 @@ struct Joining {
     // What BPE's and Unigram's tokens spell: a byte with each letter, a space with a sign, a byte with <0x41>.
     enum class Reading { plain, bytes, signs, signs_and_bytes } reading = Reading::plain;
     bool drops_first_space = false;
+    // As the `tokenizers` library, pass over the ids of a model's spare rows. Leave rows with tags to the caller.
+    bool as_library = false;
 };
 
 // What to leave out, as a set of bits.
@@ -31,8 +33,7 @@ public:
             const std::vector<int32_t>& tag_ids, const Joining& joining);
 
     // Replaces `out` with the text of the ids before the first `stop_id`. It may not be valid UTF-8.
-    // Throws InputError on an id outside the table, but BPE and Unigram pass over the ids of a model's spare rows.
-    // Those two return false at a tag that is not skipped, which has rules of its own.
+    // Throws InputError on an id outside the table. Returns false for a row that `as_library` leaves to the caller.
     bool decode(const int64_t* ids, size_t count, unsigned skip, std::optional<int64_t> stop_id,
                 Buffer<char>& out) const;
 
@@ -45,7 +46,7 @@ private:
         uint32_t skip = kSkipAlways;
     };
 
-    bool is_plain_, strips_;
+    bool as_library_, strips_;
     std::string text_;
     std::vector<Forms> forms_;
 };

@@ -46,7 +46,8 @@ Layout read_layout(nb::handle slots, bool pair, bool special_tokens) {
     return layout;
 }
 
-EngineSpec read_spec(nb::handle from, nb::handle vocabulary, std::tuple<bool, uint32_t, uint32_t> tuning) {
+EngineSpec read_spec(nb::handle from, nb::handle vocabulary, std::tuple<bool, uint32_t, uint32_t> tuning,
+                     bool tags_split_tokens) {
     EngineSpec spec;
     if (nb::isinstance<SharedPipeline>(vocabulary)) {
         spec.pipeline = nb::inst_ptr<SharedPipeline>(vocabulary)->pipeline;
@@ -59,7 +60,8 @@ EngineSpec read_spec(nb::handle from, nb::handle vocabulary, std::tuple<bool, ui
                                          field<bool>(model, "strips_accents"), field<bool>(model, "lower_case")},
                                         field<std::string>(model, "prefix"),
                                         field<uint64_t>(model, "max_word_length"),
-                                        checked_id(from.attr("unknown_id"))};
+                                        checked_id(from.attr("unknown_id")),
+                                        tags_split_tokens};
     } else if (nb::hasattr(model, "on_unknown")) {
         spec.characters =
             CharacterSpec{choice<CharacterSpec::OnUnknown>(model, "on_unknown", {"error", "unk", "random"}),
@@ -185,10 +187,12 @@ NB_MODULE(_core, module) {
 
     nb::class_<Engine>(module, "Engine")
         .def("__init__",
-             [](Engine* self, nb::handle spec, nb::handle vocabulary, std::tuple<bool, uint32_t, uint32_t> tuning) {
+             [](Engine* self, nb::handle spec, nb::handle vocabulary, std::tuple<bool, uint32_t, uint32_t> tuning,
+                bool tags_split_tokens) {
                  const Engine* earlier =
                      nb::isinstance<Engine>(vocabulary) ? nb::inst_ptr<Engine>(vocabulary) : nullptr;
-                 new (self) Engine(read_spec(spec, earlier ? nb::tuple() : vocabulary, tuning), earlier);
+                 new (self)
+                     Engine(read_spec(spec, earlier ? nb::tuple() : vocabulary, tuning, tags_split_tokens), earlier);
              })
         .def_static("of_tags", of_tags)
         .def_prop_ro("kernels", [](const Engine& self) { return self.kernels.name; })
@@ -245,8 +249,10 @@ NB_MODULE(_core, module) {
     nb::class_<Decoder>(module, "Decoder")
         .def("__init__",
              [](Decoder* self, nb::handle entries, size_t size, const std::vector<int32_t>& special_ids,
-                const std::vector<int32_t>& tag_ids, nb::handle joining) {
-                 new (self) Decoder(read_entries(entries), size, special_ids, tag_ids, read_joining(joining));
+                const std::vector<int32_t>& tag_ids, nb::handle rules, bool as_library) {
+                 Joining joining = read_joining(rules);
+                 joining.as_library = as_library;
+                 new (self) Decoder(read_entries(entries), size, special_ids, tag_ids, joining);
              })
         .def_static(
             "of_pieces",
@@ -260,6 +266,7 @@ NB_MODULE(_core, module) {
                 joining.reading =
                     choice<Joining::Reading>(reading, "kind", {"plain", "bytes", "signs", "signs_and_bytes"});
                 joining.drops_first_space = field<bool>(reading, "drops_first_space");
+                joining.as_library = true;
                 return Decoder(entries, size, special_ids, tag_ids, joining);
             })
         .def("decode", decode, "row_starts"_a, "ids"_a, "skip_special"_a, "skip_tags"_a, "stop_id"_a.none());

@@ -50,7 +50,7 @@ public:
           labeller_(engine, inputs, options, pulse) {
         for (Side& side : part.sides) {
             side.tokens.aligned =
-                options.aligned || inputs.needs_places() || (!options.tag_tokens && !library && !engine.spec.pipeline);
+                options.aligned || inputs.needs_places() || (!options.tag_tokens && engine.spec.tags_split_tokens());
         }
     }
 
@@ -127,11 +127,11 @@ private:
 
     void read(size_t sample, uint64_t enough, const Host* host) {
         bool has_tags = false;
-        for (size_t i = 0; (engine_.spec.pipeline || inputs_.breaks.given) && !library_ && i < texts_.size(); ++i) {
+        const bool removes_markup = !engine_.spec.tags_split_tokens();
+        for (size_t i = 0; (removes_markup || inputs_.breaks.given) && !library_ && i < texts_.size(); ++i) {
             const Source source = inputs_.source(sample, i);
             has_tags |= texts_[i].has_tags =
-                !source.breaks.empty() ||
-                (engine_.spec.pipeline && needs_markup_removed(engine_, source, options_, pulse_));
+                !source.breaks.empty() || (removes_markup && needs_markup_removed(engine_, source, options_, pulse_));
         }
         // The longer text of a pair gets the odd token of the budget, so read on until it is known which that is.
         const bool has_odd_token =

@@ -57,8 +57,8 @@ void Words::read_characters(const Source& source) {
 void Words::find_starts() {
     Ink* inks = inks_.spare(sequence_.size());
     uint32_t* starts = starts_.spare(sequence_.size());
-    // WordPiece's pieces hold no whitespace, and to a character tokenizer it is text like any other.
-    const bool trims = !engine_.spec.word_piece && !engine_.spec.characters;
+    // A WordPieceTokenizer's pieces hold no whitespace, and to a character tokenizer it is text like any other.
+    const bool trims = !engine_.spec.tags_split_tokens();
     Place previous{~0u, ~0u, kNoWord, kNoSurface};
     uint32_t reach = 0;
     bool follows_lone_space = false;

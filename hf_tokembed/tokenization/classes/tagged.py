@@ -29,7 +29,8 @@ _NONE_IS_UNSET = (*OUR_SETTINGS, "add_prefix_space")
 class TaggedTokenizer(Tokenizer):
     """Our calls, tags and spans on any fast tokenizer's pieces. `load_tokenizer` is the usual way to get one.
 
-    The usual BPE and Unigram pipelines run in our core, and any other in the `tokenizers` library: see `is_native`.
+    The usual WordPiece, BPE and Unigram pipelines run in our core, and any other in the `tokenizers` library: see
+    `is_native`.
 
     `tokenizer` is a loaded fast tokenizer, whose settings it keeps, or a `tokenizers.Tokenizer`. It is left unchanged.
     Without tags the output is that tokenizer's, and tags are placed among the tokens of the plain text.

@@ -2,17 +2,19 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar, NoReturn
 
 from hf_tokembed import _core
-from hf_tokembed.tokenization.engine.document import library_steps, normalizer
+from hf_tokembed.tokenization.engine.document import library_steps, normalizer, read_joining, read_word_piece
 from hf_tokembed.tokenization.engine.library import Library
 from hf_tokembed.tokenization.engine.piece_text import PieceText
 from hf_tokembed.tokenization.engine.pieces import LibraryPieces, without_model
-from hf_tokembed.tokenization.engine.pipeline import Foreign, Json, read_decoder, read_pipeline
+from hf_tokembed.tokenization.engine.pipeline import Foreign, Json, check_offsets, read_decoder, read_pipeline
 from hf_tokembed.tokenization.engine.prefix_space import lacks_prefix_space
-from hf_tokembed.tokenization.engine.spec import Spec, WordPieceModel
+from hf_tokembed.tokenization.engine.spec import CharacterModel, Spec, WordPieceModel
 
 
 class ReadOnlyDict(dict[str, int]):
@@ -49,17 +51,22 @@ class Compiled:
 
     @cached_property
     def engine(self) -> _core.Engine:
-        if isinstance(self.spec.pieces, LibraryPieces):
-            return _core.Engine(self.spec, () if isinstance(self._pipeline, str) else self._pipeline, self.tuning)
-        lender, self._lender = self._lender, None
-        return _core.Engine(self.spec, lender or self.spec.pieces.items(), self.tuning)
+        spec, lender, self._lender = self.spec, self._lender, None
+        if not isinstance(spec.pieces, LibraryPieces):
+            return _core.Engine(spec, lender or spec.pieces.items(), self.tuning, True)
+        if isinstance(self._pipeline, WordPieceModel):
+            return _core.Engine(replace(spec, model=self._pipeline), lender or spec.pieces.items(), self.tuning, False)
+        return _core.Engine(spec, () if isinstance(self._pipeline, str) else self._pipeline, self.tuning, False)
 
     def _engine_for(self, spec: Spec) -> _core.Engine | None:
         """An engine whose word pieces serve `spec` too, so that adding a token does not index them again."""
         old = self.spec
         same = old.pieces is spec.pieces and old.model == spec.model and old.unknown_id == spec.unknown_id
+        has_none = isinstance(spec.model, CharacterModel) or isinstance(
+            vars(self).get("_pipeline"), _core.Pipeline | str
+        )
         # Trimming offsets reads the vocabulary.
-        usable = same and isinstance(spec.model, WordPieceModel) and not spec.template.trim_offsets
+        usable = same and not has_none and not spec.template.trim_offsets
         return vars(self).get("engine", self._lender) if usable else None
 
     @cached_property
@@ -73,8 +80,8 @@ class Compiled:
         return json.loads(self._steps.to_str())
 
     @cached_property
-    def _pipeline(self) -> _core.Pipeline | str:
-        """The core's BPE or Unigram pipeline, or the reason why there is none."""
+    def _pipeline(self) -> _core.Pipeline | WordPieceModel | str:
+        """The core's form of the library's pipeline, or the reason why there is none."""
         spec = self.spec
         assert isinstance(spec.pieces, LibraryPieces)
         if not self.runs_pipelines:
@@ -82,8 +89,12 @@ class Compiled:
         later = [token.id for token in spec.added if token.id >= spec.pieces.size]
         if spec.size != spec.pieces.size + len(later):
             return "its added tokens' ids have gaps"
+        steps = self._written_steps
         try:
-            return spec.pieces.compiled(read_pipeline(self._written_steps, spec.pieces.vocabulary), self.tuning[0])
+            check_offsets(steps)
+            if spec.pieces.kind == "WordPiece":
+                return read_word_piece(steps | {"model": spec.pieces.word_piece_settings})
+            return spec.pieces.compiled(read_pipeline(steps, spec.pieces.vocabulary), self.tuning[0])
         except Foreign as obstacle:
             return str(obstacle)
 
@@ -103,9 +114,14 @@ class Compiled:
         special = [id for id, token in self.added_forms.items() if token in spec.special_contents]
         added, tags = [(token, id) for id, token in self.added_forms.items()], list(spec.tag_token_ids)
         if not isinstance(spec.pieces, LibraryPieces):
-            return _core.Decoder([*spec.pieces.items(), *added], spec.size, special, tags, spec.joining)
-        reading = None if self.obstacle else read_decoder(self._written_steps["decoder"])
-        native = reading and _core.Decoder.of_pieces(spec.pieces.vocabulary, added, spec.size, special, tags, reading)
+            return _core.Decoder([*spec.pieces.items(), *added], spec.size, special, tags, spec.joining, False)
+        native = None
+        if isinstance(self._pipeline, WordPieceModel):
+            with suppress(Foreign):
+                joining = read_joining(self._written_steps["decoder"])
+                native = _core.Decoder([*spec.pieces.items(), *added], spec.size, special, tags, joining, True)
+        elif not self.obstacle and (reading := read_decoder(self._written_steps["decoder"])):
+            native = _core.Decoder.of_pieces(spec.pieces.vocabulary, added, spec.size, special, tags, reading)
         return PieceText(spec, self.tokens.__getitem__, self._steps.decoder, native)
 
     @cached_property

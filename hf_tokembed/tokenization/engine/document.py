@@ -11,6 +11,7 @@ from typing import Any
 import tokenizers
 
 from hf_tokembed.tokenization.engine.pieces import LibraryPieces, collector_paused
+from hf_tokembed.tokenization.engine.pipeline import Foreign
 from hf_tokembed.tokenization.engine.spec import (
     Added,
     CharacterModel,
@@ -92,7 +93,7 @@ def _is_text(value: Any) -> bool:
 
 def _typed(part: Json, key: str, kind: Any, default: Any = None) -> Any:
     value = part.get(key, default)
-    if not (_is_count(value, 2**63) if kind is int else _is_text(value) if kind is str else isinstance(value, kind)):
+    if not (_is_count(value, 2**64) if kind is int else _is_text(value) if kind is str else isinstance(value, kind)):
         raise ValueError(f"its {key} is {value!r:.60}, which is not valid there. Restore the file.")
     return value
 
@@ -117,7 +118,10 @@ def _read(document: Json, kind: type, vocabulary_only: bool) -> Spec:
     elif vocabulary_only:
         spec = Spec(pieces, WordPieceModel(), Joining(" ", "##", True))
     else:
-        spec = Spec(pieces, _read_word_piece(document), _read_joining(document.get("decoder")))
+        try:
+            spec = Spec(pieces, read_word_piece(document), read_joining(document.get("decoder")))
+        except Foreign as obstacle:
+            raise _refusal(*obstacle.args) from None
     spec = _with_added(spec, document)
     return spec if vocabulary_only else replace(spec, template=_read_template(document.get("post_processor")))
 
@@ -157,9 +161,10 @@ def _library_template(processor: Json | None) -> Template:
     return template
 
 
-def _read_word_piece(document: Json) -> WordPieceModel:
+def read_word_piece(document: Json) -> WordPieceModel:
+    """Recognises BERT's pipeline, for both classes that run it. Raises `Foreign` for any other."""
     if _kind(document.get("pre_tokenizer")) != "BertPreTokenizer":
-        raise _refusal("pre_tokenizer", _kind(document.get("pre_tokenizer")), "BertPreTokenizer")
+        raise Foreign("pre_tokenizer", _kind(document.get("pre_tokenizer")), "BertPreTokenizer")
     part = document["model"]
     model = WordPieceModel(
         *(False, False, False, False),
@@ -172,7 +177,7 @@ def _read_word_piece(document: Json) -> WordPieceModel:
     lowers_first = bool(steps) and _kind(steps[0]) == "Lowercase"
     steps = steps[lowers_first:]
     if [_kind(step) for step in steps] not in ([], ["BertNormalizer"]):
-        raise _refusal("normalizer", " + ".join(str(_kind(step)) for step in steps), "BertNormalizer")
+        raise Foreign("normalizer", " + ".join(str(_kind(step)) for step in steps), "BertNormalizer")
     for step in steps:
         model = replace(
             model,
@@ -184,11 +189,11 @@ def _read_word_piece(document: Json) -> WordPieceModel:
     return replace(model, lower_case=True, strip_accents=model.strips_accents) if lowers_first else model
 
 
-def _read_joining(decoder: Json | None) -> Joining:
+def read_joining(decoder: Json | None) -> Joining:
     if decoder is None:
         return Joining(" ")
     if _kind(decoder) != "WordPiece":
-        raise _refusal("decoder", _kind(decoder), "WordPiece")
+        raise Foreign("decoder", _kind(decoder), "WordPiece")
     return Joining(" ", _typed(decoder, "prefix", str, "##"), _typed(decoder, "cleanup", bool, True))
 
 

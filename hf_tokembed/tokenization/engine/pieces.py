@@ -14,12 +14,13 @@ from hf_tokembed.tokenization.engine.pipeline import Foreign, Json, Pipeline, re
 from hf_tokembed.vocab import Vocab
 
 _NO_MODEL = {"type": "WordLevel", "vocab": {}, "unk_token": ""}
+_WORD_PIECE_SETTINGS = ("unk_token", "continuing_subword_prefix", "max_input_chars_per_word")
 
 
 class LibraryPieces(Vocab):
     """The model's vocabulary. It is asked for single tokens, so that loading lists none.
 
-    The core holds it if it can, and the library then reads the model only for a pipeline that the core lacks.
+    The core holds BPE and Unigram if it can, and the library then reads them only for a pipeline that the core lacks.
     """
 
     def __init__(self, model: Json, text: bytes | None = None) -> None:
@@ -63,6 +64,16 @@ class LibraryPieces(Vocab):
         if not isinstance(self._held, _core.Vocabulary):
             raise Foreign(*self._obstacle)
         return self._held
+
+    @cached_property
+    def word_piece_settings(self) -> Json:
+        """Raises `Foreign` unless the core can index this WordPiece model's pieces."""
+        settings = {name: getattr(self.model, name) for name in _WORD_PIECE_SETTINGS}
+        if list(self.values()) != list(range(self.size)):
+            raise Foreign("model", "WordPiece whose ids have gaps or repeats")
+        if settings["unk_token"] not in self:
+            raise Foreign("model", f"WordPiece that lacks its unknown token {settings['unk_token']!r}")
+        return settings
 
     def compiled(self, pipeline: Pipeline, vectorized: bool) -> _core.Pipeline:
         """The latest is kept, so that adding a token or a tag does not build its tables again."""

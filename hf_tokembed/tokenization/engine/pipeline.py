@@ -42,10 +42,13 @@ REPLACED = {" {2,}": "space_runs", r"\s{2,}|[\n\r\t]": "blank_runs", r" +\z": "l
 
 
 class Foreign(Exception):
-    """Names a part that the core does not have, so that the `tokenizers` library must run the pipeline."""
+    """Names a part that the core does not have, so that the `tokenizers` library must run the pipeline.
+
+    Its arguments are the part's name, the part, and perhaps what the core has in its place.
+    """
 
     def __str__(self) -> str:
-        name, part = self.args
+        name, part = self.args[:2]
         return f"its {name} is {part if isinstance(part, str) else json.dumps(part, ensure_ascii=False):.300}"
 
 
@@ -124,10 +127,18 @@ def read_pipeline(steps: Json, vocabulary: _core.Vocabulary) -> Pipeline:
     if pipeline.prefix == "first" and any(step.kind == "Precompiled" for step in normalizer):
         # The library finds the first word by its offset, which it gets wrong after such a map has removed a character.
         raise Foreign("pre_tokenizer", 'Metaspace with prepend_scheme="first", after a precompiled normalizer')
-    processors = _parts(steps["post_processor"], "processors")
-    if sum(step.get("trim_offsets", False) for step in processors) > 1:
-        raise Foreign("post_processor", "one that trims offsets twice")
     return pipeline
+
+
+def check_offsets(steps: Json) -> None:
+    """Raises `Foreign` where the core would give the library's tokens, but not its offsets."""
+    if sum(step.get("trim_offsets", False) for step in _parts(steps["post_processor"], "processors")) > 1:
+        raise Foreign("post_processor", "one that trims offsets twice")
+    match _parts(steps["normalizer"], "normalizers"):
+        # Lowercase gives "İ" a combining dot, and the library then takes a mark after it for part of the "İ".
+        case [{"type": "Lowercase"}, {"type": "BertNormalizer", "strip_accents": strips, "lowercase": lowers}]:
+            if lowers if strips is None else strips:
+                raise Foreign("normalizer", "Lowercase before a BertNormalizer that strips accents")
 
 
 def read_decoder(decoder: Json | None) -> Reading | None:
