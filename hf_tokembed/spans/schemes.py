@@ -70,7 +70,7 @@ class Scheme:
 
     def id(self, kind: str, opens: bool = False, closes: bool = False) -> int:
         """That of the nearest label in the scheme, or MISSING. Not every scheme marks an entity's end, or its start."""
-        nearest = (Label(kind, opens, closes), Label(kind, opens), Label(kind))
+        nearest = [Label(kind, start, end) for start in (opens, False) for end in (closes, False)]
         return next((self._ids[label] for label in nearest if label in self._ids), self._label2id.get(kind, MISSING))
 
 

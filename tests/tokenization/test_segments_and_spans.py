@@ -289,6 +289,11 @@ def test_a_span_whose_label_has_a_prefix_starts_one_entity(tok):
     assert labels((0, 12, "E-MAIL"), label2id={"O": 0, "E-MAIL": 1}) == [1, 1, 1, 0]
 
 
+def test_a_scheme_that_marks_only_ends_keeps_entities_of_one_word_apart(tok):
+    spans, label2id = [(0, 3, "PER"), (13, 16, "PER")], {"O": 0, "I-PER": 1, "E-PER": 2}
+    assert tok(ADA, label_spans=spans, label2id=label2id)["labels"][1:5] == [2, 0, -100, 2]
+
+
 def test_a_type_that_only_looks_prefixed_is_on_each_of_its_tokens(tok):
     options = {"label2id": {"O": 0, "E-MAIL": 1, "MAIL": 2}, "label_all_tokens": True}
     assert tok(ADA, label_spans=[(0, 12, "E-MAIL")], **options)["labels"][1:5] == [1, 1, 1, 0]
