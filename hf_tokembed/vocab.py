@@ -11,10 +11,11 @@ from hf_tokembed.vocab_files import ID_LIMIT, read_vocab_file
 
 
 class Vocab(Mapping[str, int]):
-    """An immutable token -> id mapping, iterated in id order. Ids may have gaps, but no two tokens share one.
+    """A read-only mapping from tokens to ids, which is iterated in the order of the ids.
 
-    Build it from a mapping, or from tokens in id order. A repeated token takes its last position, as in a
-    `vocab.txt` that stock reads, and leaves its earlier ones as gaps.
+    Build it from a mapping, or from a list of tokens in the order of their ids. The ids may have gaps, but no two
+    tokens may share one. A token that is listed twice takes its last position and leaves a gap at the earlier one, as
+    it does when transformers reads a `vocab.txt`.
     """
 
     __slots__ = ("_ids", "_tokens")
@@ -26,14 +27,16 @@ class Vocab(Mapping[str, int]):
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], *, format: str | None = None) -> "Vocab":
-        """Read a token per line, `token<TAB>id`, `token<TAB>score`, `vocab.json` or `tokenizer.json`.
+        """Read a vocabulary from a text file, a `vocab.json` or a `tokenizer.json`.
 
-        `format` is "lines", "ids", "scores" or "json". Without it the contents decide, or the error asks for it.
+        `format` is "lines" for a token on each line, "ids" for `token<TAB>id`, "scores" for `token<TAB>score`, or
+        "json". If you leave it out, the contents decide. If they cannot, the error asks for it. A second column is
+        taken for ids if it holds each number from 0 to n - 1 and does not simply count down. It is taken for scores if
+        a value is negative or fractional, or if the values fall and some are equal.
 
-        A second column is read as ids if it holds each of 0 to n - 1 and does not just count down. It is read as scores
-        if a value is negative or fractional, or the values fall with ties. Where ids go by line, they start at 0, and a
-        repeated token takes its last line. With a token per line, a line of whitespace is a token and a blank line is
-        the empty token. Spaces and tabs after a token are dropped, unless the file also lists it without them.
+        With "lines" and "scores", a token's id is its line number, counted from 0, and a repeated token takes its last
+        line. With "lines", a line of whitespace is a token, and a blank line is the empty token. Spaces and tabs after
+        a token are dropped, unless the file also lists that token without them.
         """
         tokens = read_vocab_file(path, format)
         try:
@@ -43,7 +46,7 @@ class Vocab(Mapping[str, int]):
 
     @property
     def size(self) -> int:
-        """The highest id + 1: the rows an embedding table needs. `len` counts the tokens."""
+        """The number of rows that an embedding table needs, which is the highest id plus 1. `len` counts the tokens."""
         return next(reversed(self._ids.values()), -1) + 1
 
     def token(self, id: int) -> str | None:
@@ -57,7 +60,7 @@ class Vocab(Mapping[str, int]):
         return self._tokens[id] if 0 <= id < len(self._tokens) else None
 
     def merge(self, other: Mapping[str, int] | Iterable[str]) -> "Vocab":
-        """A vocabulary with all our ids, then each unseen token of `other`, in its id order, after the highest."""
+        """Return a vocabulary that keeps these ids, and gives the next ones to the new tokens of `other`, in order."""
         unseen = (token for token in Vocab(other) if token not in self._ids)
         return Vocab(self._ids | {token: index for index, token in enumerate(unseen, self.size)})
 

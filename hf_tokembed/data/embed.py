@@ -43,37 +43,49 @@ def embed(
     truncate_dim: int | None = None,
     task: str | None = None,
 ) -> Any:
-    """A `datasets.Dataset` with a row per unit, in input order: `row`, `start`, `end`, `label` and `embedding`.
+    """Make a vector for each text, or for each of its segments, words or marked spans.
 
-    `by` is "text", "segment", "word" or "tag". `texts` is an iterable of strings, or a table with the text in `column`
-    or several in `segment_columns`; `char_spans` is then a list per row, or the name of a column. Text past
-    `max_length` tokens, by default the model's limit, is read in overlapping windows, or cut with
-    `long_text="truncate"`. `prompt` goes before each text, and shifts no offsets. `truncate_dim` keeps a vector's first
-    values. `tag_tokens` says whether the model reads tags as tokens. A Ray dataset gives a Ray dataset.
+    A sentence-transformers checkpoint's own pooling, later modules, prompts and length limit apply, however it was
+    loaded. A text that fits the limit therefore gets the same vector as from `SentenceTransformer.encode`.
+    `datasets.disable_progress_bars()` hides the progress bar.
 
-    A sentence-transformers checkpoint's own pooling, later modules, prompts (`prompt_name`) and length limit apply,
-    however it was loaded, so a text that fits gets the vector of its `encode`. A `SentenceTransformer` or a model2vec
-    `StaticModel` needs no `tokenizer`, and cuts whole texts as its `encode` does.
+    Args:
+        model: One of transformers' models, one of ours, a `SentenceTransformer`, or a `StaticModel` from model2vec.
+        tokenizer: The model's tokenizer. It may be None for the last two kinds of model, which hold their own.
+        texts: One string, an iterable of strings, or a table from `datasets`, Arrow, pandas or Ray. They are read a few
+            thousand at a time. A result of more than one such read is kept in a temporary file, unless it is from a
+            static model and smaller than 256 MiB.
+        by: What gets a vector: "text", "segment", "word" or "tag". With "tag", the vectors are for `char_spans` in the
+            order given, or else for the tags in the text in the order in which they open.
+        pooling: "mean", "max" or "first". It replaces the checkpoint's own pooling and all its other settings. "first"
+            takes the first token, or for a text of several windows the mean of their first tokens. If the checkpoint
+            has no pooling of its own, the default is "mean".
+        normalize: Whether to scale each vector to length 1. This happens after `truncate_dim`.
+        batch_size: The number of windows in a forward pass. By default a pass holds as many tokens as suit the device,
+            and is halved whenever memory runs out.
+        max_length: The number of tokens in a window, which is the part of a text that the model reads at once. The
+            default is the checkpoint's limit, or else the tokenizer's, and never more than the model can take. Windows
+            overlap by a quarter, or with `segment_columns` by an eighth or less.
+        column: The column of a table that holds the texts.
+        segment_columns: Several columns whose texts the model reads together, in place of `column`.
+        char_spans: A list of (start, end, label) spans for each text, or the name of a column that holds such lists. If
+            the tokenizer has tags, each label must be one of them. Otherwise a span may have any label, or none.
+        tag_tokens: Whether the model reads tags as tokens. For a model that records its tags, the default is the
+            tokenizer's setting. For a model that has no embeddings for them, it is False.
+        on_bad_tags: What to do with a tag that is never opened or never closed: "error", "repair" or "keep". The
+            default is the tokenizer's setting.
+        long_text: "windows" reads all of a long text. "truncate" reads only its first window, and warns of how many
+            texts were cut. The default is "windows", except for whole texts with a `SentenceTransformer` or a
+            `StaticModel`, which are cut as their own `encode` cuts them.
+        prompt: Words to put before the text in every window, such as "query: ". They get no row in the result, do
+            not shift `start` and `end`, and may hold no tag. The default is the checkpoint's own.
+        prompt_name: The name of one of the checkpoint's prompts, in place of `prompt`.
+        truncate_dim: How many of each vector's first values to keep. The default is the checkpoint's own setting.
+        task: An argument for a `SentenceTransformer`'s `encode`, such as "query". It chooses the route of a `Router`.
 
-    texts: may also be one string, and a table may be of `datasets`, Arrow or pandas. They are read and sorted by length
-        4,096 texts or about 260,000 characters at a time, or more where passes are large. A result of more than one
-        such chunk is mapped from a temporary file. A static model reads 16 times as much, keeps up to 256 MiB of
-        results in memory, and sums in float32. `datasets.disable_progress_bars()` hides the progress bar.
-    by: segments are those that the model counts, or else the tokenizer. Tags come in the order of their openers, and
-        `char_spans` as given. With no tags declared, a span may have any label, or none.
-    pooling: "mean", "max" or "first", in place of the checkpoint's own pooling and all else that it would apply. For a
-        model that has none of its own, the default is "mean". "first" takes a unit's first token, or for a text of
-        several windows the mean of theirs.
-    normalize: scales each vector to length 1, after `truncate_dim`.
-    batch_size: the number of windows in a forward pass. By default a pass holds as many tokens as suit the device, and
-        half as many each time that memory runs out.
-    max_length: defaults to the checkpoint's own limit, or the tokenizer's, and to no more than the model takes. Windows
-        share a quarter of the room for text, or with `segment_columns` an eighth or less. A token keeps its tags and
-        its segment in every window.
-    long_text: a warning counts the texts that were cut. On Ray, each worker warns of those in its block.
-    prompt: starts every window, gets no row and may hold no tag. It and `truncate_dim` default to the checkpoint's own.
-    task: goes to the `encode` of a `SentenceTransformer`, where it chooses the route of a `Router`, such as "query".
-    tag_tokens: defaults to the tokenizer's for a model that records its tags, and to False for one without their rows.
+    Returns:
+        A `datasets.Dataset` in input order, or a Ray dataset if `texts` is one. It has a row for each vector, with the
+        columns `row`, `start`, `end`, `label` and `embedding`. With `segment_columns` it also has `segment`.
     """
     options: dict[str, Any] = {"batch_size": batch_size, "max_length": max_length, "long_text": long_text}
     options |= {"tag_tokens": tag_tokens, "on_bad_tags": on_bad_tags, "truncate_dim": truncate_dim}

@@ -14,21 +14,26 @@ _FEW_TAGS = 32
 
 
 class SegmentTagEmbedding(nn.Module):
-    """`out[t] = scale * E[id[t]] + S[segment[t]] + the sum of E[opener] over the tags open at t`.
+    """An embedding layer that also tells each token which segment it is in, and which tags surround it.
 
-    `E` is `token_embeddings`: the layer's own when `vocab_size` is given, else the table passed to `forward`. `S` is
-    `segment_embeddings`, and `segment[t]` counts the boundaries before t, each of `sep_count` separators, up to
-    `max_segments - 1`. `tag_ids` holds (opener, closer) pairs. Tag tokens get no tag term, and padding gets segment 0
-    and no tags.
+    The output at position t is `scale * E[id[t]] + S[segment[t]]`, plus `E[opener]` for each tag that is open there.
+    `E` is the table `token_embeddings`, and `S` is the table `segment_embeddings`. No tag vector is added to a tag's
+    own tokens. Padding is in segment 0 and in no tag.
 
-    Without `sep_token_id` every token is in segment 0, and `max_segments=0` switches that term off. `pad_token_id`
-    marks the padding of a call that has no `attention_mask`, unless it is the separator too. `scale` does not
-    apply to tag vectors.
+    An id outside the table, a negative segment or a bad span raises a `ValueError` that names the row. On an
+    accelerator, that check makes the host wait, so it runs only on calls 1, 2, 4, 8 and so on. In the other calls, such
+    a fault fails an assertion on the device. A layer with more than 32 tag names does wait on every call outside a
+    traced graph, because it looks up which of the names occur in the batch.
 
-    An id outside the table, a negative segment or a bad span is a `ValueError` that names the row. Reading values makes
-    the host wait for an accelerator, so off the CPU the layer names these faults on calls 1, 2, 4, 8 and so on.
-    In the other calls a fault is an assertion on the device. Outside a traced graph, a layer with over 32 tag names
-    counts only those in the batch, and so waits on every call.
+    Args:
+        embedding_dim: The width of the vectors.
+        vocab_size: The number of rows in `E`. If you leave it out, pass a table of your own to `forward`.
+        tag_ids: The ids of each tag's opener and closer, as pairs.
+        sep_token_id: The id of the separator between two segments. Without it, every token is in segment 0.
+        sep_count: How many separators it takes to start a new segment.
+        pad_token_id: The id that marks padding in a call without `attention_mask`, unless it is also the separator.
+        scale: A factor for each token's own embedding. It does not apply to tag vectors.
+        max_segments: The number of rows in `S`. Later segments share the last row, and 0 switches them off.
     """
 
     # On the class, so that a layer which was pickled without them has them too.
@@ -76,14 +81,19 @@ class SegmentTagEmbedding(nn.Module):
         token_embeddings: Callable[[Tensor], Tensor] | None = None,
         counts: marks.Counts | None = None,
     ) -> Tensor:
-        """Map `input_ids` [B, L] to [B, L, H].
+        """Turn ids of shape [batch, length] into vectors of shape [batch, length, embedding_dim].
 
-        `segment_ids` [B, L] replaces the count of separators. `tag_spans` [B, S, 3], each `[start, end, opener id]`
-        or `[-1, -1, -1]`, replaces the tags written in the ids.
-
-        A span's end is exclusive, and `[0, 0, 0]` is padding too. `token_embeddings` is called as a module, so its own
-        scaling, hooks and adapters apply. It is called once, on each row's ids followed by the openers' ids, so a hook
-        on it sees those extra positions. `counts` is for the models, which call `count` ahead of the lookup.
+        Args:
+            input_ids: The tokens' ids.
+            attention_mask: A tensor of the same shape, which is 0 at padding.
+            segment_ids: Each token's segment. It replaces the count of separators.
+            tag_spans: A tensor of shape [batch, spans, 3], which replaces the tags that are written in the ids. Each
+                span is `[start, end, opener id]`, where the end is exclusive. `[-1, -1, -1]` and `[0, 0, 0]` are
+                padding.
+            token_embeddings: A table to use as `E`. It is called as a module, so its own scaling, hooks and adapters
+                apply. It is called once, on each row's ids followed by the openers' ids, so a hook on it sees those
+                extra positions.
+            counts: The result of `count`, which the model classes compute beforehand. Leave it out.
         """
         table = self.token_embeddings if token_embeddings is None else token_embeddings
         if table is None:

@@ -11,14 +11,17 @@ MODES = ("attention", "mean", "max", "first")
 
 
 class SpanPooler(nn.Module):
-    """Pool `hidden_states` [B, L, H] over `spans` [B, S, 2 or 3] into [B, S, H].
+    """Makes one vector for each span of tokens.
 
-    A span is (start, end) in tokens, end exclusive; a third number, as in `tag_spans`, is ignored. Spans may nest
-    and overlap. An empty span, or the padding (-1, -1), gives zeros. "attention" weighs a span's tokens by a softmax
-    of their dot products with `query`, the only parameter. It starts at zero, which gives the mean.
+    Call it with `hidden_states` of shape [batch, length, hidden_size] and `spans` of shape [batch, spans, 2]. It
+    returns a tensor of shape [batch, spans, hidden_size]. Memory grows with the number of tokens inside spans.
 
-    The other modes are "mean", "max" and "first". A span outside the sequence is a `ValueError`. Memory grows with the
-    number of tokens inside spans.
+    A span is a start and an exclusive end, counted in tokens. A third number is ignored, so `tag_spans` can be passed
+    as it is. Spans may nest and overlap. An empty span gives zeros, and so does the padding (-1, -1). A span that lies
+    outside the sequence raises a `ValueError`.
+
+    `mode` is "mean", "max", "first" or "attention". The last weighs a span's tokens by a softmax of their dot products
+    with the learned vector `query`. That vector starts at zero, which gives the mean.
     """
 
     def __init__(self, hidden_size: int, mode: str = "attention") -> None:

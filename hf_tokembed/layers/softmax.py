@@ -23,13 +23,14 @@ _SAFE_EXPONENT = 20
 
 
 def sparse_softmax(x: Tensor, dim: int) -> Tensor:
-    """Softmax along `dim` in which only stored entries take part. The result has the pattern and layout of `x`.
+    """Take a softmax along `dim` over only the stored entries of `x`. The result has the same entries and layout.
 
-    `x` is COO (any sparse or dense dim) or CSR (the last dim, with or without batch dims).
-    Duplicate entries are summed first, and a pool that is all -inf gives zeros.
+    For a COO tensor, `dim` may be any sparse or dense dimension. For a CSR tensor, which may have batch dimensions, it
+    must be the last. Duplicate entries are summed first. If all the entries of one softmax are -inf, they become zeros.
 
-    float16 and bfloat16 are summed in float32. There are first derivatives but no second ones, and neither pass makes a
-    dense copy. The product of the sparse sizes must fit in a signed 64-bit integer.
+    float16 and bfloat16 are summed in float32. First derivatives are supported, but second ones are not. Neither the
+    forward pass nor the backward pass makes a dense copy. The product of the sparse sizes must fit in a signed 64-bit
+    integer.
     """
     if not isinstance(x, Tensor) or x.layout not in (torch.sparse_coo, torch.sparse_csr):
         found = f"layout {x.layout}" if isinstance(x, Tensor) else type(x).__name__
@@ -44,9 +45,11 @@ def sparse_softmax(x: Tensor, dim: int) -> Tensor:
 
 
 def softmax_pools(indices: Indices, sizes: Sequence[int], dim: int) -> dict[int, list[int]]:
-    """Map each pool's key, its row-major index over the dims other than `dim`, to the positions of its entries.
+    """Group the entries of a sparse tensor into the pools that a softmax along `dim` normalises together.
 
-    `indices` is [dims, entries], as in a COO tensor. Keys and positions ascend.
+    `indices` has the shape [dimensions, entries], as in a COO tensor. The result maps each pool's key to the positions
+    of its entries. A key is the pool's row-major index over the dimensions other than `dim`. Both keys and positions
+    are in ascending order.
     """
     indices, sizes = _checked_coordinates(indices, sizes)
     keys, positions = _pool_keys(indices, sizes, _wrap_dim(dim, len(sizes))).sort(stable=True)
@@ -56,7 +59,10 @@ def softmax_pools(indices: Indices, sizes: Sequence[int], dim: int) -> dict[int,
 
 
 def flat_offsets(indices: Indices, sizes: Sequence[int], dim: int | None = None) -> Tensor:
-    """Each entry's row-major offset in a dense tensor of `sizes`, with its coordinate on `dim` taken as 0."""
+    """Give the row-major offset that each entry of a sparse tensor would have in a dense tensor of `sizes`.
+
+    If you pass `dim`, every entry's coordinate in that dimension is taken as 0.
+    """
     indices, sizes = _checked_coordinates(indices, sizes)
     dim = None if dim is None else _wrap_dim(dim, len(sizes))
     return _offsets(indices, {d: math.prod(sizes[d + 1 :]) for d in range(len(sizes)) if d != dim})

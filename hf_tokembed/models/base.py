@@ -23,14 +23,16 @@ from hf_tokembed.saving import staged_folder
 
 
 class TokEmbedPreTrainedModel(PreTrainedModel, ReadsTags):
-    """`embedding` in front of `backbone`, which is a stock task model, a stock base model in `Headless`, or None.
+    """The base of our model classes, which put the layer `embedding` in front of transformers' model `backbone`.
 
-    Every class has the same weight keys for the same parts, so a folder saved by one loads into any other.
+    Every class uses the same weight names for the same parts, so a folder that one class saved loads into any other.
+    `base_model` is a `TokEmbedModel` on the same weights. A `TokEmbedModel` may be the layer alone, and its `backbone`
+    is then None.
 
-    `inputs_embeds` replaces the layer's whole output, so no segment or tag vector is added to it. `token_type_ids`
-    reach only backbones that have type vectors, where they add to the segment term. In packed rows (`position_ids` and
-    no `attention_mask`), segments and tags restart with each text. `base_model` is a `TokEmbedModel` on the same
-    weights.
+    `inputs_embeds` replaces the layer's whole output, so no segment vector or tag vector is added to it.
+    `token_type_ids` reach only a backbone that has type vectors, and those are added as well as the segment vectors. A
+    call with `position_ids` and no `attention_mask` may pack several texts into a row. Segments and tags then start
+    afresh with each text.
     """
 
     config: TokEmbedConfig
@@ -88,24 +90,30 @@ class TokEmbedPreTrainedModel(PreTrainedModel, ReadsTags):
         tags: Iterable[str] | None = None,
         **kwargs: Any,
     ) -> Self:
-        """Put the layer in front of a pretrained checkpoint, trained head included. Untagged text gives its output.
+        """Load a pretrained checkpoint, with its trained head, and put the embedding layer in front of it.
 
-        `tags` are added to `tokenizer`, which comes from `load_tokenizer`. `scale`, `max_segments`, `use_tags`,
-        `tag_tokens`, `pool_tags`, `pool_mode`, `sep_token_id` and `sep_count` go to the config, and other arguments to
-        the checkpoint's `from_pretrained`. A checkpoint that has the layer already keeps it, with its tags.
+        On text without tags, the model gives the checkpoint's own output. It comes in eval mode, with the checkpoint's
+        generation settings. A checkpoint that already has the layer keeps it, along with its tags.
 
-        The model comes in eval mode, with the checkpoint's generation settings. The backbone must ship with
-        transformers. A set of `tags` is sorted, and after a failure the tokenizer is unchanged. The separator defaults
-        to what the tokenizer puts between the texts of a pair.
+        A new tag's embeddings are drawn at random, from the distribution of the table's other rows. They depend only on
+        the checkpoint and the tag's name, so the same call always gives the same ones. This also happens if the tag
+        lands on a spare row of a padded table, but a tag that the checkpoint was trained with keeps its rows. If the
+        rows do not show which of the two is the case, the checkpoint's tokenizer files decide. Without those files, the
+        rows are kept and a warning says so.
 
-        A new tag token's row is drawn from the table's own distribution, by the checkpoint and the tag's name alone,
-        even if it lands on the spare rows of a padded table. Tags that the checkpoint was trained with keep their rows.
-        Where the rows cannot show which is the case, its tokenizer's files decide; without them the rows are kept, with
-        a warning. A table that `device_map` offloads, and that grows, stays in main memory until the model is saved and
-        loaded.
+        If the table must grow and `device_map` offloads it, it stays in main memory until the model is saved and loaded
+        again.
 
-        A tokenizer that `load_tokenizer` refuses, such as Marian's or ByT5's, gets its tags as plain added tokens. It
-        then matches only `<X>` and `</X>` as written, takes no spans and checks no balance.
+        Args:
+            name: A name on the Hub, or a folder. The model's code must be part of transformers.
+            tokenizer: The checkpoint's tokenizer, from `load_tokenizer`. If that function refuses it, as it does
+                Marian's and ByT5's, pass transformers' own. Such a tokenizer matches only `<X>` and `</X>` exactly as
+                written, takes no spans, and does not check that tags are closed.
+            tags: Names of tags to add to the tokenizer. A set is sorted first. If loading fails, the tokenizer is left
+                unchanged.
+            **kwargs: `scale`, `max_segments`, `use_tags`, `tag_tokens`, `pool_tags`, `pool_mode`, `sep_token_id` and
+                `sep_count` go to `TokEmbedConfig`, which describes them. The separator defaults to what the tokenizer
+                puts between the texts of a pair. All other arguments go to the checkpoint's `from_pretrained`.
         """
         return loading.from_backbone(cls, name, tokenizer, tags, kwargs)
 
@@ -188,9 +196,10 @@ class TokEmbedPreTrainedModel(PreTrainedModel, ReadsTags):
     def resize_token_embeddings(
         self, new_num_tokens: int | None = None, pad_to_multiple_of: int | None = None, mean_resizing: bool = True
     ) -> nn.Embedding:
-        """Resize every tensor that has an entry per token. New rows are drawn as those of tags are.
+        """Resize every tensor that has an entry for each token. To add a tag, use the tokenizer's `add_tags`.
 
-        With `mean_resizing=False` they are initialised as a fresh model's.
+        New rows are drawn at random, from the distribution of the old ones. With `mean_resizing=False`, they are
+        initialised like those of a new model.
         """
         old_size = vocabulary_size(self)
         size = old_size if new_num_tokens is None else new_num_tokens

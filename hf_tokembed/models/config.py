@@ -54,22 +54,27 @@ _READ_THROUGH = (
 
 
 class TokEmbedConfig(PreTrainedConfig):
-    """The layer's settings and, in `text_config`, the backbone's. Build one with `for_tokenizer`.
+    """The settings of the embedding layer and of the backbone. `from_backbone` and `for_tokenizer` make one for you.
 
-    `tag_ids` maps each tag's name to its opener and closer ids, and `use_tags=False` switches the tag term off.
-    `tag_tokens` is the mode of the tokenizer that the model was built with, or None where that is not known.
-    `pool_tags` names the tags whose spans the sequence classifier pools. It and the span classifier pool in
-    `SpanPooler`'s `pool_mode`.
+    You may change `scale`, `use_tags`, `sep_token_id`, `sep_count` and `pad_token_id` on a model's config after the
+    model is built, and its layer follows.
 
-    `sep_count` tokens with the id `sep_token_id` part two segments. `segments_from` is "separators" where those tell a
-    pair's texts apart, and "column" where the model must be given `segment_ids`. With None it has neither, and refuses
-    to train on segments that the ids do not show.
-
-    In a call without `attention_mask`, `pad_token_id` marks padding unless it also stands in texts: as the start or end
-    token, or as one of `special_token_ids`.
-
-    `scale`, `use_tags`, `sep_token_id`, `sep_count` and `pad_token_id` may be changed on a model's config, and its
-    layer follows.
+    Args:
+        text_config: The backbone's own config, or None for the layer alone.
+        tag_ids: Each tag's name, with the ids of its opener and its closer.
+        use_tags: Whether a tag's vector is added to the tokens inside it. With False, the model sees only tag tokens.
+        tag_tokens: The `tag_tokens` of the tokenizer that the model was built with, or None if that is not known.
+        pool_tags: The tags whose spans the sequence classifier pools, and reads beside its usual token.
+        pool_mode: How the sequence classifier and the span classifier pool a span: "mean", "max", "first" or
+            "attention".
+        scale: A factor for each token's own embedding. It does not apply to segment vectors or tag vectors.
+        max_segments: The number of segment vectors. Later segments share the last one, and 0 switches them off.
+        sep_token_id: The id of the separator that stands between two segments.
+        sep_count: How many separators it takes to start a new segment.
+        segments_from: "separators" if the separators show where each text starts, or "column" if the model must be
+            given `segment_ids`. With None, the model refuses to train on segments that the ids do not show.
+        pad_token_id: The id that marks padding in a call without `attention_mask`. It marks none if it also occurs in
+            texts, as the start token, the end token or one of `special_token_ids`.
     """
 
     model_type = "tokembed"
@@ -178,10 +183,11 @@ class TokEmbedConfig(PreTrainedConfig):
         tags: Iterable[str] | None = None,
         **kwargs: Any,
     ) -> Self:
-        """The config of a fresh model for `tokenizer`: the layer alone, or in front of a `text_config` backbone.
+        """Make the config of a new, untrained model that fits `tokenizer`.
 
-        The backbone's vocabulary size and special ids become the tokenizer's. `tags` are added to the tokenizer
-        first. Other arguments, such as `num_labels` and `pool_tags`, go to the config.
+        Pass a backbone's config as `text_config`, or pass `embedding_dim` for the layer alone. The vocabulary size and
+        the special ids are taken from the tokenizer, after any `tags` have been added to it. All other arguments, such
+        as `num_labels` and `pool_tags`, go to the config.
         """
         text_config = _own_copy(text_config)
         if text_config is None and embedding_dim is None:

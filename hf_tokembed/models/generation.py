@@ -28,14 +28,15 @@ class Generating(TokEmbedWithHead, _compat.AdjustsProcessors, _compat.StepsOfBac
         balanced_tags: bool | None = None,
         **kwargs: Any,
     ) -> Any:
-        """transformers' `generate`. With `balanced_tags`, only the innermost open tag may close, and all do close.
+        """Generate as transformers does, and with `balanced_tags=True` write only well-formed tags.
 
-        It defaults to the entry of that name in the generation config, or False.
+        Only the innermost open tag may then close, and every tag is closed before the output ends. No tag opens unless
+        there is room to close it before the length limit. A causal model also closes the tags that its prompt left
+        open. The default is the generation config's `balanced_tags`, or else False.
 
-        No tag opens without room to close before the length limit, and a causal model also closes those that its prompt
-        left open. This works with greedy search, sampling, beams and an assistant that shares the vocabulary, and
-        overrules settings such as `no_repeat_ngram_size` where they leave no way to close. `stop_strings`,
-        `stopping_criteria`, `max_time` and a tag token as `eos_token_id` are refused, since they can end the output
+        This works with greedy search, sampling, beam search, and an assistant model that has the same vocabulary. It
+        overrules a setting such as `no_repeat_ngram_size` where that would leave no way to close a tag. `stop_strings`,
+        `stopping_criteria`, `max_time` and a tag token as `eos_token_id` are refused, because they could end the output
         inside a tag.
         """
         prompt = kwargs.get("input_ids", inputs)

@@ -21,9 +21,9 @@ class _WithEncoder(TokEmbedPreTrainedModel):
 
 
 class TokEmbedModel(_WithEncoder):
-    """The backbone's hidden states or, with no backbone, the layer's output, as `last_hidden_state`.
+    """A model without a head. Its `last_hidden_state` is the backbone's, or the layer's output if there is no backbone.
 
-    An encoder-decoder that is given nothing for its decoder, and cannot make that itself, runs its encoder alone.
+    An encoder-decoder runs only its encoder if it is given no input for its decoder and cannot make that input itself.
     """
 
     @naming_backbone_columns

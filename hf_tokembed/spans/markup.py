@@ -20,13 +20,18 @@ _engine = lru_cache(maxsize=256)(_core.Engine.of_tags)
 def read_tags(
     text: Any, names: str | Iterable[str] | None = None, *, markup: str = "inline", on_bad_tags: str = "error"
 ) -> tuple[Any, Any]:
-    """The text without its markup, and its tags as (start, end, label) spans, outer ones first.
+    """Separate a text from its tags, and return the plain text and a list of (start, end, label) spans.
 
-    For a batch it gives a list of texts and a list of their spans. `names=None` takes every tag. `markup` is "inline",
-    the tokenizers' own syntax, in which other tags stay as text; or "html" or "xml", in which all markup goes.
+    An outer span comes before the spans inside it.
 
-    `on_bad_tags` has no effect on HTML, which is never refused. In XML it applies to the chosen names, and "keep" acts
-    as "repair". Other malformed XML, such as a bare `&` in the text, is always an error.
+    Args:
+        text: A string, or a batch of strings. A batch gives a list of texts and a list of their spans.
+        names: The names of the tags that become spans. By default, all do.
+        markup: With "inline", which is the tokenizers' own syntax, any other tags stay in the text. With "html" or
+            "xml", all markup is removed and entities are decoded.
+        on_bad_tags: What to do with a tag that is never opened or never closed: "error", "repair" or "keep". It has no
+            effect on HTML, which is never refused. In XML it applies to the chosen names, and "keep" acts as "repair".
+            Other faults in XML, such as a bare `&` in the text, are always errors.
     """
     read = {"inline": _read_inline, "html": read_html, "xml": read_xml}[check_choice("markup", markup, _KINDS)]
     check_choice("on_bad_tags", on_bad_tags, ON_BAD_TAGS)
@@ -60,14 +65,17 @@ def _read_inline(text: str, names: Any, on_bad_tags: str) -> tuple[str, list[tup
 
 
 def write_tags(text: Any, spans: Any, *, replace: str | Callable[[dict[str, Any]], str] | None = None) -> Any:
-    """The text with each span between its tags, as in `<PER>Ada</PER>`: the inverse of `read_tags`.
+    """Write spans into a text as tags, as in `<PER>Ada</PER>`, or replace them to redact the text.
 
-    For a batch of texts, `spans` has a list for each, and it gives a list. `spans` may be a result of `predict_spans`.
-    What would not read back is an error: spans of one label that cross, or a text that holds one of the labels' tags.
+    `read_tags` gives the text and the spans back. Where it could not, writing the tags is an error. That happens if two
+    spans with the same label cross, or if the text already holds a tag with one of the labels.
 
-    `replace` redacts: it takes the place of each span's characters. It is a template such as "[{label}]", or a function
-    of a dict, and both get `start`, `end`, `label` and `text`. Spans that overlap are replaced as one, which has the
-    label of the longest.
+    Args:
+        text: A string, or a batch of strings. A batch gives a list.
+        spans: The text's spans, a list of spans for each text of a batch, or a result of `predict_spans`.
+        replace: What takes the place of each span's characters. It is a template such as "[{label}]", or a function
+            that takes a dict. Both get the span's `start`, `end`, `label` and `text`. Spans that overlap are replaced
+            as one, with the label of the longest.
     """
     texts = _texts(text)
     is_table = "row" in spans if isinstance(spans, Mapping) else is_result(spans)  # A row's spans may be a mapping too.

@@ -14,11 +14,11 @@ _FOUND_NAME = re.compile(rf"(?=[^\W\d]){_NAME.pattern}")  # unless it is declare
 
 
 def find_tags(strings: Any) -> list[str]:
-    """The sorted names of the tags in some texts, or in the tokens of a vocabulary or a tokenizer.
+    """List the names of the tags that occur in some texts, or among the tokens of a vocabulary or a tokenizer.
 
-    A name counts once it is seen both opened and closed (`<X/>` is both), so `<unk>` and `a <b and c> d` give none.
-
-    Declare a name that is never closed, such as HTML's `<br>`, yourself.
+    The names are sorted. A name counts only if it is seen both opened and closed, or as an empty tag such as `<X/>`. So
+    neither `<unk>` nor `a <b and c> d` gives one. If you need a name that is never closed, such as HTML's `<br>`,
+    declare it yourself.
     """
     if hasattr(strings, "get_vocab"):
         specials = set(strings.all_special_tokens)

@@ -13,8 +13,8 @@ from hf_tokembed.models.heads.per_token import LabelPerToken
 class TokEmbedForMaskedLM(LabelPerToken):
     """Predicts masked tokens.
 
-    The collator replaces some tokens at random. Where it drew a tag token or the separator, which would change every
-    token after it, the original is put back from `labels`.
+    The collator for this task replaces some tokens at random. If it draws a tag token or a separator, that would change
+    the tags or the segment of every later token. The model therefore puts the original token back, from `labels`.
     """
 
     _stock_class = AutoModelForMaskedLM

@@ -12,13 +12,13 @@ from hf_tokembed.models.generation import Generating
 
 
 class TokEmbedForSeq2SeqLM(Generating):
-    """An encoder-decoder such as T5, BART or Marian, with the layer before its encoder.
+    """An encoder-decoder such as T5, BART or Marian, with the embedding layer in front of its encoder.
 
-    To the decoder, tag tokens are plain tokens, so targets may hold tags.
+    The encoder sees segments and tags, with or without tag tokens. The decoder treats tag tokens like any others, so
+    the targets may hold tags. If the backbone multiplies its token embeddings by the square root of their width, tag
+    vectors are multiplied too.
 
-    Both tag modes and segments apply in the encoder. Where a family multiplies its token vectors by the root of their
-    width, the tag term is multiplied with them. `TokEmbedModel` takes these backbones too. A decoder with a vocabulary
-    of its own is refused, and so is `guidance_scale`.
+    A decoder that has a vocabulary of its own is refused, and so is `guidance_scale`.
     """
 
     _stock_class = AutoModelForSeq2SeqLM

@@ -19,8 +19,9 @@ from hf_tokembed.models.model import TokEmbedWithHead
 class TokEmbedForSequenceClassification(TokEmbedWithHead):
     """Gives each row a label or a score.
 
-    With `config.pool_tags`, a new `classifier` takes the place of the stock head. It reads the first token (a
-    decoder's last) joined with one vector per tag, pooled over all the text inside that tag, or zeros if there is none.
+    With `pool_tags`, a new head named `classifier` takes the place of transformers' own. It reads the first token, or
+    on a causal backbone the last, together with one vector for each of those tags. That vector is pooled over all the
+    text inside the tag. It is all zeros in a row that has no such text.
     """
 
     _stock_class = AutoModelForSequenceClassification

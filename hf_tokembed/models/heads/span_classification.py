@@ -22,11 +22,13 @@ def _labelled(logits: Logits, names: Sequence[str], threshold: float) -> Found:
 
 
 class TokEmbedForSpanClassification(LabelPerSpan):
-    """Gives each of a row's `target_spans` a label, in one pass: logits are [batch, spans, classes].
+    """Gives a label to each span that you ask about, in one pass over the text.
 
-    `target_spans` [batch, spans, 2] holds token starts and ends, or [-1, -1] where there is no span. A linear head
-    reads each span's `SpanPooler` vector, in `config.pool_mode`, joined with its first and last token. The loss is the
-    mean over the `span_labels` [batch, spans] that have a span and are not -100.
+    `target_spans` has the shape [batch, spans, 2]. It holds each span's start and end in tokens, or [-1, -1] as
+    padding. The logits have the shape [batch, spans, classes]. A linear head computes them from the span's first token,
+    its last token, and a vector that is pooled over the span as `config.pool_mode` says.
+
+    `span_labels` has the shape [batch, spans]. The loss is the mean over the spans whose label is not -100.
     """
 
     span_decoder = Decoder(_labelled, takes_targets=True)

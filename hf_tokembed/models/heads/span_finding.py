@@ -93,14 +93,14 @@ def _is_smoothed() -> bool:
 
 
 class TokEmbedForSpanFinding(LabelPerSpan):
-    """Finds labelled spans of any width, which may nest, cross or share a range. `predict_spans` gives them.
+    """Finds labelled spans of any length, which may nest, cross or share a range. `predict_spans` returns them.
 
-    It learns from `target_spans` [batch, spans, 2] and `span_labels` [batch, spans], and every other range of a row's
-    tokens is a negative. A range whose only label is -100 is neither. The loss is the sum over all ranges, divided by
-    the number of labels.
+    It learns from `target_spans`, of shape [batch, spans, 2], and `span_labels`, of shape [batch, spans]. It takes
+    every other range of a row's tokens for an example of what is not a span. A range whose only label is -100 is left
+    out. The loss is the sum over all ranges, divided by the number of labels.
 
-    `logits` are [batch, tokens, numbers]. The score of every range follows from those of its tokens, so the output does
-    not grow with the square of the length.
+    The `logits` hold one vector for each token, and the score of any range is computed from those. The output therefore
+    does not grow with the square of the length.
     """
 
     @property

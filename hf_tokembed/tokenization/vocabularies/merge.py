@@ -19,11 +19,11 @@ class MergeReport:
     """What `merge_vocab` did with each token of the other vocabulary."""
 
     added: dict[str, int]
-    """Each new piece and its id."""
+    """Each new token, with its id."""
     id_map: dict[int, int]
-    """The other vocabulary's ids -> ours, for every token that was not skipped."""
+    """For every token that was not skipped, a map from its id in the other vocabulary to its id in ours."""
     skipped: dict[str, str]
-    """Each token left out, and why it could never match."""
+    """Each token that was left out, with the reason why the tokenizer could never produce it."""
 
     def __repr__(self) -> str:
         known = len(self.id_map) - len(self.added)
@@ -31,15 +31,19 @@ class MergeReport:
 
 
 def merge_vocab(tokenizer: BaseTokenizer, other: Any, model: Any = None) -> MergeReport:
-    """Add the unseen tokens of `other` to `tokenizer`, in place, after its highest id. No id moves.
+    """Add the tokens of another vocabulary to `tokenizer`, in place, and return a `MergeReport`.
 
-    `other` is a tokenizer, a `Vocab` or other mapping, a list of tokens, or the path of a vocabulary file or of a
-    saved tokenizer. With `model`, its tables grow, and each new row starts at the mean of the pieces that its token
-    used to split into. A merge that fails changes neither the tokenizer nor the model.
+    New tokens get ids after the highest one, so no existing id changes. If the merge fails, neither the tokenizer nor
+    the model is changed. A saved WordPiece tokenizer gives the same ids in transformers' own `BertTokenizer`.
 
-    The input table, an untied output table and the output bias grow, after any spare rows are used. Where no unknown
-    token is in use, a new character's row is drawn at random, with the table's mean and covariance. The saved tokenizer
-    gives the same ids in stock `BertTokenizer`.
+    Args:
+        tokenizer: A `WordPieceTokenizer` or a `CharacterTokenizer`.
+        other: A tokenizer, a `Vocab` or another mapping, a list of tokens, or the path of a vocabulary file or of a
+            saved tokenizer.
+        model: A model that should grow with the tokenizer. Its input table, an untied output table and the output bias
+            grow once any spare rows are used up. Each new row starts at the mean of the tokens that the new token used
+            to be split into. If a character tokenizer uses no unknown token, a new character's row is drawn at random,
+            with the table's mean and covariance.
     """
     if not isinstance(tokenizer, BaseTokenizer) or isinstance(spec_of(tokenizer).model, LibraryModel):
         raise TypeError(
