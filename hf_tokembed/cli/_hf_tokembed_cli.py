@@ -21,7 +21,8 @@ import typer
 from typer import Argument, Option
 
 app = typer.Typer(
-    help="Tokenize, embed and inspect your own files.",
+    help="Tokenize your own files, turn them into vectors, or find the entities in them.",
+    epilog="Run hf-tokembed COMMAND --help to see what a command does, with an example.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -54,7 +55,7 @@ def _output(*suffixes: str) -> Any:
             raise typer.BadParameter(f"{name!r} must end in {endings}, or in / for a folder of shards.")
         return name
 
-    described = f"A {endings} file, or FOLDER/ for Parquet shards."
+    described = f"The {endings} file to write. A name that ends in / gives a folder of Parquet files, called shards."
     return Option("--output", "-o", metavar="OUT", callback=check, help=described)
 
 
@@ -82,81 +83,120 @@ def _delimiter(value: str | None) -> str | None:
 def _cluster(address: str | None) -> str | None:
     # Ray starts a new cluster for "local", and Ray Data does not run over the ray:// client.
     if address is not None and (address in ("", "local") or "://" in address):
-        raise typer.BadParameter(f"{address!r} is not a running cluster's head. Give HOST:PORT, or 'auto'.")
+        raise typer.BadParameter(f"{address!r} is not a running cluster. Give its head's HOST:PORT, or 'auto'.")
     return address
 
 
-Model = Annotated[str, Argument(metavar="MODEL", help="A hub name or a saved folder.")]
+Model = Annotated[str, Argument(metavar="MODEL", help="A name on the Hugging Face hub, or a saved folder.")]
 Files = Annotated[
-    list[str], Argument(metavar="FILE", callback=_expand, help="Files, folders or globs; - is standard input.")
+    list[str], Argument(metavar="FILE", callback=_expand, help="Files, folders, patterns, or - for standard input.")
 ]
 Folder = Annotated[Path, Option("--output", "-o", metavar="FOLDER", file_okay=False, help="The folder to save in.")]
 PairColumn = Annotated[str | None, Option(metavar="NAME", help="The column with the second text of each pair.")]
 SegmentColumn = Annotated[
-    list[str] | None, Option(metavar="NAME", help="The column with the next of each row's several texts. Repeatable.")
+    list[str] | None,
+    Option(
+        metavar="NAME", help="For rows of several texts, a column that has one of them. Repeat it for each, in order."
+    ),
 ]
-Keep = Annotated[list[str] | None, Option(metavar="NAME", help="Copy this column of the file's own. Repeatable.")]
+Keep = Annotated[
+    list[str] | None, Option(metavar="NAME", help="Copy this input column to the output. You can repeat it.")
+]
 WindowLength = Annotated[
-    int | None, Option(metavar="N", min=1, help="Read long texts N tokens at a time. Default: the model's limit.")
+    int | None,
+    Option(metavar="N", min=1, help="Read a long text in overlapping windows of N tokens. Default: the model's limit."),
 ]
 Device = Annotated[
     str | None,
-    Option(metavar="NAME", help="Where the model runs: cpu, cuda, mps, ... Default: an accelerator, if there is one."),
+    Option(metavar="NAME", help="Where the model runs, such as cpu, cuda or mps. Default: a GPU, if there is one."),
 ]
 BatchSize = Annotated[
-    int | None, Option(metavar="N", min=1, help="Windows in a forward pass. Default: as many as suit the device.")
+    int | None,
+    Option(
+        metavar="N",
+        min=1,
+        help="How many texts, or windows of long ones, the model reads at once. Default: as many as suit the device.",
+    ),
 ]
 ModelDtype = Annotated[
     Literal["float32", "float16", "bfloat16"] | None,
-    Option(help="What the model computes in. Default: as it was saved."),
+    Option(help="The precision that the model runs in. Default: the one that it was saved in."),
 ]
 Threshold = Annotated[
     float | None,
-    Option(metavar="P", min=0, max=1, help="Leave out spans that score less. Default: 0, and for a span finder 0.5."),
+    Option(
+        metavar="P",
+        min=0,
+        max=1,
+        help="Leave out spans that score less than P. Default: 0, or 0.5 for a model that finds nested spans.",
+    ),
 ]
-Tags = Annotated[list[str] | None, Option(metavar="A,B", callback=_names, help="Read <A>...</A> and <B> as tags.")]
+Tags = Annotated[
+    list[str] | None, Option(metavar="A,B", callback=_names, help="Read <A>...</A> and <B>...</B> in the text as tags.")
+]
 BadTags = Annotated[
-    Literal["error", "repair", "keep"] | None, Option(help="What to do with a stray closer or an unclosed opener.")
+    Literal["error", "repair", "keep"] | None,
+    Option(
+        help="What to do with a tag that is never closed, or never opened. Default: error, unless MODEL was saved "
+        "with another."
+    ),
 ]
 SpansColumn = Annotated[
-    str | None, Option(metavar="NAME", help="The column with each row's [start, end, tag] character spans.")
+    str | None,
+    Option(metavar="NAME", help="A column that gives each row's tags as [start, end, name], counting characters."),
 ]
 ShardRows = Annotated[
     int | None,
-    Option(metavar="N", min=1, help="The input rows per shard. Default: 10000, and for encode 100000."),
+    Option(metavar="N", min=1, help="The number of input rows in each shard. Default: 10000, or 100000 for encode."),
 ]
-Resume = Annotated[bool, Option("--resume", help="Keep the folder's finished shards, and write the rest.")]
-Ray = Annotated[str | None, Option(metavar="ADDRESS", callback=_cluster, help="Run on this Ray cluster.")]
+Resume = Annotated[bool, Option("--resume", help="Finish a job that was stopped, keeping the shards that it wrote.")]
+Ray = Annotated[
+    str | None, Option(metavar="ADDRESS", callback=_cluster, help="Run on the Ray cluster at HOST:PORT, or give auto.")
+]
 
 
 def _reading_options(
     column: Annotated[
-        str | None, Option(metavar="NAME", help="The text column, or a key in one: data.text. Default: 'text'.")
+        str | None,
+        Option(
+            metavar="NAME",
+            help="The column with the text, or a key inside one, as in data.text. Default: the one named text, or the "
+            "only one with text.",
+        ),
     ] = None,
     format: Annotated[
         Literal["text", "csv", "tsv", "json", "jsonl", "parquet", "arrow", "xlsx", "conll"] | None,
-        Option(help="The files' format, when their names do not give it."),
+        Option(help="The format of the files, if their names do not show it."),
     ] = None,
     encoding: Annotated[
         str | None,
         Option(
             metavar="NAME",
             callback=_encoding,
-            help="For files that are not UTF-8 and have no byte-order mark: windows-1252, utf-16-le, ...",
+            help="The encoding of files that are not UTF-8, such as windows-1252 or utf-16-le.",
         ),
     ] = None,
     delimiter: Annotated[
-        str | None, Option(metavar="CHAR", callback=_delimiter, help="What separates a table's cells.")
+        str | None,
+        Option(
+            metavar="CHAR",
+            callback=_delimiter,
+            help="The character between a table's cells, or tab. Default: found from the file.",
+        ),
     ] = None,
-    sheet: Annotated[str | None, Option(metavar="NAME", help="The workbook's sheet to read.")] = None,
+    sheet: Annotated[str | None, Option(metavar="NAME", help="The sheet to read from an Excel workbook.")] = None,
     skip_lines: Annotated[
-        int | None, Option(metavar="N", min=0, help="The number of lines above the header or the first row.")
+        int | None, Option(metavar="N", min=0, help="Skip the first N lines of each file, such as a title.")
     ] = None,
-    no_header: Annotated[bool, Option("--no-header", help="A table starts with data: name it column_1, ...")] = False,
-    no_quotes: Annotated[bool, Option("--no-quotes", help="Quotation marks in a table are ordinary text.")] = False,
-    quotes: Annotated[bool, Option("--quotes", help="A quoted cell may hold lines that look like rows.")] = False,
+    no_header: Annotated[
+        bool, Option("--no-header", help="The table has no header. Its columns are named column_1, column_2 and so on.")
+    ] = False,
+    no_quotes: Annotated[bool, Option("--no-quotes", help="Read a table's quotation marks as ordinary text.")] = False,
+    quotes: Annotated[
+        bool, Option("--quotes", help="Read a quoted cell as one cell, even if its lines look like rows.")
+    ] = False,
     keep_blank: Annotated[
-        bool, Option("--keep-blank", help="Take every line for a row, even a blank or short one.")
+        bool, Option("--keep-blank", help="Read every line as a row, even a blank or short one.")
     ] = False,
     word_column: Annotated[
         int | None, Option(metavar="N", help="The column of a CoNLL file that has the words, counted from 0.")
@@ -224,42 +264,73 @@ def encode(
     *,
     output: Annotated[str, _output(".parquet", ".jsonl", ".jsonl.gz", ".npy")],
     keep: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Copy only this column of the file's own. Repeatable.")
+        list[str] | None, Option(metavar="NAME", help="Copy only this input column. You can repeat it.")
     ] = None,
     drop: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Leave this column out, even the text. Repeatable.")
+        list[str] | None, Option(metavar="NAME", help="Leave this input column out. You can repeat it.")
     ] = None,
     pair_column: PairColumn = None,
     segment_column: SegmentColumn = None,
-    truncate: Annotated[bool, Option("--truncate", help="Cut rows to the model's limit.")] = False,
+    truncate: Annotated[bool, Option("--truncate", help="Cut rows to the model's length limit.")] = False,
     max_length: Annotated[int | None, Option(metavar="N", min=1, help="Cut rows to N tokens.")] = None,
     cut: Annotated[Literal["longest", "first", "second"], Option(help="Which text of a pair to cut.")] = "longest",
-    windows: Annotated[bool, Option("--windows", help="Put what is cut off in further rows.")] = False,
-    stride: Annotated[int, Option(metavar="N", min=0, help="The tokens that neighbouring windows share.")] = 0,
-    pad: Annotated[bool, Option("--pad", help="Pad rows to --max-length, else to the model's limit.")] = False,
-    pack: Annotated[int | None, Option(metavar="N", min=1, help="Join the texts, and cut rows of N tokens.")] = None,
+    windows: Annotated[
+        bool, Option("--windows", help="Split a long text into several rows, called windows, so that nothing is lost.")
+    ] = False,
+    stride: Annotated[int, Option(metavar="N", min=0, help="How many tokens neighbouring windows share.")] = 0,
+    pad: Annotated[
+        bool, Option("--pad", help="Pad and cut rows to --max-length, or else to the model's limit.")
+    ] = False,
+    pack: Annotated[
+        int | None,
+        Option(metavar="N", min=1, help="Join all the texts, and cut them into rows of N tokens for pre-training."),
+    ] = None,
     offsets: Annotated[bool, Option("--offsets", help="Add each token's range of characters.")] = False,
     byte_offsets: Annotated[bool, Option("--byte-offsets", help="Add each token's range of UTF-8 bytes.")] = False,
-    no_special_tokens: Annotated[bool, Option("--no-special-tokens", help="Leave out [CLS] and [SEP].")] = False,
-    no_segment_ids: Annotated[bool, Option("--no-segment-ids", help="Leave out the segment_ids column.")] = False,
+    no_special_tokens: Annotated[
+        bool, Option("--no-special-tokens", help="Add no special tokens, such as [CLS] and [SEP].")
+    ] = False,
+    no_segment_ids: Annotated[
+        bool,
+        Option(
+            "--no-segment-ids",
+            help="Leave out segment_ids, the column that numbers a row's texts. Only this package's models read it.",
+        ),
+    ] = False,
     tags: Tags = None,
     bad_tags: BadTags = None,
     spans_column: SpansColumn = None,
     answers_column: Annotated[
-        str | None, Option(metavar="NAME", help="The column with each row's answers, as spans or as in SQuAD.")
+        str | None,
+        Option(
+            metavar="NAME",
+            help="A column of answers, as [start, end] or as in SQuAD. It adds start_positions and end_positions.",
+        ),
     ] = None,
-    messages_column: Annotated[str | None, Option(metavar="NAME", help="Read chats from this column.")] = None,
+    messages_column: Annotated[
+        str | None, Option(metavar="NAME", help="Read chats from this column, with the model's chat template.")
+    ] = None,
     tools_column: Annotated[str | None, Option(metavar="NAME", help="The column with each chat's tools.")] = None,
     train_on: Annotated[
-        Literal["assistant", "last"] | None, Option(help="Add labels for all the assistant's turns, or its last.")
+        Literal["assistant", "last"] | None,
+        Option(help="Add labels that train on all the assistant's turns, or only its last."),
     ] = None,
-    no_tag_tokens: Annotated[bool, Option("--no-tag-tokens", help="Give tags as a tag_spans column.")] = False,
+    no_tag_tokens: Annotated[
+        bool, Option("--no-tag-tokens", help="List the tags in a tag_spans column, and add no tokens for them.")
+    ] = False,
     shard_rows: ShardRows = None,
     resume: Resume = False,
     ray: Ray = None,
     **reading: Any,
 ) -> None:
-    """Write token columns beside the file's own."""
+    """Tokenize files.
+
+    The output has the input's columns, and the tokenizer's input_ids, attention_mask and so on. FILE may be text, CSV,
+    JSON, JSON Lines, Parquet, Arrow, Excel or CoNLL.
+
+    \b
+    hf-tokembed encode openai-community/gpt2 reviews.csv -o tokens.parquet
+    """
     if stride and not windows:
         raise typer.BadParameter("it is the overlap of windows, so add --windows.", param_hint="'--stride'")
     if cut != "longest" and not (pair_column or segment_column):
@@ -277,11 +348,13 @@ def encode(
         raise typer.BadParameter("give it or --offsets, not both.", param_hint="'--byte-offsets'")
     if pack and (truncate or max_length or windows or pad or cut != "longest" or keep or drop):
         raise typer.BadParameter(
-            "it sets the rows' length and carries no columns, so leave out the flags that cut, pad, keep or drop.",
+            "it sets the rows' length and copies no columns, so leave out the flags that cut, pad, keep or drop.",
             param_hint="'--pack'",
         )
     if output.lower().endswith(".npy") and (not pack or offsets or byte_offsets):
-        raise typer.BadParameter("a .npy file holds only the ids of --pack N. Write to .parquet.", param_hint="'-o'")
+        raise typer.BadParameter(
+            "a .npy file needs --pack N, and cannot hold offsets. Or write to .parquet.", param_hint="'-o'"
+        )
     _run("encode", locals())
 
 
@@ -292,28 +365,40 @@ def embed(
     files: Files,
     *,
     output: Annotated[str, _output(".parquet", ".npy")],
-    by: Annotated[Literal["text", "segment", "word", "tag"], Option(help="What gets a vector.")] = "text",
+    by: Annotated[
+        Literal["text", "segment", "word", "tag"],
+        Option(help="What gets a vector. A segment is one of a row's texts, and a tag needs --tags or --spans-column."),
+    ] = "text",
     pooling: Annotated[
         Literal["mean", "max", "first"] | None,
-        Option(help="Combine token vectors so, and apply nothing of the checkpoint's own. Default: its way, or mean."),
+        Option(
+            help="Combine the tokens' vectors in this way, and ignore the model's own pooling, normalising and default "
+            "prompt. Default: the model's own way, or else mean."
+        ),
     ] = None,
     normalize: Annotated[bool, Option("--normalize", help="Scale each vector to length 1.")] = False,
     sentence_transformer: Annotated[
-        bool, Option("--sentence-transformer", help="Load MODEL with sentence-transformers.")
+        bool, Option("--sentence-transformer", help="Load MODEL with the sentence-transformers library.")
     ] = False,
     prompt: Annotated[str | None, Option(metavar="TEXT", help="Put this before each text.")] = None,
-    prompt_name: Annotated[str | None, Option(metavar="NAME", help="One of the checkpoint's own prompts.")] = None,
+    prompt_name: Annotated[str | None, Option(metavar="NAME", help="Use the model's own prompt of this name.")] = None,
     task: Annotated[
-        str | None, Option(metavar="NAME", help="With --sentence-transformer, a Router's route, such as query.")
+        str | None,
+        Option(
+            metavar="NAME", help="With --sentence-transformer, the task to pass to the model's encode, such as query."
+        ),
     ] = None,
     long_text: Annotated[
         Literal["windows", "truncate"] | None,
         Option(
-            help="Read long texts whole or cut them. Default: windows, but another library's model cuts whole texts."
+            help="Read all of a long text in windows, or cut it. Default: windows, but --sentence-transformer and "
+            "model2vec cut a text that gets one vector."
         ),
     ] = None,
     truncate_dim: Annotated[int | None, Option(metavar="N", min=1, help="Keep each vector's first N values.")] = None,
-    dtype: Annotated[Literal["float32", "float16"], Option(help="How the vectors are stored.")] = "float32",
+    dtype: Annotated[
+        Literal["float32", "float16"], Option(help="The precision that the vectors are saved in.")
+    ] = "float32",
     keep: Keep = None,
     max_length: WindowLength = None,
     segment_column: SegmentColumn = None,
@@ -328,7 +413,13 @@ def embed(
     ray: Ray = None,
     **reading: Any,
 ) -> None:
-    """Write a vector for each text, segment, word or tag."""
+    """Make a vector for each text, or for each word or other part of it.
+
+    A .npy file holds only the vectors. Parquet also gives the input row of each, and the characters that it covers.
+
+    \b
+    hf-tokembed embed sentence-transformers/all-MiniLM-L6-v2 reviews.csv -o vectors.npy
+    """
     if keep and output.lower().endswith(".npy"):
         raise typer.BadParameter("a .npy file holds only vectors. Write to .parquet.", param_hint="'--keep'")
     _run("embed", locals())
@@ -343,10 +434,14 @@ def predict(
     output: Annotated[str, _output(".parquet", ".jsonl", ".jsonl.gz")],
     threshold: Threshold = None,
     word_ranges_column: Annotated[
-        str | None, Option(metavar="NAME", help="The column with each row's own words, as [start, end] ranges.")
+        str | None,
+        Option(
+            metavar="NAME", help="Label your own words, which this column gives as [start, end] ranges of characters."
+        ),
     ] = None,
     targets_column: Annotated[
-        str | None, Option(metavar="NAME", help="For a span classifier, the column with each row's [start, end] spans.")
+        str | None,
+        Option(metavar="NAME", help="For a model that labels given spans, the column that has them as [start, end]."),
     ] = None,
     keep: Keep = None,
     max_length: WindowLength = None,
@@ -362,7 +457,14 @@ def predict(
     ray: Ray = None,
     **reading: Any,
 ) -> None:
-    """Write the entities that a token classifier or a span finder finds, or a span classifier's labels."""
+    """Find the entities in each text.
+
+    The output has a row for each span, which is a labelled range of characters: its input row, start, end, label and
+    score. MODEL is a token classifier, or one of this package's models for spans.
+
+    \b
+    hf-tokembed predict dslim/bert-base-NER articles.jsonl -o entities.jsonl
+    """
     _run("predict", locals())
 
 
@@ -373,7 +475,7 @@ def evaluate(
     files: Files,
     *,
     spans_column: Annotated[
-        str, Option(metavar="NAME", help="The column with each row's right [start, end, label] spans.")
+        str, Option(metavar="NAME", help="The column with the correct spans, as [start, end, label].")
     ] = "spans",
     threshold: Threshold = None,
     max_length: WindowLength = None,
@@ -382,21 +484,32 @@ def evaluate(
     model_dtype: ModelDtype = None,
     **reading: Any,
 ) -> None:
-    """Score a model's spans against a CoNLL file, or a file with a column of spans."""
+    """Score the entities that a model finds against a labelled file.
+
+    It prints the precision, recall and F1 of each label. FILE is a CoNLL file, or any file with a column of spans,
+    which are labelled ranges of characters.
+
+    \b
+    hf-tokembed evaluate dslim/bert-base-NER test.conll
+    """
     _run("evaluate", locals())
 
 
 @app.command()
 def show(
     model: Model,
-    text: Annotated[str, Argument(metavar="TEXT", help="The text; - is standard input.")],
+    text: Annotated[str, Argument(metavar="TEXT", help="The text, or - for standard input.")],
     *,
     pair: Annotated[str | None, Option(metavar="TEXT", help="The second text of a pair.")] = None,
     tags: Tags = None,
     bad_tags: BadTags = None,
-    html: Annotated[Path | None, Option(metavar="FILE", dir_okay=False, help="Also write a web page.")] = None,
+    html: Annotated[Path | None, Option(metavar="FILE", dir_okay=False, help="Also save it as a web page.")] = None,
 ) -> None:
-    """Show a text token by token: ids, offsets, segments and tags."""
+    """Show how a text is split into tokens.
+
+    \b
+    hf-tokembed show google-bert/bert-base-uncased 'Ada visited Paris'
+    """
     _run("show", locals())
 
 
@@ -412,7 +525,13 @@ def verify(
     ] = None,
     **reading: Any,
 ) -> None:
-    """Compare with AutoTokenizer on your own text. Exits 1 on a difference."""
+    """Check on your own files that the tokens are those of AutoTokenizer.
+
+    It also counts unknown tokens and long rows, and times both tokenizers. The exit status is 1 if any row differs.
+
+    \b
+    hf-tokembed verify openai-community/gpt2 reviews.csv
+    """
     _run("verify", locals())
 
 
@@ -422,14 +541,22 @@ def train(
     files: Files,
     *,
     output: Folder,
-    kind: Annotated[Literal["wordpiece", "character"], Option(help="The tokenizer to train.")] = "wordpiece",
-    vocab_size: Annotated[int | None, Option(metavar="N", min=1, help="WordPiece: its size. Default: 30000.")] = None,
-    min_frequency: Annotated[int, Option(metavar="N", min=0, help="WordPiece: the fewest uses of a piece.")] = 0,
-    cased: Annotated[bool, Option("--cased", help="WordPiece: keep letter case and accents.")] = False,
+    kind: Annotated[Literal["wordpiece", "character"], Option(help="The kind of tokenizer to train.")] = "wordpiece",
+    vocab_size: Annotated[
+        int | None, Option(metavar="N", min=1, help="The size of a WordPiece vocabulary. Default: 30000.")
+    ] = None,
+    min_frequency: Annotated[
+        int, Option(metavar="N", min=0, help="How often a WordPiece token must occur to be learned.")
+    ] = 0,
+    cased: Annotated[bool, Option("--cased", help="Make WordPiece keep letter case and accents.")] = False,
     tags: Tags = None,
     **reading: Any,
 ) -> None:
-    """Train a WordPiece or character tokenizer."""
+    """Train a WordPiece or character tokenizer on your own files.
+
+    \b
+    hf-tokembed train corpus.txt -o my-tokenizer --vocab-size 16000
+    """
     if kind == "character" and (vocab_size or min_frequency):
         raise typer.BadParameter("a character tokenizer has no --vocab-size or --min-frequency.", param_hint="'--kind'")
     _run("train", locals())
@@ -438,15 +565,23 @@ def train(
 @app.command()
 def merge(
     model: Model,
-    other: Annotated[str, Argument(metavar="OTHER", help="A vocabulary file, a saved folder or a hub name.")],
+    other: Annotated[
+        str, Argument(metavar="OTHER", help="The tokens to add: a vocabulary file, a folder or a hub name.")
+    ],
     *,
     output: Folder,
-    with_model: Annotated[bool, Option("--with-model", help="Also grow and save MODEL's weights.")] = False,
+    with_model: Annotated[
+        bool, Option("--with-model", help="Also give the model vectors for the new tokens, and save it.")
+    ] = False,
     format: Annotated[
-        Literal["ids", "scores"] | None, Option(help="What the second column of a two-column OTHER holds.")
+        Literal["ids", "scores"] | None, Option(help="If OTHER is a file of two columns, what its second one holds.")
     ] = None,
 ) -> None:
-    """Add another vocabulary's pieces to a tokenizer."""
+    """Add another vocabulary's tokens to a WordPiece or character tokenizer.
+
+    \b
+    hf-tokembed merge google-bert/bert-base-uncased my-tokenizer -o merged --with-model
+    """
     _run("merge", locals())
 
 

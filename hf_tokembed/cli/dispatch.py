@@ -4,6 +4,7 @@ import importlib
 import warnings
 from collections.abc import Callable
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import transformers
@@ -21,14 +22,14 @@ FAILED = 2
 
 
 def dispatch(command: str, arguments: dict[str, Any]) -> int:
+    """Call the function of the command's name with its flags, which `_hf_tokembed_cli.py` declares."""
+    flags = SimpleNamespace(**arguments)
     if "resume" in arguments:
-        output = Output(Path(arguments["output"]), arguments["shard_rows"], arguments)
-        arguments = {name: value for name, value in arguments.items() if name not in ("shard_rows", "resume")}
-        arguments["output"] = output
+        flags.output = Output(Path(flags.output), flags.shard_rows, arguments)
     if "reading" in arguments:
-        arguments = arguments | {"reading": ReadOptions(**arguments["reading"])}
+        flags.reading = ReadOptions(**flags.reading)
     module = f"hf_tokembed.cli.{_MODULES.get(command, command)}"
-    return reporting_faults(lambda: getattr(importlib.import_module(module), command)(**arguments))
+    return reporting_faults(lambda: getattr(importlib.import_module(module), command)(flags))
 
 
 def reporting_faults(work: Callable[[], int | None]) -> int:

@@ -1,5 +1,6 @@
 """`hf-tokembed embed` and `predict`, which run a model over the files."""
 
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,7 @@ from transformers import PreTrainedModel
 
 from hf_tokembed.cli.jobs import run_job
 from hf_tokembed.cli.loading import load_any_tokenizer, load_embedder, load_whole_model
-from hf_tokembed.cli.reading import Corpus, ReadOptions
-from hf_tokembed.cli.shards import Output
+from hf_tokembed.cli.reading import Corpus
 from hf_tokembed.cli.terminal import note
 from hf_tokembed.data.embed import EmbedJob
 from hf_tokembed.data.model_job import ModelJob
@@ -18,106 +18,55 @@ from hf_tokembed.data.predict import PredictJob
 from hf_tokembed.errors import RowValueError
 
 
-def embed(
-    *,
-    model: str,
-    files: list[str],
-    output: Output,
-    by: str,
-    pooling: str | None,
-    normalize: bool,
-    sentence_transformer: bool,
-    prompt: str | None,
-    prompt_name: str | None,
-    task: str | None,
-    long_text: str | None,
-    truncate_dim: int | None,
-    dtype: str,
-    keep: list[str] | None,
-    max_length: int | None,
-    tags: list[str],
-    bad_tags: str | None,
-    spans_column: str | None,
-    segment_column: list[str] | None,
-    device: str | None,
-    batch_size: int | None,
-    model_dtype: str | None,
-    ray: str | None,
-    reading: ReadOptions,
-) -> None:
-    device = device_for(device, here=ray is None)
-    weights, tokenizer = load_embedder(model, sentence_transformer, tags, bad_tags, model_dtype)
-    has_tags = getattr(tokenizer or getattr(weights, "tokenizer", None), "tag_ids", None)
-    if by == "tag" and not (spans_column or has_tags or getattr(getattr(weights, "config", None), "tag_ids", None)):
-        raise ValueError(f"{model} has no tags. Name them with --tags, as in --tags PER,LOC, or pass --spans-column.")
-    options: dict[str, Any] = {"max_length": max_length, "on_bad_tags": bad_tags, "long_text": long_text}
-    options |= {"prompt": prompt, "prompt_name": prompt_name, "truncate_dim": truncate_dim}
-    options |= {"task": task, "batch_size": batch_size}
+def embed(flags: SimpleNamespace) -> None:
+    name, device = flags.model, device_for(flags.device, here=flags.ray is None)
+    weights, tokenizer = load_embedder(name, flags.sentence_transformer, flags.tags, flags.bad_tags, flags.model_dtype)
+    holders = (tokenizer or getattr(weights, "tokenizer", None), getattr(weights, "config", None))
+    if flags.by == "tag" and not (flags.spans_column or any(getattr(each, "tag_ids", None) for each in holders)):
+        raise ValueError(f"{name} has no tags. Name them with --tags, as in --tags PER,LOC, or pass --spans-column.")
+    options = _shared_options(flags) | {"long_text": flags.long_text, "truncate_dim": flags.truncate_dim}
+    options |= {"prompt": flags.prompt, "prompt_name": flags.prompt_name, "task": flags.task}
     if isinstance(weights, PreTrainedModel):
-        options["own_ids"] = _own_ids(model, tokenizer, tags)
-    job = EmbedJob(weights, tokenizer, by, pooling, normalize, spans_column, segment_column, **options)
-    _run(job, "vector", files, reading, output, keep, device, ray, halved=dtype == "float16")
-    if by != "text" and output.suffix == ".npy":
-        note(f"A .npy file does not say which {by} each vector is for. A .parquet file does.")
+        options["own_ids"] = _own_ids(flags, tokenizer)
+    job = EmbedJob(weights, tokenizer, flags.by, flags.pooling, flags.normalize, **options)
+    _run(job, "vector", flags, device, halved=flags.dtype == "float16")
+    if flags.by != "text" and flags.output.suffix == ".npy":
+        note(f"A .npy file does not say which {flags.by} each vector is for. A .parquet file does.")
 
 
-def predict(
-    *,
-    model: str,
-    files: list[str],
-    output: Output,
-    threshold: float | None,
-    word_ranges_column: str | None,
-    targets_column: str | None,
-    keep: list[str] | None,
-    max_length: int | None,
-    tags: list[str],
-    bad_tags: str | None,
-    spans_column: str | None,
-    segment_column: list[str] | None,
-    device: str | None,
-    batch_size: int | None,
-    model_dtype: str | None,
-    ray: str | None,
-    reading: ReadOptions,
-) -> None:
-    device = device_for(device, here=ray is None)
-    weights, tokenizer = load_whole_model(model, model_dtype), load_any_tokenizer(model, tags, bad_tags)
-    options: dict[str, Any] = {"max_length": max_length, "on_bad_tags": bad_tags, "batch_size": batch_size}
-    options |= {"words": word_ranges_column, "threshold": threshold, "own_ids": _own_ids(model, tokenizer, tags)}
-    job = PredictJob(weights, tokenizer, targets_column, spans_column, segment_column, **options)
-    _run(job, "span", files, reading, output, keep, device, ray)
+def predict(flags: SimpleNamespace) -> None:
+    device = device_for(flags.device, here=flags.ray is None)
+    weights = load_whole_model(flags.model, flags.model_dtype)
+    tokenizer = load_any_tokenizer(flags.model, flags.tags, flags.bad_tags)
+    options = _shared_options(flags) | {"words": flags.word_ranges_column, "threshold": flags.threshold}
+    job = PredictJob(weights, tokenizer, flags.targets_column, own_ids=_own_ids(flags, tokenizer), **options)
+    _run(job, "span", flags, device)
 
 
-def _own_ids(model: str, tokenizer: Any, tags: list[str]) -> int:
-    """The size of the tokenizer before `tags`. The model was not trained on a row that only they give an id."""
-    return len(load_any_tokenizer(model) if tags else tokenizer)
+def _shared_options(flags: SimpleNamespace) -> dict[str, Any]:
+    options = {"char_spans": flags.spans_column, "segment_columns": flags.segment_column}
+    return options | {"max_length": flags.max_length, "on_bad_tags": flags.bad_tags, "batch_size": flags.batch_size}
 
 
-def _run(
-    job: ModelJob,
-    noun: str,
-    files: list[str],
-    reading: ReadOptions,
-    output: Output,
-    keep: list[str] | None,
-    device: str,
-    ray: str | None,
-    halved: bool = False,
-) -> None:
-    job.keep = keep or ()
+def _own_ids(flags: SimpleNamespace, tokenizer: Any) -> int:
+    """The size of the tokenizer before --tags. The model was not trained on a row that only they give an id."""
+    return len(load_any_tokenizer(flags.model) if flags.tags else tokenizer)
+
+
+def _run(job: ModelJob, noun: str, flags: SimpleNamespace, device: str, halved: bool = False) -> None:
+    job.keep = flags.keep or ()
     # A Ray worker sees one GPU, whichever it was given.
-    job.place = device if ray is None else torch.device(device).type
+    job.place = device if flags.ray is None else torch.device(device).type
     corpus = Corpus(
-        files,
-        reading,
+        flags.files,
+        flags.reading,
         segment_columns=job.segment_columns,
         spans_columns=list(job.spans.values()),
-        keep=keep or (),
-        typed=output.suffix == ".parquet",
+        keep=flags.keep or (),
+        typed=flags.output.suffix == ".parquet",
         batch_rows=rows_at_a_time(job),
     )
-    run_job(job, corpus, output, noun=noun, ray=ray, shaped=_in_float16 if halved else None)
+    run_job(job, corpus, flags.output, noun=noun, ray=flags.ray, shaped=_in_float16 if halved else None)
 
 
 def rows_at_a_time(job: ModelJob) -> int:

@@ -1,6 +1,7 @@
 """`hf-tokembed encode`."""
 
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -9,101 +10,77 @@ import pyarrow.compute as pc
 
 from hf_tokembed.cli.jobs import run_job
 from hf_tokembed.cli.loading import length_limit, load_tokenizer
-from hf_tokembed.cli.reading import Corpus, ReadOptions
-from hf_tokembed.cli.shards import Output
+from hf_tokembed.cli.reading import Corpus
 from hf_tokembed.cli.terminal import counted, note
 from hf_tokembed.data.tokenize_job import PackJob, TokenizeJob
 from hf_tokembed.tokenization.calls.options import boundary_of
+from hf_tokembed.tokenization.classes.tokenizer import Tokenizer
 
 _CUTS = {"longest": "longest_first", "first": "only_first", "second": "only_second"}
 
 
-def encode(
-    *,
-    model: str,
-    files: list[str],
-    output: Output,
-    keep: list[str] | None,
-    drop: list[str] | None,
-    pair_column: str | None,
-    segment_column: list[str] | None,
-    truncate: bool,
-    max_length: int | None,
-    cut: str,
-    windows: bool,
-    stride: int,
-    pad: bool,
-    pack: int | None,
-    offsets: bool,
-    byte_offsets: bool,
-    no_special_tokens: bool,
-    no_segment_ids: bool,
-    tags: list[str],
-    bad_tags: str | None,
-    spans_column: str | None,
-    answers_column: str | None,
-    messages_column: str | None,
-    tools_column: str | None,
-    train_on: str | None,
-    no_tag_tokens: bool,
-    ray: str | None,
-    reading: ReadOptions,
-) -> None:
-    tokenizer = load_tokenizer(model, tags, bad_tags)
-    if (spans_column or no_tag_tokens) and not tokenizer.tag_ids:
-        raise ValueError(f"{model} has no tags. Name them with --tags, as in --tags PER,LOC.")
-    if pad and tokenizer.pad_token is None:
-        raise ValueError(f"{model} has no padding token. Use --truncate in place of --pad, or save it with one.")
-    filler = None
-    if output.suffix == ".npy":
-        filler = tokenizer.eos_token_id if tokenizer.pad_token_id is None else tokenizer.pad_token_id
-        if tokenizer.tag_ids or filler is None:
-            lack = (
-                "cannot hold tags" if tokenizer.tag_ids else f"has its last row padded, and {model} has no such token"
-            )
-            raise ValueError(f"A .npy file {lack}. Write to .parquet.")
-        if boundary_of(tokenizer).id is not None and not (no_segment_ids or no_special_tokens):
-            raise ValueError(
-                "A .npy file cannot hold segment_ids, without which this package's models take each text of a row for "
-                "a further segment. Write to .parquet, or for any other model pass --no-segment-ids."
-            )
+def encode(flags: SimpleNamespace) -> None:
+    tokenizer = load_tokenizer(flags.model, flags.tags, flags.bad_tags)
+    if (flags.spans_column or flags.no_tag_tokens) and not tokenizer.tag_ids:
+        raise ValueError(f"{flags.model} has no tags. Name them with --tags, as in --tags PER,LOC.")
+    if flags.pad and tokenizer.pad_token is None:
+        raise ValueError(f"{flags.model} has no padding token. Use --truncate in place of --pad, or save it with one.")
+    filler = _npy_filler(tokenizer, flags) if flags.output.suffix == ".npy" else None
     options: dict[str, Any] = {
-        "add_special_tokens": not no_special_tokens,
-        "return_offsets_mapping": offsets or byte_offsets,
-        "offset_unit": "byte" if byte_offsets else "char",
-        "tag_tokens": False if no_tag_tokens else None,
-        "pair_column": pair_column,
-        "segment_columns": segment_column,
-        "char_spans_column": spans_column,
-        "answer_spans_column": answers_column,
+        "add_special_tokens": not flags.no_special_tokens,
+        "return_offsets_mapping": flags.offsets or flags.byte_offsets,
+        "offset_unit": "byte" if flags.byte_offsets else "char",
+        "tag_tokens": False if flags.no_tag_tokens else None,
+        "pair_column": flags.pair_column,
+        "segment_columns": flags.segment_column,
+        "char_spans_column": flags.spans_column,
+        "answer_spans_column": flags.answers_column,
     }
-    if messages_column:
+    if flags.messages_column:
         del options["add_special_tokens"]  # which the template writes
-        options |= {"messages_column": messages_column, "tools_column": tools_column, "train_on": train_on}
-    if truncate or max_length or windows or pad or cut != "longest":
-        options["max_length"] = max_length or length_limit(tokenizer)
+        options |= {name: getattr(flags, name) for name in ("messages_column", "tools_column", "train_on")}
+    if flags.truncate or flags.max_length or flags.windows or flags.pad or flags.cut != "longest":
+        options["max_length"] = flags.max_length or length_limit(tokenizer)
         if options["max_length"] is None:
-            raise ValueError(f"{model} has no length limit of its own. Give one with --max-length.")
+            raise ValueError(f"{flags.model} has no length limit of its own. Give one with --max-length.")
         # Padding to each batch's longest row would make the result depend on where the batches fall.
-        options |= {"truncation": _CUTS[cut], "padding": "max_length" if pad else False}
-        options |= {"return_overflowing_tokens": windows, "stride": stride}
+        options |= {"truncation": _CUTS[flags.cut], "padding": "max_length" if flags.pad else False}
+        options |= {"return_overflowing_tokens": flags.windows, "stride": flags.stride}
     corpus = Corpus(
-        files,
-        reading,
-        other_texts=[pair_column] if pair_column else [],
-        segment_columns=segment_column or (),
-        spans_columns=[spans_column, answers_column],
-        chat_columns=[name for name in (messages_column, tools_column) if name],
-        keep=() if pack else keep or None,
-        drop=drop or (),
-        typed=output.suffix == ".parquet",
+        flags.files,
+        flags.reading,
+        other_texts=[flags.pair_column] if flags.pair_column else [],
+        segment_columns=flags.segment_column or (),
+        spans_columns=[flags.spans_column, flags.answers_column],
+        chat_columns=[name for name in (flags.messages_column, flags.tools_column) if name],
+        keep=() if flags.pack else flags.keep or None,
+        drop=flags.drop or (),
+        typed=flags.output.suffix == ".parquet",
     )
-    if no_segment_ids or filler is not None:
+    if flags.no_segment_ids or filler is not None:
         options["return_segment_ids"] = False
-    job = PackJob(tokenizer, "text", pack, **options) if pack else TokenizeJob(tokenizer, "text", **options)
+    job = PackJob(tokenizer, "text", flags.pack, **options) if flags.pack else TokenizeJob(tokenizer, "text", **options)
     job.no_results()  # finds a fault in the options before any row is blamed for it
-    shaped = partial(_only_ids, pack, filler) if pack and filler is not None else None
-    run_job(job, corpus, output, noun="row", ray=ray, pack=pack, shaped=shaped)
+    shaped = partial(_only_ids, flags.pack, filler) if flags.pack and filler is not None else None
+    run_job(job, corpus, flags.output, noun="row", ray=flags.ray, pack=flags.pack, shaped=shaped)
+
+
+def _npy_filler(tokenizer: Tokenizer, flags: SimpleNamespace) -> int:
+    """The id that fills the last row of a .npy file. Refuses a tokenizer whose rows need more than their ids."""
+    if tokenizer.tag_ids:
+        raise ValueError("A .npy file cannot hold tags. Write to .parquet.")
+    filler = tokenizer.eos_token_id if tokenizer.pad_token_id is None else tokenizer.pad_token_id
+    if filler is None:
+        raise ValueError(
+            f"The last row of a .npy file is padded, and {flags.model} has neither a padding token nor an end token. "
+            "Write to .parquet."
+        )
+    if boundary_of(tokenizer).id is not None and not (flags.no_segment_ids or flags.no_special_tokens):
+        raise ValueError(
+            "A .npy file cannot hold segment_ids, which this package's models need to tell where each packed text "
+            "starts. Write to .parquet, or pass --no-segment-ids if the rows are for any other model."
+        )
+    return filler
 
 
 def _only_ids(length: int, filler: int, rows: pa.Table) -> pa.Table:

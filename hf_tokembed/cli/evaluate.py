@@ -1,14 +1,14 @@
 """`hf-tokembed evaluate`: a model's spans, scored against a file's."""
 
 from collections.abc import Iterator
-from typing import Any
+from types import SimpleNamespace
 
 import pyarrow as pa
 from rich.cells import cell_len
 
 from hf_tokembed.cli.embed import device_for, rows_at_a_time
 from hf_tokembed.cli.loading import load_any_tokenizer, load_whole_model
-from hf_tokembed.cli.reading import Batch, Corpus, ReadOptions
+from hf_tokembed.cli.reading import Batch, Corpus
 from hf_tokembed.cli.terminal import say
 from hf_tokembed.data.predict import PredictJob
 from hf_tokembed.errors import rows_counted_from
@@ -20,39 +20,28 @@ from hf_tokembed.spans.scores import Matches
 from hf_tokembed.tokenization.calls.picture import visible
 
 
-def evaluate(
-    *,
-    model: str,
-    files: list[str],
-    spans_column: str,
-    threshold: float | None,
-    max_length: int | None,
-    device: str | None,
-    batch_size: int | None,
-    model_dtype: str | None,
-    reading: ReadOptions,
-) -> None:
-    device = device_for(device, here=True)
-    weights, tokenizer = load_whole_model(model, model_dtype), load_any_tokenizer(model)
-    targets = spans_column if getattr(decoder_of(weights), "takes_targets", False) else None
+def evaluate(flags: SimpleNamespace) -> None:
+    device = device_for(flags.device, here=True)
+    weights, tokenizer = load_whole_model(flags.model, flags.model_dtype), load_any_tokenizer(flags.model)
+    targets = flags.spans_column if getattr(decoder_of(weights), "takes_targets", False) else None
     # A CoNLL file's labels lie on its own words, so there the model's must too.
-    options: dict[str, Any] = {"threshold": threshold, "max_length": max_length, "batch_size": batch_size}
+    options = {name: getattr(flags, name) for name in ("threshold", "max_length", "batch_size")}
     jobs = [
         PredictJob(weights, tokenizer, targets, words=words, **options)
         for words in (None, None if targets else "words")
     ]
     for job in jobs:
         job.place = device
-    rows = rows_at_a_time(job)
+    rows, column = rows_at_a_time(job), flags.spans_column
     corpus = Corpus(
-        files, reading, spans_columns=[spans_column], spans_flag="--spans-column", keep=None, batch_rows=rows
+        flags.files, flags.reading, spans_columns=[column], spans_flag="--spans-column", keep=None, batch_rows=rows
     )
     matches = Matches()
     for batch in corpus.batches():
         job = jobs[batch.source.has_words]
         job.column = corpus.column
         with batch.blamed(), rows_counted_from(batch.first_row):
-            _count(job, batch, spans_column, matches)
+            _count(job, batch, column, matches)
     if not matches.gold:
         raise ValueError(f"{', '.join(corpus.paths[:3])}: there are no spans to score against. Give a labelled file.")
     for line in _table(matches, {*job.names, *(str(label.kind) for label in read_labels(job.names))}):
@@ -81,8 +70,10 @@ def _table(matches: Matches, known: set[str]) -> Iterator[str]:
 
     shared = [label for label in sorted(matches.gold) if label in known]
     apart = {
-        "Only the file has these, so the model missed them all:": sorted(matches.gold.keys() - known),
-        "Only the model has these, so all that it found are wrong:": sorted(matches.found.keys() - matches.gold.keys()),
+        "Only the file has these labels, so the model missed all their spans:": sorted(matches.gold.keys() - known),
+        "Only the model has these labels, so all their spans count as wrong:": sorted(
+            matches.found.keys() - matches.gold.keys()
+        ),
     }
     yield line("label", "precision", "recall", "f1", "support", "found")
     yield from (row(label, [label]) for label in shared)

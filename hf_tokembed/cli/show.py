@@ -1,6 +1,6 @@
 """`hf-tokembed show`."""
 
-from pathlib import Path
+from types import SimpleNamespace
 
 from rich import box
 from rich.table import Table
@@ -15,14 +15,14 @@ from hf_tokembed.tokenization.calls.picture import COLUMNS, INK, Picture, Token,
 from hf_tokembed.tokenization.classes.tokenizer import Tokenizer
 
 
-def show(*, model: str, text: str, pair: str | None, tags: list[str], bad_tags: str | None, html: Path | None) -> None:
-    inputs = ["-"] if text == "-" else []
+def show(flags: SimpleNamespace) -> None:
+    text, inputs = flags.text, ["-"] if flags.text == "-" else []
     if inputs:
         with Source("-", ReadOptions()) as source:
             text = "".join(line for _, line in source.lines()).rstrip("\r\n")
-    picture = picture_of(load_any_tokenizer(model, tags, bad_tags), text, pair)
-    if html is not None:
-        with new_file(html, inputs) as path:
+    picture = picture_of(load_any_tokenizer(flags.model, flags.tags, flags.bad_tags), text, flags.pair)
+    if flags.html is not None:
+        with new_file(flags.html, inputs) as path:
             path.write_text(page([picture]), encoding="utf-8")
     print_picture(picture)
 

@@ -5,12 +5,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
+from types import SimpleNamespace
 from typing import Any
 
 from transformers import PreTrainedTokenizerBase
 
 from hf_tokembed.cli.loading import length_limit, load_stock_tokenizer, load_tokenizer
-from hf_tokembed.cli.reading import Batch, Corpus, ReadOptions
+from hf_tokembed.cli.reading import Batch, Corpus
 from hf_tokembed.cli.terminal import console, counted, say
 from hf_tokembed.tokenization.base import compiled_of
 from hf_tokembed.tokenization.classes.tokenizer import Tokenizer
@@ -78,7 +79,7 @@ class Comparison:
 
     def print_agreement(self) -> None:
         obstacle = compiled_of(self.ours).obstacle
-        route = f"the tokenizers library, since {obstacle}" if obstacle else "hf_tokembed's own core"
+        route = f"the tokenizers library, since {obstacle}" if obstacle else "hf_tokembed's C++ core"
         say(f"Tokenized by    {route}")
         say(f"Rows compared   {self.lengths.total():,}, on ids, type ids, masks and offsets")
         say(f"Differences     {self.differing:,}", style="bold red" if self.differing else "green")
@@ -100,17 +101,19 @@ class Comparison:
             bar = block * -(-_BAR_WIDTH * buckets[power] // max(buckets.values()))
             say(f"  {span:>12}  {bar:<{_BAR_WIDTH}} {buckets[power]:>9,} {buckets[power] / rows:>6.1%}")
         if limit is None:
-            say("Truncated       none: this tokenizer has no limit. --max-length tries one")
+            say("Too long        none, since this tokenizer has no length limit. To try one, pass --max-length.")
         else:
             over = sum(count for length, count in self.lengths.items() if length > limit)
-            say(f"Truncated       {counted(over, 'row')} ({over / rows:.2%}) would be, at {limit:,} tokens")
+            say(f"Too long        {counted(over, 'row')} ({over / rows:.2%}), for a limit of {limit:,} tokens")
 
     def print_speeds(self) -> None:
         ours, stock = (self.text_bytes / 1e6 / seconds for seconds in (self.our_seconds, self.stock_seconds))
         ratio = self.stock_seconds / self.our_seconds
         say(f"Speed           hf_tokembed {ours:,.1f} MB/s, AutoTokenizer {stock:,.1f} MB/s ({ratio:.1f} times)")
         if self.text_bytes < 1e6:
-            say(f"                on only {counted(self.text_bytes, 'byte')}; a steady figure takes a megabyte")
+            say(
+                f"                This timed only {counted(self.text_bytes, 'byte')}. A steady figure needs a megabyte."
+            )
 
 
 def _timed(tokenizer: PreTrainedTokenizerBase, texts: list[list[str]]) -> tuple[Any, float]:
@@ -131,15 +134,14 @@ def _differences(found: dict[str, Any], expected: dict[str, Any]) -> Iterator[tu
                 break
 
 
-def verify(
-    *, model: str, files: list[str], pair_column: str | None, max_length: int | None, reading: ReadOptions
-) -> int:
-    # The stock tokenizer knows nothing of tags, so it has no complaint about a bad one either.
-    comparison = Comparison(load_tokenizer(model, bad_tags="keep"), load_stock_tokenizer(model))
-    corpus = Corpus(files, reading, other_texts=[pair_column] if pair_column else [], batch_rows=1000)
+def verify(flags: SimpleNamespace) -> int:
+    # transformers' tokenizer knows nothing of tags, so it has no complaint about a bad one either.
+    comparison = Comparison(load_tokenizer(flags.model, bad_tags="keep"), load_stock_tokenizer(flags.model))
+    pair = [flags.pair_column] if flags.pair_column else []
+    corpus = Corpus(flags.files, flags.reading, other_texts=pair, batch_rows=1000)
     for batch in corpus.batches():
         comparison.add(batch, [corpus.column, *corpus.other_texts])
     comparison.print_agreement()
-    comparison.print_lengths(max_length or length_limit(comparison.ours))
+    comparison.print_lengths(flags.max_length or length_limit(comparison.ours))
     comparison.print_speeds()
     return 1 if comparison.differing else 0
