@@ -46,8 +46,8 @@ def check_fits(model: Any, tokenizer: Any, rows: int) -> None:
     """Refuse to merge pieces into one of our tokenizers, whose pieces need `rows`, along with another's model."""
     if table_size(model) < rows:
         raise ValueError(
-            f"The model has {table_size(model)} token rows, but the tokenizer's pieces already need {rows}. "
-            "Give the model that goes with this tokenizer, and pass model= to every merge."
+            f"The model has {table_size(model)} token embeddings, but the tokenizer's vocabulary already needs "
+            f"{rows}. Give the model that goes with this tokenizer, and pass model= to every merge."
         )
     # Growing would give rows to tags that the model does not know, and it would then read them as plain tokens.
     check_same_tags(model, tokenizer)
@@ -114,9 +114,9 @@ def _checkpoint_lacks(model: PreTrainedModel, token: str, hub_options: dict[str,
     if file is None:
         checkpoint, _ = _compat.source_of(model)
         warnings.warn(
-            f"The rows of {token} and its closer are nearly alike, as untrained rows are, but they are kept: no "
-            f"tokenizer.json in {checkpoint!r} tells whether it was trained with them. If it was not, save its own "
-            "tokenizer there first, and they will be drawn anew.",
+            f"The embeddings of {token} and its closing tag are nearly alike, as untrained ones are. They are kept, "
+            f"since {checkpoint!r} has no tokenizer.json that tells whether the model was trained with them. If it "
+            "was not, save its own tokenizer there first, and they will get new starting values.",
             stacklevel=2,
         )
         return False
@@ -188,7 +188,9 @@ def table_size(model: Any) -> int:
         table = None
     # Idefics keeps a second table inside its first, for the ids after the last.
     if not isinstance(table, nn.Embedding) or any(isinstance(each, nn.Embedding) for each in table.children()):
-        raise TypeError(f"{type(model).__name__} has no plain token table. Give a text model, before adding adapters.")
+        raise TypeError(
+            f"{type(model).__name__} has no plain table of token embeddings. Give a text model, before adding adapters."
+        )
     return table.num_embeddings  # Under ZeRO-3 the weight itself is empty.
 
 
@@ -218,10 +220,14 @@ def _weightless_copy(model: Any, size: int) -> Any:
             probe = type(model)(config)
     except TypeError as error:
         raise TypeError(
-            f"{type(model).__name__} cannot be built from its config alone ({error}). Give the stock model inside it."
+            f"{type(model).__name__} cannot be built from its config alone ({error}). Give the transformers model "
+            "that is inside it."
         ) from error
     if table_size(probe) - size != table_size(model) - vocabulary_size(model):
-        raise ValueError(f"The token table of {type(model).__name__} does not follow its config's vocab_size.")
+        raise ValueError(
+            f"The token embeddings of {type(model).__name__} do not follow its config's vocab_size, so they cannot be "
+            "resized here."
+        )
     return probe
 
 

@@ -115,7 +115,9 @@ def iter_texts(texts: Any) -> Iterator[str]:
     flat = (text for entry in entries for text in (_as_python(entry) if _is_batch(entry) else [entry]))
     for row, text in enumerate(flat):
         if not isinstance(text, str):
-            remedy = 'Pass the text column, as in dataset["text"].' if isinstance(text, Mapping) else "Drop or mend it."
+            remedy = (
+                'Pass the text column, as in dataset["text"].' if isinstance(text, Mapping) else "Drop or correct it."
+            )
             raise TypeError(f"Row {row} of the texts is {text!r:.80}, not a string. {remedy}")
         yield text
 

@@ -88,7 +88,7 @@ def _refuse_other_separators(lines: list[str]) -> None:
     first = next(rows, "")
     if _ENDS_IN_NUMBER.search(first) and all(map(_ENDS_IN_NUMBER.search, rows)):
         problem = f"line {lines.index(first) + 1} is {first!r:.80}, and the later lines end in a number too."
-        raise ValueError(Message(f"{problem} Put a tab between token and number", _OR_LINES))
+        raise ValueError(Message(f"{problem} Put a tab between each token and its number", _OR_LINES))
 
 
 def _read_table(text: str, format: str | None) -> list[str] | dict[str, int]:
@@ -100,7 +100,9 @@ def _read_table(text: str, format: str | None) -> list[str] | dict[str, int]:
         return _ids_by_column(rows)
     for expected, row in enumerate(rows, 1):
         if row.line != expected:
-            raise ValueError(f"line {expected} is blank, and ids go by line in a file of scores. Remove the line.")
+            raise ValueError(
+                f"line {expected} is blank, and in a file of scores each line gives an id. Remove the line."
+            )
     return [row.token for row in rows]
 
 
@@ -112,9 +114,11 @@ def _parse_row(number: int, line: str) -> _Row:
         value = math.nan
     if not token or math.isnan(value):
         problem = f"line {number} is {line!r:.80}, not a token, a tab and a number."
-        raise ValueError(Message(f"{problem} Mend or remove it", _OR_LINES))
+        raise ValueError(Message(f"{problem} Correct or remove it", _OR_LINES))
     if "\t" in token and token.strip():
-        raise ValueError(f"line {number} is {line!r:.80}, which has more than two columns. Keep token and number.")
+        raise ValueError(
+            f"line {number} is {line!r:.80}, which has more than two columns. Keep only the token and its number."
+        )
     return _Row(number, token, value)
 
 
@@ -155,7 +159,7 @@ def _read_json(text: str) -> list[str] | dict[str, int]:
     try:
         data = json.loads(text)
     except json.JSONDecodeError as error:
-        raise ValueError(f"line {error.lineno}, column {error.colno} is not JSON ({error.msg}). Mend it.") from None
+        raise ValueError(f"line {error.lineno}, column {error.colno} is not JSON ({error.msg}). Correct it.") from None
     except RecursionError:
         raise ValueError("its JSON is nested too deeply. Give a vocab.json or a tokenizer.json.") from None
     if isinstance(data, dict) and isinstance(data.get("model"), dict):

@@ -413,7 +413,7 @@ def embed(
     ray: Ray = None,
     **reading: Any,
 ) -> None:
-    """Make a vector for each text, or for each word or other part of it.
+    """Make a vector for each text, or for each part of one.
 
     A .npy file holds only the vectors. Parquet also gives the input row of each, and the characters that it covers.
 
@@ -525,7 +525,7 @@ def verify(
     ] = None,
     **reading: Any,
 ) -> None:
-    """Check on your own files that the tokens are those of AutoTokenizer.
+    """Compare our tokens with AutoTokenizer's on your own files.
 
     It also counts unknown tokens and long rows, and times both tokenizers. The exit status is 1 if any row differs.
 
@@ -577,7 +577,7 @@ def merge(
         Literal["ids", "scores"] | None, Option(help="If OTHER is a file of two columns, what its second one holds.")
     ] = None,
 ) -> None:
-    """Add another vocabulary's tokens to a WordPiece or character tokenizer.
+    """Add more tokens to a WordPiece or character tokenizer.
 
     \b
     hf-tokembed merge google-bert/bert-base-uncased my-tokenizer -o merged --with-model

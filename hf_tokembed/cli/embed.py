@@ -89,7 +89,9 @@ def _in_float16(result: pa.Table) -> pa.Table:
     vectors = result["embedding"].combine_chunks()
     values, width = vectors.flatten().to_numpy(), vectors.type.list_size
     if len(large := np.flatnonzero(np.abs(values) > np.finfo(np.float16).max)):
-        problem = f"its vector holds {values[large[0]]:g}, which float16 cannot. Add --normalize, or drop --dtype."
+        problem = (
+            f"its vector holds {values[large[0]]:g}, too large for float16. Add --normalize, or leave out --dtype."
+        )
         raise RowValueError(result["row"][large[0] // width].as_py(), problem)
     halves = pa.FixedSizeListArray.from_arrays(values.astype(np.float16), width)
     return result.set_column(result.column_names.index("embedding"), "embedding", halves)

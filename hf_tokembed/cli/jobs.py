@@ -69,7 +69,7 @@ def _for_job(job: Job, corpus: Corpus, batches: Iterator[Batch]) -> Iterator[Bat
             job.column, job.keep = corpus.column, job.keep and corpus.keep
             job.removed = [name for name in names if name in corpus.drop]
             for name in sorted(set(job.no_results().column_names) & set(names)) if job.keep is None else ():
-                batch.source.note(f"its column {name!r} is replaced by the tokenizer's.")
+                batch.source.note(f"its column {name!r} is replaced by the tokenizer's column of that name.")
         features = features_in(batch.table.schema) or {}
         for name in job.carried(names, ()):
             if (own := _class_names(features.get(name))) and classes.setdefault(name, own) != own:

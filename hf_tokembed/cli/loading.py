@@ -61,7 +61,7 @@ def length_limit(tokenizer: transformers.PreTrainedTokenizerBase) -> int | None:
 def _load_config(name: str) -> Any:
     if Path(name).exists() and not (Path(name) / "config.json").is_file():
         if (Path(name) / "modules.json").is_file():
-            raise ValueError(f"{name} holds only sentence-transformers modules. Use embed --sentence-transformer.")
+            raise ValueError(f"{name} holds only sentence-transformers modules. Run embed with --sentence-transformer.")
         raise ValueError(f"{name} has no config.json, so it holds no model. Give a model's folder or hub name.")
     with _loading(name, "a model"):
         return transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)

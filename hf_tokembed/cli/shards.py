@@ -163,7 +163,8 @@ class Shards(ExitStack):
 
     def _refuse(self, change: str) -> None:
         raise ValueError(
-            f"Cannot resume {self.folder}: it was written {change}. Restore that, or choose another folder."
+            f"Cannot resume {self.folder}: it was written {change}. Run the job as it was run then, or choose another "
+            "folder."
         )
 
 

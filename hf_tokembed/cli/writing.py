@@ -135,7 +135,7 @@ def _jsonl(path: Path) -> Iterator[Write]:
     with gzip.open(path, "wb", compresslevel=1) if path.suffix.lower() == ".gz" else path.open("wb") as file:
         yield write
     if nulled:
-        note(f"JSON has no NaN: wrote null for {counted(nulled, 'value')}.")
+        note(f"JSON has no NaN, so the output has null for {counted(nulled, 'value')}.")
 
 
 @contextmanager

@@ -100,9 +100,9 @@ class AnswerJob(ModelJob):
         cutter = self.reader.cutter
         if context_first is None and cutter.tokenizer.padding_side == "left":
             problem = (
-                "The tokenizer pads on the left, and for such a one transformers' own examples train with the context "
-                "before the question. Pass {context_first} as True for a model that was trained so, or as False for "
-                "one that read the question first, as with answer_spans."
+                "This tokenizer pads on the left, and transformers' examples then put the context before the "
+                "question. Pass {context_first} as True if the model was trained in that order. Pass False if it "
+                "read the question first, as it does when it is trained with answer_spans."
             )
             raise ValueError(about(problem, context_first=...))
         specials = cutter.tokenizer.num_special_tokens_to_add(pair=True)
@@ -162,8 +162,8 @@ class AnswerJob(ModelJob):
         is_cut = windows.before + windows.after + 1 < sizes
         for at in np.flatnonzero(is_cut & (windows.texts % 2 != self._context)).tolist():
             problem = (
-                "the question has {0} tokens, which leaves its context too little of a window of {1}. Shorten it, or "
-                "raise {max_length} if the model takes more."
+                "the question has {0} tokens, which leaves too little room for its context in a window of {1} "
+                "tokens. Shorten it, or raise {max_length} if the model takes more."
             )
             raise RowValueError(
                 int(windows.texts[at] // 2), about(problem, sizes[at], cutter.max_length, max_length=...)

@@ -27,7 +27,10 @@ from hf_tokembed.tokenization.engine.boundary import Boundary
 
 # Neighbours share a quarter of a window, so a token has an eighth of one on each side, for a third more work.
 OVERLAP_DIVISOR = 4
-_DECLARE = "The model's tags are plain added tokens here. Declare them with load_tokenizer(tokenizer, tags=[...])."
+_DECLARE = (
+    "This tokenizer reads the model's tags as ordinary added tokens. Declare them with load_tokenizer(tokenizer, "
+    "tags=[...])."
+)
 
 
 class Reading(NamedTuple):
@@ -105,7 +108,8 @@ class Cutter:
         ids = self.tokenizer.encode(prompt.rstrip(" "), add_special_tokens=False, verbose=False)
         if len(ids) * (1 if self.reading.truncate else 2) >= self.max_length - self._specials:
             no_room = (
-                "The prompt's {0} tokens leave too little room for text in {1}. Shorten it, or raise {max_length}."
+                "The prompt's {0} tokens leave too little room for text in a window of {1} tokens. Shorten it, or "
+                "raise {max_length}."
             )
             raise ValueError(about(no_room, len(ids), self.max_length, max_length=...))
         return ids
@@ -135,7 +139,9 @@ class Cutter:
         if self._undeclared and not self.reading.truncate:
             tagged = windows.rows[windows.homes[np.isin(windows.ids, self._undeclared)]]
             for row in np.intersect1d(tagged, windows.rows[~windows.is_first]).tolist():
-                raise RowValueError(row, f"the text needs several windows, which would part its tags. {_DECLARE}")
+                raise RowValueError(
+                    row, f"the text needs several windows, which could separate a tag from its closing tag. {_DECLARE}"
+                )
         return windows
 
     def encode(self, chunk: Chunk, length: int | None, **options: Any) -> _core.Encoded:
@@ -164,7 +170,7 @@ class Cutter:
             raise RowValueError(
                 int(rows[starts.searchsorted(position, "right") - 1]),
                 f"{self.tokenizer.convert_ids_to_tokens(id)!r} has id {id}, but the model has {self._table_rows} "
-                "token rows. Use the model's own tokenizer, or grow the model.",
+                "token embeddings. Use the model's own tokenizer, or call model.resize_token_embeddings.",
             )
 
     def _stride(self, chunk: Chunk, length: int) -> int:
@@ -193,7 +199,7 @@ def _sees_tag_tokens(
     highest = max(map(max, tokenizer.tag_ids.values()))
     if asked and highest >= table_rows:
         raise ValueError(
-            "The model has no rows for the tag tokens. Leave tag_tokens unset, or call "
+            "The model has no embeddings for the tag tokens. Leave tag_tokens unset, or call "
             "tokenizer.add_tags(names, model=model) and train it."
         )
     if asked is not None:
@@ -207,8 +213,8 @@ def _sees_tag_tokens(
     saved = _compat.checkpoint_file(model, "tokenizer_config.json")  # In format 1, a stock model has no other record.
     if saved is None or json.loads(saved.read_bytes()).get("tokembed_tags") != list(tokenizer.tag_ids):
         raise ValueError(
-            "The model's table has rows at the tags' ids, but the model records no such tags. If it was trained with "
-            "them, pass tag_tokens=True. If they only mark spans, pass tag_tokens=False."
+            "The model has embeddings at the tags' ids, but does not record that it knows these tags. If it was "
+            "trained with them, pass tag_tokens=True. If they only mark spans, pass tag_tokens=False."
         )
     return True
 

@@ -182,7 +182,7 @@ class Job:
             raise RowValueError(first_row + row, Message(problem, self.leave_out(name)))
         if copies.sum() > max(_DWARFING * carried.nbytes, PIECE_BYTES // 4):
             # Without figures, so that Python shows it once and not for every batch.
-            waste = f"The column {name!r} is copied for each {self.noun}, to over {_DWARFING} times its size. "
+            waste = f"The column {name!r} is copied for each {self.noun}, which takes over {_DWARFING} times its size. "
             warnings.warn(Message(waste, self.leave_out(name)), stacklevel=2)
         starts = np.flatnonzero(np.diff(sizes.sum(0)[rows].cumsum() // PIECE_BYTES)) + 1
         return [slice(*edges) for edges in pairwise([0, *starts.tolist(), len(rows)])]

@@ -42,8 +42,8 @@ def check_packing(length: Any, tokenizer: Tokenizer, options: Mapping[str, Any])
     if tokenizer.tag_ids and (tokenizer.tag_tokens if tag_tokens is None else tag_tokens):
         raise ValueError(
             about(
-                "{pack} would part openers from their closers. Pass {tag_tokens}, and the tags go in tag_spans, "
-                "clipped to each row.",
+                "{pack} could end a row between a tag and its closing tag. Pass {tag_tokens}, which lists each row's "
+                "tags in a tag_spans column.",
                 pack=length,
                 tag_tokens=False,
             )

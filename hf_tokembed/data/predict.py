@@ -88,7 +88,7 @@ class PredictJob(ModelJob):
             problem = "{0} labels {target_spans} as they are given. Leave out {words}."
             raise ValueError(about(problem, kind, target_spans=..., words=...))
         if threshold is True or (threshold is not None and not (isinstance(threshold, Real) and 0 <= threshold <= 1)):
-            raise ValueError(about("{threshold} is no probability. Give a number from 0 to 1.", threshold=threshold))
+            raise ValueError(about("{threshold} is not a probability. Give a number from 0 to 1.", threshold=threshold))
         self.threshold = float(decoder.threshold if threshold is None else threshold)
         if char_spans is not None and not self.reader.cutter.tokenizer.tag_ids:
             problem = (

@@ -137,7 +137,10 @@ class _Worker:
             yield from self.work(table, 0)
         except (ValueError, TypeError) as error:
             if (row := getattr(error, "row", None)) is not None:
-                error.add_note(f"Rows are counted within one block. It is {table[row : row + 1].to_pylist()!r:.300}")
+                error.add_note(
+                    "That number counts within one of Ray's blocks. The row is "
+                    f"{table[row : row + 1].to_pylist()!r:.300}"
+                )
             raise
 
 

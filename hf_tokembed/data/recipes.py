@@ -57,7 +57,9 @@ def recipe_of(
         settings = {name: getattr(model, name) for name in ("prompts", "default_prompt_name", "truncate_dim")}
         recipe = _with_settings(_of_sentence_transformer(model, tokenizer, task), settings)
     elif task is not None:
-        no_tasks = "{task} is for a SentenceTransformer. Give embed one, or the command --sentence-transformer."
+        no_tasks = (
+            "{task} is for a SentenceTransformer. Give embed one, or on the command line pass --sentence-transformer."
+        )
         raise ValueError(about(no_tasks, task=task))
     elif is_instance(model, "model2vec", "StaticModel"):
         recipe = _of_model2vec(model, tokenizer)
@@ -74,7 +76,8 @@ def recipe_of(
     if recipe.obstacle and recipe.library is None:
         needs_library = (
             "Only sentence-transformers can give this checkpoint's vectors, because of {0}. Give embed a "
-            "SentenceTransformer, or the command --sentence-transformer. For other vectors, pass {pooling}."
+            "SentenceTransformer, or on the command line pass --sentence-transformer. For other vectors, pass "
+            "{pooling}."
         )
         raise ValueError(about(needs_library, recipe.obstacle, pooling="mean"))
     return replace(recipe, reading=recipe.reading._replace(prompt=_prompt(recipe, prompt, prompt_name)))
@@ -83,7 +86,7 @@ def recipe_of(
 def _set_aside(recipe: Recipe, pooling: str) -> Recipe:
     """With `pooling`, and nothing of its own but the way that it finds a text's tokens, and its prompts' names."""
     if recipe.model is None:
-        no_tokens = "This model shows no tokens' vectors, because of {0}. Leave out {pooling}."
+        no_tokens = "This model gives no vectors for single tokens, because of {0}. Leave out {pooling}."
         raise ValueError(about(no_tokens, recipe.obstacle, pooling=pooling))
     own, limit = recipe.reading, _TABLE_WINDOW if isinstance(recipe.model, Table) else None
     reading = Reading(max_length=limit, special_tokens=own.special_tokens, unknown_id=own.unknown_id)
@@ -213,6 +216,6 @@ def _from_json(contents: str) -> Tokenizer:
 def _check_ids(given: list[int], own: list[int]) -> None:
     if given[: len(own)] != own:  # The model's own tokenizer may truncate.
         raise ValueError(
-            "The tokenizer gives other ids than the model's own. Pass None in its place, or for tags "
+            "The tokenizer gives other ids than the model's own. Pass None in its place. If you need tags, pass "
             "hf_tokembed.load_tokenizer(model.tokenizer, tags=[...])."
         )

@@ -40,7 +40,11 @@ class TokenizeJob(Job):
         chats, columns["tools"] = columns.pop("messages"), options.pop("tools_column", None)
         if chats is not None and columns["segments"] is not None:
             raise ValueError(
-                about("Give {messages_column} or {segment_columns}.", messages_column=..., segment_columns=...)
+                about(
+                    "Give {messages_column} or {segment_columns}, but not both.",
+                    messages_column=...,
+                    segment_columns=...,
+                )
             )
         if columns["tools"] is not None and "tools" in options:
             raise ValueError("Give tools_column, or the same tools for every chat, but not both.")

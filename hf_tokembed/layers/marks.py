@@ -161,18 +161,18 @@ def check_tag_spans(tag_spans: Tensor, real: Tensor, tags: Tensor, read: bool) -
     known = (names[..., None] == tags[:, 0]).any(-1)  # Not `isin`, which may wait for the device.
     misplaced = starts_in_padding(starts, ends, real) | left_behind(tag_spans.long(), real)
     faults = ~(is_padding(tag_spans) | (inside & known & ~misplaced))
-    if not (fault := first_fault(faults, read, "A tag span lies outside its row's text, or has an unknown opener.")):
+    if not (fault := first_fault(faults, read, "A tag span lies outside its row's text, or has an unknown tag.")):
         return
     row, index = fault
     span = tag_spans[row, index].tolist()
     if not inside[row, index]:
         raise ValueError(
-            f"Row {row} has the tag span {span}, but {length} tokens. Give [start, end, opener id] with "
-            f"0 <= start <= end <= {length}, or [-1, -1, -1] for padding."
+            f"Row {row} has the tag span {span}, but {length} tokens. Give [start, end, opening tag's id] with 0 <= "
+            f"start <= end <= {length}, or [-1, -1, -1] for padding."
         )
     if not known[row, index]:
         raise ValueError(
-            f"Row {row} has the tag span {span}, but {span[2]} is not the id of an opener that this model knows. "
+            f"Row {row} has the tag span {span}, but {span[2]} is not the id of an opening tag that this model knows. "
             "Declare the tag with tokenizer.add_tags(names, model=model), or in the layer's tag_ids."
         )
     raise RowValueError(row, f"the tag span {span} {OVER_PADDING}")

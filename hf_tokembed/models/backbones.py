@@ -28,7 +28,7 @@ _FAULTS = {
     "cpmant": "it puts tokens of its own before the text",
     "dia": "its decoder has a vocabulary of its own",
     "diffusion_gemma": "its output is for a canvas of noise, and not for the tokens of the text",
-    "florence2": "it looks its ids up outside its encoder, which the layer would stand in",
+    "florence2": "it looks its token embeddings up outside its encoder, where tags and segments cannot be added",
     "kyutai_speech_to_text": "its input_ids must hold audio codes beside the text",
     "shieldgemma2": "it is a classifier of images",
     "voxtral_realtime": "it needs audio beside the text",
@@ -61,7 +61,9 @@ def stock_class(auto_class: Any, config: PreTrainedConfig) -> Any:
 def check_text_config(config: PreTrainedConfig) -> None:
     """Refuse a backbone that the layer cannot stand in front of."""
     if config.model_type == "tokembed":
-        raise ValueError("This model has the layer already, so it cannot be a backbone. Load it with from_pretrained.")
+        raise ValueError(
+            "This model is one of hf_tokembed's already, so it cannot be a backbone. Load it with from_pretrained."
+        )
     if fault := _FAULTS.get(config.model_type) or _fault_of(config):
         raise ValueError(f"{config.model_type!r} cannot be a backbone: {fault}. {REMEDY}")
 

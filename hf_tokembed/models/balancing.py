@@ -54,7 +54,9 @@ class BalancedTags(LogitsProcessor):
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Any:
         if self.limit is None:
-            raise ValueError("balanced_tags=True cannot be used with a custom_generate that has its own length limit.")
+            raise ValueError(
+                "balanced_tags=True cannot be used with a custom_generate that has its own length limit. Leave one out."
+            )
         input_ids = input_ids.to(scores.device).contiguous()
         tags = marks.constant(self.tags, input_ids)
         depth, closer = _open_tags(input_ids, tags)  # [B, 1] each

@@ -18,12 +18,13 @@ from hf_tokembed.models.config import TokEmbedConfig
 LABELS = ("labels", "target_spans", "span_labels", "start_positions", "end_positions")
 
 _DROPPED = (
-    "and pass on all the tokenizer's columns. The text-generation and zero-shot pipelines drop this one, so there call "
-    "generate() or the model yourself. So does DataCollatorWithFlattening, so use a collator that pads."
+    "and pass on all the tokenizer's columns. The text-generation and zero-shot pipelines drop this column, so call "
+    "generate() or the model yourself. DataCollatorWithFlattening drops it too, so use a collator that pads."
 )
 _NOT_SERVABLE = (
     "Only the segment_ids column tells these texts apart, and a pair or a pipeline would not give it to the trained "
-    "model. Build the model with a tokenizer from load_tokenizer(name, return_segment_ids=True), which always does."
+    "model. Build the model with a tokenizer from load_tokenizer(name, return_segment_ids=True), which gives that "
+    "column in every call."
 )
 _FROZEN = (
     "Only the segment_ids column tells these texts apart, but the segment table is frozen at zero, so the model "

@@ -141,8 +141,8 @@ def _read_config(name: object, options: dict[str, Any]) -> Any:
     for option in _DISTRIBUTING:
         if options.get(option) is not None:
             raise ValueError(
-                f"from_backbone cannot take {option}=, since the layer would be left out of the plan. Build the model "
-                f"without it, save it, and give {option}= to from_pretrained."
+                f"from_backbone cannot take {option}=, since the embeddings of tags and segments would not be placed "
+                f"with the rest. Build the model without it, save it, and give {option}= to from_pretrained."
             )
     source = options.get("config") or name
     if isinstance(source, PreTrainedConfig):

@@ -165,8 +165,8 @@ def _find(name: str, path: str, hub_options: dict[str, Any]) -> str | None:
     except LocalEntryNotFoundError as error:
         if not (isinstance(error.__cause__, HfHubHTTPError) and error.__cause__.response.status_code == 404):
             raise OSError(
-                f"The hub is out of reach or switched off, and the cache does not say if {name} has a {path}. Run this "
-                "once with the hub in reach and without local_files_only, and it will."
+                f"The hub is out of reach or switched off, and the cache does not say if {name} has a {path}. To fill "
+                "the cache, run this once with the hub in reach and without local_files_only."
             ) from error
     # A mirror's 404 does not say if the repository exists, and the cache forgets it. This caches the list of its files.
     snapshot_download(name, allow_patterns="config.json", **hub_options)

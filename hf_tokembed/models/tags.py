@@ -90,7 +90,7 @@ def _declare(tokenizer: Any, saved: Sequence[str], new: Sequence[str]) -> Needs:
         if new or not set(tokens) <= tokenizer.get_added_vocab().keys():
             raise ValueError(
                 f"{type(tokenizer).__name__} would take the tags {names} as plain added tokens, which change the "
-                "pieces around them and lose their closers under truncation. Give "
+                "tokens around them and lose their closing tags under truncation. Give "
                 "hf_tokembed.load_tokenizer(tokenizer) in its place, and tokenize with that."
             )
         boundary = boundary_of(door.admit(tokenizer))
@@ -126,18 +126,22 @@ def check_vocabulary(tokenizer: PreTrainedTokenizerBase, needs: Needs, model: An
             token, id_ = moved[0]
             raise ValueError(
                 f"{checkpoint} was trained with another vocabulary: there {token!r} has the id {id_}, and in this "
-                f"tokenizer {ours.get(token)}. Use load_tokenizer({checkpoint!r}), and merge_vocab to give it pieces."
+                f"tokenizer {ours.get(token)}. Use load_tokenizer({checkpoint!r}), and add new tokens to it with "
+                "merge_vocab."
             )
         return
     if not set(range(rows, pieces)) <= set(tokenizer.all_special_ids):  # bart-large-cnn has no row for <mask>.
-        outcome = "The extra rows start at random; merge_vocab(tokenizer, other, model=model) starts new pieces better."
+        outcome = (
+            "The extra embeddings start at random. merge_vocab(tokenizer, other, model=model) gives new tokens a "
+            "better start."
+        )
     elif rows - needs.rows > _MOST_SPARE_ROWS:
         outcome = "If not, its ids and its tags' ids stand for other tokens there."
     else:
         return
     warnings.warn(
-        f"The tokenizer has {pieces} pieces, but {checkpoint} was trained with {rows}. "
-        f"Is it this checkpoint's tokenizer? {outcome}",
+        f"The tokenizer has {pieces} tokens, but {checkpoint} was trained with {rows}. Is it this checkpoint's "
+        f"tokenizer? {outcome}",
         stacklevel=5,
     )
 

@@ -211,10 +211,10 @@ def test_show_and_encode_take_a_tokenizer_that_is_not_wordpiece(cli):
 def test_verify_counts_rows_unknowns_and_lengths(cli):
     save_lines(TEXTS)
     output = " ".join(cli("verify MODEL in.jsonl --max-length 8").stdout.split())
-    assert "Tokenized by hf_tokembed's own core Rows compared 4," in output
+    assert "Tokenized by hf_tokembed's C++ core Rows compared 4," in output
     assert "Differences 0 " in output
     assert "Unknown tokens 1 of 15 (6.667%): '猫' (1)" in output
-    assert "1 row (25.00%) would be, at 8 tokens" in output
+    assert "Too long 1 row (25.00%), for a limit of 8 tokens" in output
 
 
 def test_verify_names_the_line_that_differs_and_exits_with_1(cli, tiny_bert):

@@ -65,9 +65,22 @@ def test_the_flag_that_a_refusal_names_settles_it(cli, carried, content, message
     assert [row["text"] for row in carried("out.jsonl")] == TEXTS
 
 
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("a.conll", ""), ("a.conll", "-DOCSTART- O\n"), ("a.txt", "\n"), ("a.csv", ""), ("a.json", "[]")],
+)
+def test_a_file_without_rows_is_told_of_no_header_only_if_it_had_one(cli, name, content):
+    Path(name).write_text(content)
+    assert "there are no rows. Give a file" in cli(f"encode MODEL {name} -o out.jsonl", status=2).stderr
+    Path("b.csv").write_text("id,text\n")
+    assert "pass --no-header" in cli("encode MODEL b.csv -o out.jsonl", status=2).stderr
+
+
 def test_a_fault_has_the_files_line_whether_the_reader_or_the_tokenizer_finds_it(cli):
     Path("a.conll").write_text(f"Title\n{PLAIN}Oslo\n")
-    assert "a.conll, line 8: a word has 2" in cli("encode MODEL a.conll -o o.jsonl --skip-lines 1", status=2).stderr
+    assert (
+        "a.conll, line 8: a word's line has 2" in cli("encode MODEL a.conll -o o.jsonl --skip-lines 1", status=2).stderr
+    )
     Path("a.conll").write_text(PLAIN)
     error = cli("encode MODEL a.conll -o o.jsonl --spans-column spans --tags PER", status=2).stderr
     assert "a.conll, line 5: the label 'LOC'" in error

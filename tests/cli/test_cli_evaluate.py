@@ -43,7 +43,7 @@ def test_a_conll_file_is_scored_on_its_own_words(cli, tagger):
         "label precision recall f1 support found",
         "PER 0.5000 1.0000 0.6667 2 4",
         "shared labels 0.5000 1.0000 0.6667 2 4",
-        "Only the file has these, so the model missed them all:",
+        "Only the file has these labels, so the model missed all their spans:",
         "LOC 0.0000 0.0000 0.0000 1 0",
         "all labels 0.5000 0.6667 0.5714 3 4",
     ]
@@ -55,7 +55,7 @@ def test_a_label_that_the_model_has_and_never_gives_is_still_shared(cli, tagger)
     assert lines(cli(f"evaluate {tagger('B-MISC')} a.conll"))[1:] == [
         "PER 0.0000 0.0000 0.0000 2 0",
         "shared labels 0.0000 0.0000 0.0000 2 0",
-        "Only the model has these, so all that it found are wrong:",
+        "Only the model has these labels, so all their spans count as wrong:",
         "MISC 0.0000 0.0000 0.0000 0 4",
         "all labels 0.0000 0.0000 0.0000 2 4",
     ]

@@ -108,7 +108,7 @@ def test_a_stock_model_reads_tagged_text_without_its_tags(bert):
     tok.add_tags(["X"])
     result = te.embed(bert, tok, ['a <X id="1">unable</X> c'], by="tag")
     torch.testing.assert_close(vectors(result)[0], hidden(bert, tok, "a unable c")[2:4].mean(0))
-    with pytest.raises(ValueError, match="no rows for the tag tokens"):
+    with pytest.raises(ValueError, match="no embeddings for the tag tokens"):
         te.embed(bert, tok, ["a"], tag_tokens=True)
 
 
@@ -281,7 +281,9 @@ def test_a_padded_table_is_not_taken_for_trained_tag_rows(tmp_path):
     model = BertModel(BertConfig(vocab_size=len(VOCAB) + 2, **SIZES)).eval()
     tok.add_tags(["X"])
     without, with_tags = (hidden(model, tok, given).mean(0) for given in ("a b", text))
-    with pytest.raises(ValueError, match=r"records no such tags.*tag_tokens=True.*tag_tokens=False"):
+    with pytest.raises(
+        ValueError, match=r"does not record that it knows these tags.*tag_tokens=True.*tag_tokens=False"
+    ):
         te.embed(model, tok, text)
     torch.testing.assert_close(vectors(te.embed(model, tok, text, tag_tokens=False))[0], without)
     torch.testing.assert_close(vectors(te.embed(model, tok, text, tag_tokens=True))[0], with_tags)

@@ -147,7 +147,7 @@ def test_the_threshold_only_filters_and_travels_with_the_job(tok):
 
 @pytest.mark.parametrize(
     ("options", "problem"),
-    [({"words": ["w100"]}, "the range of each word's characters"), ({"threshold": True}, "is no probability")],
+    [({"words": ["w100"]}, "the range of each word's characters"), ({"threshold": True}, "is not a probability")],
 )
 def test_words_as_strings_and_a_threshold_of_true_are_refused(tok, options, problem):
     with pytest.raises((TypeError, ValueError), match=problem):

@@ -300,5 +300,5 @@ def test_a_threshold_drops_the_entities_that_score_less(tok):
     kept = te.predict_spans(model, tok, text, threshold=least).to_list()
     assert kept == [span for span in found if span["score"] >= least] != found
     for threshold in (50, -0.1, float("nan"), "0.5"):
-        with pytest.raises(ValueError, match="is no probability"):
+        with pytest.raises(ValueError, match="is not a probability"):
             te.predict_spans(model, tok, text, threshold=threshold)

@@ -223,7 +223,7 @@ def test_a_pickled_copy_gives_the_same_output():
         ({"tag_spans": torch.tensor([[[0, 1]]])}, ValueError, r"shape \[1, spans, 3\]"),
         ({"tag_spans": torch.tensor([[[0, 3, 5]]])}, ValueError, r"Row 0 has the tag span \[0, 3, 5\], but 2 tokens"),
         ({"tag_spans": torch.tensor([[[2, 1, 5]]])}, ValueError, "start <= end"),
-        ({"tag_spans": torch.tensor([[[0, 1, 6]]])}, ValueError, "6 is not the id of an opener"),
+        ({"tag_spans": torch.tensor([[[0, 1, 6]]])}, ValueError, "6 is not the id of an opening tag"),
         ({"input_ids": ids("pad x"), "tag_spans": torch.tensor([[[0, 1, 5]]])}, ValueError, "Row 0.*over padding"),
         ({"token_embeddings": nn.Embedding(SIZE, 3)}, ValueError, "3 wide, but embedding_dim is 4"),
         ({"token_embeddings": nn.Embedding(8, 4)}, ValueError, "tag id 8 is outside"),

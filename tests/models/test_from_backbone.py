@@ -230,7 +230,7 @@ def test_from_pretrained_sends_a_stock_folder_to_from_backbone(checkpoint):
 
 @pytest.mark.parametrize("rows", [20, 2000])
 def test_a_tokenizer_of_another_size_than_the_checkpoint_draws_a_warning(checkpoint, tok, rows):
-    with pytest.warns(UserWarning, match=rf"31 pieces, but .* was trained with {rows}\."):
+    with pytest.warns(UserWarning, match=rf"31 tokens, but .* was trained with {rows}\."):
         te.TokEmbedModel.from_backbone(checkpoint("bert", vocab_size=rows), tok)
 
 

@@ -158,7 +158,7 @@ def test_a_stock_models_spare_rows_are_drawn_anew_for_tags(checkpoint):
     table = model.resize_token_embeddings(40).weight
     table.data[31:33] += 0.01 * torch.randn(2, 16)  # As after a short fine-tune.
     before = table.clone()
-    with pytest.warns(UserWarning, match="rows of <A> and its closer are nearly alike.*no tokenizer.json"):
+    with pytest.warns(UserWarning, match="embeddings of <A> and its closing tag are nearly alike.*no tokenizer.json"):
         word_pieces().add_tags(["A", "B"], model=model)
     assert (table != before).any(-1).nonzero().flatten().tolist() == [33, 34]
 

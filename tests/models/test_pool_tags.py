@@ -46,7 +46,7 @@ def test_tag_spans_pool_like_written_tags(classifier, tok, use_tags):
     a, b, c = (model.config.tag_ids[name][0] for name in "ABC")
     spans = torch.tensor([[[1, 3, a], [2, 4, c], [4, 5, b], [-1, -1, -1]]])
     assert_reads(model, {**encode(tok, "a b c d"), "tag_spans": spans}, 0, [4], [1, 2])
-    with pytest.raises(ValueError, match="not the id of an opener"):
+    with pytest.raises(ValueError, match="not the id of an opening tag"):
         model(**encode(tok, "a b c d"), tag_spans=torch.tensor([[[1, 2, 9]]]))
 
 

@@ -80,7 +80,7 @@ def test_our_folder_takes_another_mode_only_when_asked(checkpoint, tmp_path):
 def test_our_folder_warns_of_a_larger_vocabulary(checkpoint, tmp_path):
     te.TokEmbedModel.from_backbone(checkpoint("bert"), word_pieces()).save_pretrained(tmp_path / "plain")
     larger = te.WordPieceTokenizer(vocab=word_pieces().get_vocab() | {"ab": 31})
-    with pytest.warns(UserWarning, match="32 pieces, but .* was trained with 31"):
+    with pytest.warns(UserWarning, match="32 tokens, but .* was trained with 31"):
         te.TokEmbedModel.from_backbone(tmp_path / "plain", larger)
 
 

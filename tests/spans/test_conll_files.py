@@ -214,9 +214,9 @@ def test_words_in_capitals_or_without_case_are_words():
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("Bo", "a word has 2 columns, and 'Bo' has 1. Add what it lacks"),
+        ("Bo", "line has 2 columns in this file, but 'Bo' has 1. Add what it lacks"),
         ("#tag", "'#tag' has 1"),
-        ("New York B-LOC", "has 3. If the word holds a space, part the columns with tabs"),
+        ("New York B-LOC", "has 3. If the word holds a space, separate the columns with tabs"),
         *(
             (f"Bo\t{label}", "is not a label such as O or B-PER. Give")
             for label in ["0", "o", "PER", "B_PER", "B-", "B", "B-X|B-Y"]

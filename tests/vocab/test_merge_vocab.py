@@ -162,7 +162,7 @@ def test_characters_merge_after_the_highest_id(options, tmp_path):
     [
         (["tea", None], 10, TypeError, "None"),
         ("no/such/file", 10, FileNotFoundError, "no/such/file"),
-        (["tea"], 8, ValueError, "8 token rows"),
+        (["tea"], 8, ValueError, "8 token embeddings"),
         (["tea"], 10, MemoryError, "out of memory"),
     ],
 )

@@ -64,7 +64,7 @@ class Corpus:
 
     def __post_init__(self) -> None:
         self.paths = [path for file in self.files for path in files_in(file)]
-        self.column, self.rows, self._widest = "", 0, 0
+        self.column, self.rows, self._widest, self._had_header = "", 0, 0, False
         self._names: dict[str, None] = {}  # of the columns so far, with those dropped
         self._segments = partial(Columns.segments, has_had_lists=set())
 
@@ -86,7 +86,8 @@ class Corpus:
     def _check_all_found(self, rows: int) -> None:
         name = "standard input" if self.paths == ["-"] else ", ".join(self.paths[:3])
         if not rows:
-            raise InputError(f"{name}: there are no rows. If a table's only line is data, pass --no-header.")
+            remedy = "If its only line is data, pass --no-header" if self._had_header else "Give a file with text"
+            raise InputError(f"{name}: there are no rows. {remedy}.")
         if unknown := [column for column in self.drop if column not in self._names]:
             raise InputError(f"{name}: there is no column {unknown[0]!r}. Choose among {listed([*self._names])}.")
 
@@ -113,8 +114,11 @@ class Corpus:
             except (InputError, MemoryError):
                 raise
             except Exception as why:  # each library has its own errors for a damaged file
-                raise source.error(f"cannot be read ({why}). It may be cut short, or need another --format.") from None
+                raise source.error(
+                    f"it cannot be read ({why}). It may be cut short, or need another --format."
+                ) from None
             source.finish()
+            self._had_header |= source.has_header
             if inputs is None and len(self.paths) > 1:
                 source.note("there are no rows in this file.")
 
@@ -131,7 +135,7 @@ class Corpus:
             return others
         own = block.text_column(others) if self.options.column is None else block.named(self.options.column)
         if own in others:
-            raise block.source.error(f"{own!r} is named twice. --column needs a column of its own.")
+            raise block.source.error(f"{own!r} is named twice. Give --column a column that no other flag names.")
         self.column = self.column or arrow_name(own)
         if own != self.column and self.column in block.names:
             problem = f"its text is in {own!r}, but earlier files have it in {self.column!r}. Pass --column."
@@ -144,8 +148,8 @@ class Corpus:
         self._widest = max(self._widest, len(block.rows[0] if block.is_json else block.names))
         if block.is_json and self.keep is None and len(self._names) > self._widest + _MOST_LATE_KEYS:
             raise block.source.error(
-                f"the rows bring more than {_MOST_LATE_KEYS:,} keys of their own, and each would be a column. Name "
-                "those you need with --keep, or move them into one object."
+                f"later rows add more than {_MOST_LATE_KEYS:,} new keys, and each would become a column. Name those "
+                "you need with --keep, or move them into one object."
             )
         if not (block.is_json or self.rows) and len(self.paths) == 1:  # no other column can come
             self._check_all_found(len(block.places))

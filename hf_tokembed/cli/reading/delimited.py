@@ -73,9 +73,11 @@ def _rows(source: Source, lines: Iterable[Line], dialect: dict[str, Any], truste
             is_doubtful = len(taken) > 1 and not trusted
             if is_doubtful and sum(text.count(dialect["delimiter"]) + 1 >= len(cells) for _, text in taken) > 1:
                 problem = f'a cell opens with " and runs to line {taken[-1][0]}, over lines that could be rows.'
-                raise source.error(f"{problem} {if_text}; if it is one cell, --quotes.", taken[0][0])
+                raise source.error(f"{problem} {if_text}. If it is one cell, pass --quotes.", taken[0][0])
             yield taken[0][0], cells
             taken.clear()
     except csv.Error:
         problem = 'a cell opens with " and does not end with one.'
-        raise source.error(f"{problem} {if_text}; if it is split wrongly, --delimiter.", taken[0][0]) from None
+        raise source.error(
+            f"{problem} {if_text}. If the line is split wrongly, pass --delimiter.", taken[0][0]
+        ) from None

@@ -49,7 +49,9 @@ def _read_dataset(source: Source) -> Iterator[Block]:
     if (folder / "dataset_dict.json").is_file():
         folder, *others = (folder / name for name in json.loads((folder / "dataset_dict.json").read_bytes())["splits"])
         if others:
-            raise source.error(f"it has several splits. Name some: {' or '.join(map(str, [folder, *others]))}.")
+            raise source.error(
+                f"it has several splits. Name the ones to read: {' or '.join(map(str, [folder, *others]))}."
+            )
     files = (folder / file["filename"] for file in json.loads((folder / "state.json").read_bytes())["_data_files"])
     table = pa.concat_tables(pa.ipc.open_stream(pa.memory_map(str(file))).read_all() for file in files)
     return _arrow_blocks(source, table.to_batches(1024), len(table))

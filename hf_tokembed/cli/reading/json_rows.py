@@ -24,9 +24,9 @@ def read_jsonl(source: Source, lines: Iterator[Line] | None = None) -> Iterator[
                 if end < len(line):
                     raise json.JSONDecodeError("Extra data", line, end)
             except json.JSONDecodeError as error:
-                remedy = "Mend or delete this line. If the file is one JSON document, pass --format json."
+                remedy = "Correct or delete this line. If the file is one JSON document, pass --format json."
                 remedy += " If this is a title, pass --skip-lines 1." * (place == 1)
-                raise source.error(f"not JSON ({error.msg}, column {error.pos + 1}). {remedy}", place) from None
+                raise source.error(f"this is not JSON ({error.msg}, column {error.pos + 1}). {remedy}", place) from None
             if line or source.keeps_blank(place):
                 rows[place] = row if type(row) is dict else _object(source, place, row)
         if rows:
@@ -54,7 +54,8 @@ def read_json(source: Source) -> Iterator[Block]:
     except json.JSONDecodeError as error:
         *above, line = re.split("\r\n?|\n", text[: error.pos])  # the error's own count knows only LF
         raise source.error(
-            f"not JSON ({error.msg}, column {len(line) + 1}). Mend it, or pass --skip-lines if it starts with a title.",
+            f"this is not JSON ({error.msg}, column {len(line) + 1}). Correct it, or pass --skip-lines if it starts "
+            "with a title.",
             len(above) + 1 + (source.options.skip_lines or 0),
         ) from None
     source.unit = "record"
@@ -78,7 +79,7 @@ def _rows_of(source: Source, document: Any) -> list[Any]:
         names = source.distinct(map(str, document["columns"]))
         if odd := [row for row in document["data"] if not isinstance(row, list) or len(row) != len(names)]:
             problem = f"in 'data', {json.dumps(odd[0])[:40]} is not a list with a cell for each name in 'columns'."
-            raise source.error(f"{problem} Mend it, or save only the rows, in a list.")
+            raise source.error(f"{problem} Correct it, or save only the rows, in a list.")
         return [dict(zip(names, row, strict=True)) for row in document["data"]]
     if len(lists) == 1 and all(isinstance(item, dict) for item in next(iter(lists.values()))):
         [(key, items)] = lists.items()

@@ -54,6 +54,7 @@ class Source(ExitStack):
         self.name = "standard input" if path == "-" else path
         self.is_folder = path != "-" and self.path.is_dir()
         self.unit = "line"
+        self.has_header = False
         self.has_words = False  # a `words` column of ranges, as CoNLL gives
         self.share_read: float | None = None  # set by readers that count rows; the others go by bytes
         self.uncalculated: set[tuple[int, str]] = set()  # the row and text of formulas that have no real value

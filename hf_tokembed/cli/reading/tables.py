@@ -29,6 +29,7 @@ def table_blocks(source: Source, rows: Iterator[Row], *, is_sheet: bool = False)
         return
     filled = [row for row in start if width(row[1])]
     top, header = (0, [""] * len(start[0][1])) if source.options.no_header else _header(source, filled)
+    source.has_header = not source.options.no_header
     numbers = _columns_of_numbers([cells for place, cells in filled if place > top][1:-1])
     body = _body(source, chain((row for row in start if row[0] > top), rows), header, numbers, is_sheet)
     names: list[str] = []
@@ -58,8 +59,8 @@ def _header(source: Source, rows: list[Row]) -> Row:
     if _may_be_data(source, header, [cells for _, cells in rows[index + 1 :]], is_named=named is not None):
         missing = f"there is no column {source.options.column!r}, and " if source.options.column else ""
         raise source.error(
-            f"{missing}this {source.unit} may not be the header. If it is, pass --column with one of {listed(header)}. "
-            "If it is data, pass --no-header, and if a title, --skip-lines.",
+            f"{missing}this {source.unit} may not be the header. If it is, pass --column with one of "
+            f"{listed(header)}. If it is data, pass --no-header. If it is a title, pass --skip-lines.",
             place,
         )
     if index:
@@ -90,7 +91,7 @@ def _body(source: Source, rows: Iterator[Row], header: list[str], numbers: set[i
 
     def doubt(problem: str, place: int) -> None:
         if not source.options.keep_blank:
-            raise source.error(f"{problem}. Mend or delete it, or pass --keep-blank to take it for a row.", place)
+            raise source.error(f"{problem}. Correct or delete it, or pass --keep-blank to read it as a row.", place)
 
     def check_edge(place: int, cells: list[str]) -> None:
         held = {i: cell for i, cell in enumerate(cells) if cell.strip()}

@@ -123,11 +123,15 @@ def _sentences(lines: Iterator[tuple[int, str]], layout: Layout) -> Iterator[Sen
             text = found[2] if (found := METADATA.match(line)) and found[1] == "text" else text
         elif cells and len(cells) != layout.width:
             is_short = len(cells) < layout.width
-            remedy = "Add what it lacks, or _" if is_short else "If the word holds a space, part the columns with tabs"
+            remedy = (
+                "Add what it lacks, or write _ there"
+                if is_short
+                else "If the word holds a space, separate the columns with tabs"
+            )
             raise RowValueError(
                 number,
-                f"a word has {layout.width} columns, and {line!r:.80} has {len(cells)}. {remedy}. If the line is no "
-                "word, delete it, or put it above its sentence after '# '.",
+                f"a word's line has {layout.width} columns in this file, but {line!r:.80} has {len(cells)}. {remedy}. "
+                "If the line is not a word, delete it, or put it above its sentence after '# '.",
             )
         elif cells:
             rows.append((number, cells))
@@ -166,7 +170,7 @@ def _tokens(rows: list[tuple[int, list[str]]], layout: Layout) -> list[_Token]:
                 remedy = "Put a blank line above it" if has_words else "Delete the blank line above it"
                 place = "inside" if has_words else "at the start of"
                 raise RowValueError(
-                    line, f"word {cells[0]!r:.20} stands {place} a sentence. {remedy}, or mend its number."
+                    line, f"word {cells[0]!r:.20} stands {place} a sentence. {remedy}, or correct its number."
                 )
         if not tokens or len(tokens[-1].parts) >= tokens[-1].size:
             tokens.append(_Token(word, is_spaced))

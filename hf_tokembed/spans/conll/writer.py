@@ -44,7 +44,7 @@ def _sentences(row: int, text: str, words: list[Span], spans: list[Span]) -> Ite
     """A line break in the text ends a sentence, unless it lies in an entity."""
     forms, labels = [text[word.start : word.end] for word in words], _labels(row, text, words, spans)
     if not words or any(before.end > after.start for before, after in pairwise(words)):
-        raise RowValueError(row, "its words must be one or more ranges in order. Mend them, or drop the row.")
+        raise RowValueError(row, "its words must be one or more ranges in order. Correct them, or drop the row.")
     if odd := [cell for cell in (*forms, *labels) if not _CELL.fullmatch(cell)]:
         problem = (
             f"a CoNLL line cannot hold {odd[0]!r:.60}. Give words and labels without tabs, breaks or outer spaces."

@@ -96,7 +96,9 @@ def call_in_full(tokenizer: BaseTokenizer, text: Any, pair: Any, arguments: dict
 
     asked = Options.of(options)
     if asked.label_spans is not None or asked.word_labels is not None or asked.train_on is not None:
-        raise ValueError("text_target gives the labels column, as label_spans, word_labels and train_on do. Give one.")
+        raise ValueError(
+            "text_target gives the labels column, as label_spans, word_labels and train_on do. Give only one of them."
+        )
     # A decoder writes tags as tokens, however the encoder is given them.
     for_target = {"tag_tokens": True, "cut_segment": None, "truncation": asked.truncation}
     if language := options.get("tgt_lang") or getattr(tokenizer, "tgt_lang", None):
@@ -184,7 +186,10 @@ def _read(
         if name == "word_labels" and not plan.words:
             raise ValueError("word_labels needs is_split_into_words=True. For whole texts, give label_spans.")
         if name != "word_labels" and plan.words:
-            raise ValueError(f"{name} counts characters of whole texts, so it cannot go with is_split_into_words=True.")
+            raise ValueError(
+                f"{name} counts characters of whole texts, so it cannot go with is_split_into_words=True. Give whole "
+                "texts."
+            )
     if "word_labels" in rows and compiled.lacks_prefix_space:
         raise ValueError(
             about(

@@ -194,7 +194,7 @@ def _per_span(rows: list[Any], spans: Any, column: Column) -> list[Any]:
     """A column with an item for each target span. Users bring scores and lists there too, so no item is converted."""
     for row, (own, places) in enumerate(zip(rows, spans, strict=True)):
         if len(own) != len(places):
-            problem = f"{len(own)} {column.name} for {len(places)} target_spans. Give one for each span."
+            problem = f"there are {len(own)} {column.name} for {len(places)} target_spans. Give one for each span."
             raise RowValueError(row, problem)
     count = max(1, *map(len, rows))
     return [[*own, *[column.padding] * (count - len(own))] for own in rows]

@@ -228,7 +228,10 @@ def _check_ids(spec: Spec) -> None:
         raise ValueError(f"The unknown token {unknown!r} is not in the vocabulary. Name it with unk_token=.")
     for slot in spec.template.pair:
         if slot.is_second is None and slot.id >= spec.size:
-            raise ValueError(f"The post_processor gives {slot.token!r} the id {slot.id}, outside the vocabulary.")
+            raise ValueError(
+                f"The post_processor gives {slot.token!r} the id {slot.id}, which is outside the vocabulary. Restore "
+                "the file."
+            )
 
 
 def _given(**arguments: Any) -> dict[str, Any]:
@@ -238,7 +241,7 @@ def _given(**arguments: Any) -> dict[str, Any]:
 def _switched(model: Any, switches: dict[str, Any]) -> WordPieceModel:
     for name, value in switches.items():
         if value not in (True, False) and (name, value) != ("strip_accents", None):
-            raise TypeError(f"{name}={value!r:.60} is not a switch. Give True or False.")
+            raise TypeError(f"{name}={value!r:.60} is not valid. Give True or False.")
     return replace(
         model, **{_SWITCHES[name]: value if value is None else bool(value) for name, value in switches.items()}
     )

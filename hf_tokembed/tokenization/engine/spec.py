@@ -181,7 +181,7 @@ class Spec:
         size, count, once_special = self.size, 0, set(self.special_contents)
         for token in tokens:
             if SURROGATE.search(token.content):
-                raise ValueError(f"The token {token.content!r} holds half a surrogate pair. Remove or mend it.")
+                raise ValueError(f"The token {token.content!r} holds half a surrogate pair. Remove or correct it.")
             old = by_content.get(token.content)
             token = token._replace(id=old.id if old else self.pieces.get(token.content, size))
             if not token.content or token == old:

@@ -108,7 +108,9 @@ def loading(name: str | os.PathLike[str], kwargs: dict[str, Any]) -> Iterator[Fo
         # transformers parses the small files itself, and does not say which one failed.
         for path in sorted(Path(folder.name, kwargs.get("subfolder") or "").glob("*token*.json")):
             Document.from_file(path)
-        raise ValueError(f"A tokenizer file in {folder.name} is not UTF-8 JSON ({error}). Save it as that.") from None
+        raise ValueError(
+            f"A tokenizer file in {folder.name} is not UTF-8 JSON ({error}). Restore it, or save it as UTF-8."
+        ) from None
     except (TypeError, ValueError, AttributeError) as error:
         if folder.config is None or not folder.owns(error):
             raise

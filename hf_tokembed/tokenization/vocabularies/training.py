@@ -53,8 +53,8 @@ def train_pieces(
     if len(base) > vocab_size:
         warnings.warn(
             about(
-                "{vocab_size}, but the special tokens and single characters alone take {0} ids, so the vocabulary has "
-                "that many and no longer pieces. Raise it, or pass limit_alphabet.",
+                "{vocab_size} is too small, since the special tokens and single characters alone take {0} ids. The "
+                "vocabulary holds only those. Raise it, or pass limit_alphabet.",
                 len(base),
                 vocab_size=vocab_size,
             ),

@@ -51,7 +51,8 @@ def check_word_pieces(spec: Spec, assumed: Mapping[str, str], unset: Mapping[str
         raise ValueError(fault)
     if fault:
         warnings.warn(
-            f"This checkpoint is read as AutoTokenizer reads it, which may not be meant. {fault}", stacklevel=3
+            f"This checkpoint is read as AutoTokenizer reads it, which may not be what its author meant. {fault}",
+            stacklevel=3,
         )
 
 
@@ -63,9 +64,9 @@ def other_marks(pieces: Vocab, prefix: str) -> str | None:
         marked = [token for token in sample if mark.match(token)]
         if len(marked) > max(continuing, len(sample) // 20):
             return (
-                f"Tokens such as {marked[0]!r:.40} carry the word marks of {scheme}, another scheme than WordPiece, so "
-                f"ordinary text never matches them. Drop the marks and put {prefix} before each piece that continues "
-                "a word, or open the tokenizer that they belong to with hf_tokembed.load_tokenizer."
+                f"Tokens such as {marked[0]!r:.40} carry the word marks of {scheme}, another scheme than WordPiece, "
+                f"so ordinary text never matches them. Drop the marks and put {prefix} before each token that "
+                "continues a word, or open the tokenizer that they belong to with hf_tokembed.load_tokenizer."
             )
     return None
 
@@ -78,8 +79,8 @@ def _other_spellings(pieces: Vocab, assumed: Mapping[str, str]) -> str | None:
         return None
     return (
         f"The vocabulary lacks {', '.join(assumed[role] for role in found)}, and seems to have them in another "
-        f"spelling. Pass {', '.join(f'{role}={token!r}' for role, token in found.items())}; or, to add tokens "
-        "that a model trained with this vocabulary has never seen, pass the missing ones themselves."
+        f"spelling. Pass {', '.join(f'{role}={token!r}' for role, token in found.items())}. To add the missing ones "
+        "as new tokens, which no model of this vocabulary has seen, pass them instead."
     )
 
 
