@@ -36,16 +36,27 @@ def predict_answers(
     tag_tokens: bool | None = None,
     on_bad_tags: str | None = None,
 ) -> Any:
-    """A `datasets.Dataset` of each row's `top_k` answers, the best first: `row`, `start`, `end`, `answer` and `score`.
+    """Find the answer to each question in its context, which may be of any length.
 
-    `data` is a dataset, a table, a dict of columns, a list of rows or one row. The model is ours or one that
-    `AutoModelForQuestionAnswering` loads. The arguments from `batch_size` on are those of `embed`.
+    Args:
+        model: A model that `AutoModelForQuestionAnswering` loads, or a `TokEmbedForQuestionAnswering`.
+        tokenizer: The model's tokenizer.
+        data: The questions and their contexts, as a dataset, a pandas or Arrow table, a list of dicts or one dict. The
+            values of one dict may be lists, and a single string among them then serves every row.
+        question_column, context_column: The names of the two columns.
+        top_k: The number of answers for each question. No range of characters is given twice.
+        allow_none: Whether the empty answer, from 0 to 0, competes with the others. Use it with a model that was
+            trained on questions that have no answer. A context without words always gets the empty answer.
+        context_first: Whether the model was trained with the context before the question. By default the question comes
+            first. You must say True or False if the tokenizer pads on the left, since both orders are then in use.
+        batch_size: The number of windows that the model reads at once. By default it suits the device.
+        max_length: The number of tokens in a window. A longer context is read in several windows that overlap.
+        tag_tokens, on_bad_tags: As in a call to the tokenizer.
 
-    An answer is whole words of the context, and its `score` is its probability among all that the context offers.
-    With `allow_none`, the empty answer, from 0 to 0, competes with them. A context without words always gets that.
-
-    `context_first` says whether the model was trained with the context before the question. It must be given for a
-    tokenizer that pads on the left, since both orders are then in use.
+    Returns:
+        A `Dataset` with a row for each answer, and each question's best answer first. Its columns are `row`, which is
+        the number of the question, `start`, `end`, `answer` and `score`. An answer is whole words of the context, and
+        its score is its probability among all the answers that the context offers.
     """
     options = {"batch_size": batch_size, "max_length": max_length, "tag_tokens": tag_tokens, "on_bad_tags": on_bad_tags}
     job = AnswerJob(model, tokenizer, question_column, context_column, top_k, allow_none, context_first, **options)

@@ -33,18 +33,28 @@ def predict_spans(
     tag_tokens: bool | None = None,
     on_bad_tags: str | None = None,
 ) -> Any:
-    """A `datasets.Dataset` with a row per span, in input order: `row`, `start`, `end`, `label` and `score`.
+    """Run a model on texts of any length, and return the spans of characters that it finds.
 
-    A token classifier, ours or stock, gives the entities that it finds, and a `TokEmbedForSpanFinding` gives nested
-    and overlapping ones too. Both start and end them on the edges of words. `words` gives your own, as a list of
-    (start, end) per row or the name of a column. A `TokEmbedForSpanClassification` labels each of `target_spans`, which
-    are given in the same way. The other arguments are those of `embed`.
+    Args:
+        model: A token classifier, ours or transformers' own, finds entities. A `TokEmbedForSpanFinding` also finds
+            those that nest or overlap. A `TokEmbedForSpanClassification` labels the spans in `target_spans`.
+        tokenizer: The model's tokenizer.
+        texts: A string, a list of strings or a dataset.
+        words: Your own words, as a list of `(start, end)` for each text or as the name of a column. They must not
+            overlap. Spans start and end only at the edges of words, which by default the package finds itself.
+        threshold: Spans that score less are left out. The default is 0.5 for a span finder, and otherwise 0.
+        target_spans: The spans for a span classifier to label, as a list for each text or as the name of a column.
+        batch_size: The number of windows that the model reads at once. By default it suits the device.
+        max_length: The number of tokens in a window. A longer text is read in several windows that overlap.
+        column: The dataset's column that holds the text.
+        segment_columns: Columns that hold several texts for each row, in place of `column`.
+        char_spans: Spans that the model sees as tags, given like `target_spans`. The tokenizer must have those tags.
+        tag_tokens, on_bad_tags: As in a call to the tokenizer.
 
-    A span that scores less than `threshold` is left out. The default is 0.5 for a span finder, and otherwise 0.
-
-    `B-`, `S-` and `U-` start an entity. `E-`, `L-`, `S-` and `U-` end one, and so does `O`, a change of type or the end
-    of a text. `M-` and a label without a prefix count as `I-`. An entity's `score` is the mean of its words'
-    probabilities. A target span that covers no token has a null `label` and `score`.
+    Returns:
+        A `Dataset` with a row for each span, in the order of the texts. Its columns are `row`, which is the number of
+        the text, `start`, `end`, `label` and `score`. A token classifier's score is the mean of the probabilities of
+        the entity's words. A target span that covers no token has a null `label` and `score`.
     """
     options = {"batch_size": batch_size, "max_length": max_length, "tag_tokens": tag_tokens, "on_bad_tags": on_bad_tags}
     job = PredictJob(model, tokenizer, target_spans, char_spans, segment_columns, words, threshold, **options)

@@ -56,13 +56,19 @@ def read_conll(
     word_column: int | None = None,
     label_column: int | None = None,
 ) -> Any:
-    """A `datasets.Dataset` of `text`, `spans` and `words`, which has the [start, end] of each word in the text.
+    """Read a CoNLL file, which has a word and its label on each line, and a blank line after each sentence.
 
-    `source` is a path, which may be compressed, or a file that is open as text. Labels may be in IOB1, IOB2, BIOES,
-    BILOU or BMES. A CoNLL-U file has none, and gives no spans. The text is that of `# text =` if the words spell it,
-    and otherwise the words joined. `by="document"` gives a row for each document, with a line for each sentence.
+    Args:
+        source: The path of the file, which may be compressed, or a file that is open as text. Its labels may be in
+            IOB1, IOB2, BIOES, BILOU or BMES. A CoNLL-U file has no such labels, and gives no spans.
+        by: "sentence" gives a row for each sentence. "document" gives one for each document, whose text has a line for
+            each sentence.
+        word_column, label_column: The numbers of those columns, counted from 0. By default they are found from the
+            values in the file.
 
-    The columns are found by their values, unless `word_column` or `label_column` numbers them, from 0.
+    Returns:
+        A `Dataset` with the columns `text`, `spans` and `words`. The text comes from the `# text =` comment if the
+        words spell that, and otherwise it is the words joined. `words` has the `[start, end]` of each word in the text.
     """
     from datasets import Dataset  # which the tokenizers alone do not need
 

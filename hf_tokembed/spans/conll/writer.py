@@ -22,11 +22,13 @@ _CELL = re.compile(r"[^\t\r\n ]([^\t\r\n]*[^\t\r\n ])?")
 
 
 def write_conll(dataset: Any, spans: Any, path: str | os.PathLike[str]) -> None:
-    """Write each word of `dataset`, a tab and its IOB2 label, so that `read_conll` gives the texts and `spans` back.
+    """Write a CoNLL file, with a word, a tab and its IOB2 label on each line. `read_conll` reads it back.
 
-    `dataset` has `text` and `words`, as `read_conll` gives them. `spans` is a result of `predict_spans`, a list for
-    each row, or a column's name. They must start and end on the edges of words, and must not overlap. A name that ends
-    in .gz, .bz2 or .xz is compressed. Nothing is written if a row is refused.
+    Args:
+        dataset: The columns `text` and `words`, as `read_conll` gives them.
+        spans: A result of `predict_spans`, a list of spans for each row, or the name of a column. They must start and
+            end at the edges of words, and must not overlap. If any row breaks that rule, nothing is written.
+        path: The file to write. It is compressed if its name ends in .gz, .bz2 or .xz.
     """
     try:
         texts, ranges = list(iter_texts(dataset["text"])), dataset["words"]

@@ -27,18 +27,20 @@ _NONE_IS_UNSET = (*OUR_SETTINGS, "add_prefix_space")
 
 
 class TaggedTokenizer(Tokenizer):
-    """Our calls, tags and spans on any fast tokenizer's pieces. `load_tokenizer` is the usual way to get one.
+    """Any of transformers' fast tokenizers, with this package's speed, tags and spans. `load_tokenizer` makes one.
 
-    The usual WordPiece, BPE and Unigram pipelines run in our core, and any other in the `tokenizers` library: see
-    `is_native`.
+    Without tags, the output is that of the original tokenizer. With tags, the plain text is tokenized as usual and the
+    tags are placed among its tokens. The whitespace at the start of a token does not count as part of it, so a tag
+    around whitespace alone is empty. Offsets count the text as you gave it, with its markup.
 
-    `tokenizer` is a loaded fast tokenizer, whose settings it keeps, or a `tokenizers.Tokenizer`. It is left unchanged.
-    Without tags the output is that tokenizer's, and tags are placed among the tokens of the plain text.
-    `on_bad_tags`, `tag_tokens` and `return_segment_ids` are the defaults for calls, and `add_prefix_space` puts a
-    space before each text. `src_lang` and `tgt_lang` are the language codes of a translation model, such as NLLB.
+    The usual WordPiece, BPE and Unigram tokenizers run in our C++ core, and any other in the `tokenizers` library.
+    `is_native` says which.
 
-    Leading whitespace is no part of a token, so a tag around whitespace alone is empty. Offsets count the text as it
-    was given, markup included.
+    Args:
+        tokenizer: A loaded fast tokenizer, or a `tokenizers.Tokenizer`. It is copied with its settings.
+        add_prefix_space: Whether to put a space before each text, and before each word that is already split.
+        src_lang, tgt_lang: The language codes for a translation model, such as NLLB.
+        on_bad_tags, tag_tokens, return_segment_ids: The defaults for those arguments of a call.
     """
 
     vocab_files_names = {"tokenizer_file": "tokenizer.json"}  # noqa: RUF012
@@ -133,7 +135,7 @@ class TaggedTokenizer(Tokenizer):
         special_tokens_map: Any = None,
         **kwargs: Any,
     ) -> Self:
-        """A tokenizer with this one's settings and tags, whose pieces the library learns from the plain texts."""
+        """A tokenizer with this one's settings and tags, and a vocabulary learned from the texts without their tags."""
         spec, settings = self._spec, settings_of(self)
         ours = {name: settings.pop(name) for name in (*OUR_SETTINGS, "tokembed_tags", "tokembed_pad_type", "tgt_lang")}
         untagged = replace(spec, added=tuple(t for t in spec.added if t.id not in spec.tag_token_ids), tags=())

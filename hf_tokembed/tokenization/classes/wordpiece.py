@@ -42,15 +42,17 @@ def _switch(argument: str) -> Any:
 
 
 class WordPieceTokenizer(Tokenizer):
-    """A BERT-style tokenizer.
+    """A tokenizer like BERT's. You usually get one from `load_tokenizer` or from `train`.
 
-    Give one of `vocab` (a mapping, a list of tokens or a path), `vocab_file` and `tokenizer_file`, or use
-    `from_pretrained`, `from_json` or `train`. Arguments left unset follow the tokenizer.json if there is one, and
-    otherwise bert-base-uncased. `never_split` lists words to keep as one token. `on_bad_tags`, `tag_tokens` and
-    `return_segment_ids` are the defaults for calls. Other arguments are those of any transformers tokenizer.
+    To build one yourself, give one of `vocab`, `vocab_file` and `tokenizer_file`. Any setting that you leave out is
+    taken from the tokenizer.json if there is one, and otherwise is that of bert-base-uncased. It takes the arguments of
+    any transformers tokenizer, and those below.
 
-    A word of `never_split` gets a new id if it has none. Of a checkpoint's own list, only the words in its vocabulary
-    count.
+    Args:
+        vocab: A mapping from tokens to ids, a list of tokens, or a path.
+        never_split: Words to keep as one token each. A word gets a new id if it has none. In a checkpoint's own list,
+            only the words that are in its vocabulary count.
+        on_bad_tags, tag_tokens, return_segment_ids: The defaults for those arguments of a call.
     """
 
     vocab_files_names = {"vocab_file": "vocab.txt", "tokenizer_file": "tokenizer.json"}  # noqa: RUF012
@@ -153,14 +155,18 @@ class WordPieceTokenizer(Tokenizer):
 
     @classmethod
     def train(cls, texts: Any, *, vocab_size: int, min_frequency: int = 0, **kwargs: Any) -> Self:
-        """Learn a vocabulary from a string, an iterable or a column, the same one every time.
+        """Learn a vocabulary from texts. The same texts always give the same vocabulary.
 
-        Other arguments go to the constructor, but for `limit_alphabet`, `initial_alphabet` and `show_progress`.
+        The ids go first to the special tokens, then to the characters, then to their `##` forms, and last to the longer
+        tokens. The `tokenizers` library does the learning. It is given the characters in a fixed order, since it would
+        otherwise break ties differently on each run.
 
-        The texts may come in batches. `min_frequency` stops at merges rarer than that. Ids run: special tokens,
-        characters, `##` characters, merges. Every character seen gets a token, with a warning if those alone exceed
-        `vocab_size`. The `tokenizers` trainer learns the merges, and is given its alphabet in a fixed order, since it
-        would break ties by hash order.
+        Args:
+            texts: A string, a column, or an iterable of texts or of batches of texts.
+            vocab_size: The number of tokens to aim for. Every character gets a token, and you are warned if the
+                characters alone need more than this.
+            min_frequency: Two tokens are joined into a longer one only if they meet at least this often.
+            kwargs: The trainer's `limit_alphabet`, `initial_alphabet` and `show_progress`, or arguments of the class.
         """
         options = {name: kwargs.pop(name) for name in _TRAINER_OPTIONS if name in kwargs}
         cls._check_settings(kwargs)
@@ -177,7 +183,7 @@ class WordPieceTokenizer(Tokenizer):
         special_tokens_map: Mapping[str, str] | None = None,
         **kwargs: Any,
     ) -> Self:
-        """A tokenizer with this one's settings, special tokens and tags, and pieces learnt from the plain text."""
+        """A tokenizer with this one's settings and tags, and a vocabulary learned from the texts without their tags."""
         old, model = self._spec, self._model
 
         def renamed(token: str) -> str:
