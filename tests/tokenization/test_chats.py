@@ -16,6 +16,7 @@ from transformers import AutoTokenizer
 
 import hf_tokembed as te
 from hf_tokembed.tokenization.chats.rendering import Renderer
+from hf_tokembed.tokenization.chats.template import Template
 from hf_tokembed.tokenization.engine.compiled import Compiled
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -320,6 +321,60 @@ def test_a_template_cannot_change_the_callers_chat_or_show_a_mark_in_its_error(t
     assert messages == calling()
     tok.chat_template = "{{ raise_exception(messages[0].content) }}"
     with pytest.raises(ValueError, match=re.escape(f"refuses it: {END}")):
+        tok(messages=chat(END))
+
+
+@pytest.mark.parametrize("style", STYLES)
+def test_chats_of_one_shape_share_their_renderings_and_get_the_rows_that_they_would_alone(tok, monkeypatch, style):
+    tok.chat_template, rng = STYLES[style], random.Random(style)
+    words = ["a", "b c", "é", "中", "\U000f0000", "x", "9", "user", "end|>", "<|im_"]
+    texts = ([f"{space}{rng.choice(words)}{space}" for space in ("", "\n", " ", "")] for _ in range(30))
+    chats = [chat(*each, "", rng.choice(words), system=rng.choice(words)) for each in texts]
+    options = {"train_on": "assistant", "return_segment_ids": True, "chat_template_kwargs": {"unused": END}}
+    tok(messages=chats[0])  # which learns the template's habits
+    calls, trace = [], Template.trace
+    monkeypatch.setattr(Template, "trace", lambda *arguments: calls.append(1) or trace(*arguments))
+    together = tok(messages=chats, **options)
+    assert len(calls) == 2  # the whole chat, and its start for the generation prompt
+    monkeypatch.setattr(Renderer, "_from_outline", lambda *_: None)
+    assert together == tok(messages=chats, **options)
+
+
+LOOKS = ["t == 'ab'", "t != 'ab'", "t in ['ab']", "t in 'abc'", "'a' in t", "t < 'b'", "t[0]", "t[1:]", "t | length"]
+LOOKS += ["t | int", "t | float", "t | first", "t | last", "t | reverse", "t | upper", "t | tojson", "t | e", "[t]"]
+LOOKS += ["t is sequence", "t is lower", "t.strip('a')", "t.split() | length", "t.isdigit()", "t.startswith('a')"]
+LOOKS += ["{'ab': 1}[t]", "[1][t] is defined", "'&' | safe + t", "t + '&' | safe", "'%s' % t", "'{!r}'.format(t)"]
+LOOKS += ["('<' + t).replace('<ab', '')", "(t ~ '') == 'ab'", "same(t) == 'ab'", "t is string", "t | trim ~ '!'"]
+LOOKS = [f"{{{{ {each} }}}}" for each in LOOKS] + [
+    "{% set kept %}{{ t }}{% endset %}{{ kept == 'ab' }}",
+    "{% filter upper %}{{ t }}{% endfilter %}",
+    "{% autoescape true %}{{ t }}{% endautoescape %}",
+    "{% for each in [[t]] recursive %}{{ each if each is string else loop(each) | upper }}{% endfor %}",
+]
+
+
+@pytest.mark.parametrize("look", LOOKS)
+def test_a_template_that_looks_at_a_text_sees_each_chats_own(tok, stock, look):
+    tok.chat_template = (
+        "{% macro same(t) %}{{ t }}{% endmacro %}{% for m in messages %}{% set t = m.content %}"
+        + look
+        + ".{% endfor %}"
+    )
+    chats = [chat(text) for text in ("ab", "x", "12", "B&'", "count")]
+    expected = stock.apply_chat_template(chats, chat_template=tok.chat_template, tokenize=False)
+    assert tok.batch_decode(tok(messages=chats)["input_ids"]) == expected
+
+
+def test_a_special_token_that_a_template_completes_stays_text_in_a_chat_of_a_known_shape(tok):
+    tok.chat_template = "{% for m in messages %}<|im_{{ m.content }}{% endfor %}"
+    rows = tok(messages=[chat("a"), chat("end|>")])["input_ids"]
+    assert (tok.decode(rows[1]), tok.convert_tokens_to_ids(END) in rows[1]) == (END, False)
+
+
+@pytest.mark.parametrize("length", [24, 25, 32])
+def test_a_template_that_cuts_a_mark_short_is_an_error(tok, length):
+    tok.chat_template = f"{{{{ messages[0].content[:{length}] }}}}"
+    with pytest.raises(ValueError, match=r"Row 0: .* cuts a message's text inside a special token"):
         tok(messages=chat(END))
 
 

@@ -10,6 +10,7 @@
 #include "markup.hpp"
 #include "pieces/decoder.hpp"
 #include "pipelines.hpp"
+#include "trace.hpp"
 
 namespace tokembed::python {
 namespace {
@@ -180,6 +181,7 @@ NB_MODULE(_core, module) {
 
     bind_lookups(module);
     bind_pipelines(module);
+    bind_traces(module);
 
     nb::class_<Options>(module, "Options").def("__init__", [](Options* self, nb::handle from) {
         new (self) Options(read_options(from));

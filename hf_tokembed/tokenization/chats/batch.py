@@ -182,6 +182,6 @@ def _shortened(messages: list[Message], chat: Chat, ends: np.ndarray, settings: 
         before = tokens_before(chat.turns)
         return messages[: max((at for at in later if before.get(at, 0) <= settings.max_length), default=later[0])]
     # From one question's text to another's, since the first turn may hold the system message.
-    before, excess = tokens_before(chat.pieces), len(ends) - settings.max_length
+    before, excess = tokens_before(chat.trace.pieces), len(ends) - settings.max_length
     kept = next((at for at in later if before.get(at, len(ends)) - before.get(first, 0) >= excess), later[-1])
     return messages[:first] + messages[kept:]

@@ -1,9 +1,12 @@
-"""Renders one chat: once for its text, and once more with marks, which must give the same text."""
+"""Renders one chat: once for its text, and once more with marks, which must give the same text.
+
+Where the template does not look at the messages' texts, chats of one shape share those two renderings.
+"""
 
 import re
 from bisect import bisect_left
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
 from itertools import pairwise
@@ -11,13 +14,15 @@ from operator import itemgetter
 from typing import Any, Literal, NamedTuple
 
 from hf_tokembed._compat import REASONING_FIELDS, continued_chat, template_data
+from hf_tokembed._core import AnyOf, Trace
 from hf_tokembed.errors import Message as Problem
 from hf_tokembed.errors import RowError
 from hf_tokembed.tokenization.base import BaseTokenizer, compiled_of
 from hf_tokembed.tokenization.chats import marks
-from hf_tokembed.tokenization.chats.marks import Trace, as_piece, mark, with_marks
+from hf_tokembed.tokenization.chats.blanks import FILLER, Blank, Looked
+from hf_tokembed.tokenization.chats.marks import as_piece, mark, replacing, with_marks
 from hf_tokembed.tokenization.chats.messages import ChatError, Message
-from hf_tokembed.tokenization.chats.template import Numbered, Template, any_of, numbered, template_of
+from hf_tokembed.tokenization.chats.template import Template, any_of, template_of
 from hf_tokembed.tokenization.chats.turns import (
     ASSISTANT,
     ROLES,
@@ -29,7 +34,6 @@ from hf_tokembed.tokenization.chats.turns import (
     Turn,
     check_calls,
     find_answers,
-    find_turns,
     role_changes,
     roles_of,
     shared_start,
@@ -40,6 +44,9 @@ from hf_tokembed.tokenization.chats.turns import (
 _TEXT_FIELDS = ("content", *REASONING_FIELDS)
 _EXCHANGE = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
 _FIRST_WORD = re.compile(r"[\W_]*[^\W\d_]+(?=.)|.", re.DOTALL)
+
+# For each message its role, its text with FILLER inside the outer whitespace, and the names of those two in order.
+Shape = tuple[tuple[str, ...], ...]
 
 
 class Wanted(NamedTuple):
@@ -60,12 +67,12 @@ class Chat:
     """A rendered chat, with ranges and positions in its text."""
 
     text: str
-    breaks: list[int]
-    tags: list[tuple[int, int, str]] = field(default_factory=list)
-    answers: list[Turn] = field(default_factory=list)
-    roles: list[Range] = field(default_factory=list)
-    turns: list[Turn] = field(default_factory=list)
-    pieces: list[tuple[int, int, int]] = field(default_factory=list)
+    breaks: Sequence[int]
+    trace: Trace  # which has no pieces if the marks changed what the template wrote
+    tags: Sequence[tuple[int, int, str]] = ()
+    answers: Sequence[Turn] = ()
+    roles: Sequence[Range] = ()
+    turns: Sequence[Turn] = ()
 
 
 class Habits(NamedTuple):
@@ -80,22 +87,22 @@ class Habits(NamedTuple):
 @lru_cache(maxsize=32)
 def _habits(template: Template, tokens: tuple[tuple[str, Any], ...]) -> Habits:
     for needs_parts in (False, True):
-        chat = [numbered(each | {"content": as_piece("Hi", at)}, at) for at, each in enumerate(_EXCHANGE * 2)]
+        chat = [each | {"content": as_piece("Hi", at)} for at, each in enumerate(_EXCHANGE * 2)]
         chat = list(map(_in_parts, chat)) if needs_parts else chat
         try:
-            trace = template.trace(dict(tokens, messages=chat, tools=None, documents=None, add_generation_prompt=False))
+            trace = template.trace(chat, dict(tokens, tools=None, documents=None, add_generation_prompt=False))
         except Exception:
             continue
         if len(trace.pieces) == len(chat) and "{'type'" not in trace.text:
             question, last = (piece[0] for piece in trace.pieces[2:])
-            header = min((start for start, end, *_ in trace.passes if start <= question < end), default=question)
+            header = min((start for start, end, _ in trace.passes if start <= question < end), default=question)
             return Habits(
                 needs_parts, trace.text[header:question], text_before(trace, last), text_before(trace, question)
             )
     return Habits()
 
 
-def _in_parts(message: Numbered) -> Numbered:
+def _in_parts(message: Message) -> Message:
     if isinstance(message.get("content"), str):
         message["content"] = [{"type": "text", "text": message["content"]}]
     return message
@@ -110,7 +117,7 @@ class Renderer:
         self.habits = habits = _habits(self.template, tuple((name, str(token)) for name, token in tokens.items()))
         added = frozenset(t.content for t in spec.added if t.id not in spec.tag_token_ids and not t.content.isspace())
         # Some vocabularies do not call the tokens that start their turns special.
-        starters = any_of(added).findall(habits.before_user) + any_of(added).findall(habits.after_user)[:1]
+        starters = _found(any_of(added), habits.before_user) + _found(any_of(added), habits.after_user)[:1]
         special = added & spec.special_contents | frozenset(starters)
         self.special, guarded = any_of(special), special if wanted.guards else frozenset()
         if wanted.guards == "control":
@@ -121,38 +128,41 @@ class Renderer:
         self.normalized_ids -= {tokenizer.unk_token_id} - {tokenizer.eos_token_id}
         # An answer's `</think>` is for the template to read.
         self.guarded_in_answers = any_of(guarded - (self.template.keywords - special))
-        self.initials = {each[:1] for each in guarded | self.template.keywords}
+        self.keywords = any_of(self.template.keywords)
+        # A text with none of these is one piece, and needs no other mark.
+        self.notable = any_of(guarded | self.template.keywords | set("<" if wanted.on_bad_tags else ""))
+        self._outlines: dict[tuple[Shape, bool], Trace | None] = {}
         given = {
             name: value if name in tokens else self._broken(value)
             for name, value in template_data(dict(wanted.variables)).items()
         }
         # Every rendering must show the same time.
         self.variables = {"strftime_now": datetime.now().strftime, "documents": None, **tokens, **given}
+        self.variables |= {"tools": None, "add_generation_prompt": wanted.add_generation_prompt}
 
     def render(self, messages: list[Message], tools: Any) -> Chat:
         wanted, tags = self.wanted, []  # type: ignore[var-annotated]
-        plain, marked = zip(*(self._marked(each, at, tags) for at, each in enumerate(messages)), strict=True)
-        variables = self.variables | {
-            "tools": self._broken(tools),
-            "add_generation_prompt": wanted.add_generation_prompt,
-        }
+        variables = self.variables if tools is None else self.variables | {"tools": self._broken(tools)}
+        if trace := self._from_outline(messages, variables):
+            return self._traced(trace, messages, variables)
+        plain, marked = self._marked(messages, tags)
         try:
-            output = self.template.render(variables | {"messages": list(plain)})
-            cut = self._continued(list(plain), variables) if wanted.continue_final_message else None
+            output = self.template.render(plain, variables)
+            cut = self._continued(plain, variables) if wanted.continue_final_message else None
         except Exception as error:
             raise ChatError(f"the chat template refuses it: {marks.without_marks(str(error))}") from error
         try:
-            trace = self.template.trace(variables | {"messages": list(marked)})
+            trace = self.template.trace(marked, variables)
         except Exception:
-            trace = Trace()
+            trace = marks.read_marks("")
         if trace.text == output.text:
-            chat = Chat(trace.text, self._breaks(trace), _placed(tags, trace), pieces=trace.pieces)
-            self._add_turns(chat, trace, messages, list(marked), variables)
+            chat = self._traced(trace, messages, variables)
+            chat.tags = _placed(tags, trace) if tags else ()
         else:
-            is_forged = self.guarded.findall(trace.text) != self.guarded.findall(output.text)
+            is_forged = _found(self.guarded, trace.text) != _found(self.guarded, output.text)
             if wanted.train_on or wanted.roles or tags or is_forged:
                 raise ChatError(f"the chat template rewrites the messages' texts, {UNTRACEABLE}")
-            chat = Chat(output.text, output.breaks)
+            chat = Chat(output.text, output.breaks, output)
         return chat if cut is None else _until(chat, cut)
 
     def _continued(self, messages: list[Message], variables: dict[str, Any]) -> int:
@@ -160,39 +170,69 @@ class Renderer:
         text = continued_chat(self.template.source, messages, self.wanted.continue_final_message, variables)
         return len(marks.read_marks(text).text)
 
+    def _from_outline(self, messages: list[Message], variables: dict[str, Any]) -> Trace | None:
+        """None unless the chat is only roles and ordinary texts, at which the template does not look."""
+        if variables["tools"] is not None or self.wanted.continue_final_message:
+            return None
+        shape, pieces, find = [], [], self.notable.find
+        for message in messages:
+            role, text = message["role"], message.get("content")
+            if len(message) != 2 or role not in ROLES or type(text) is not str or find(text, 0):
+                return None
+            pieces.append(piece := text.strip())
+            shape.append((role, replacing(text, piece, FILLER), *message))
+        key = tuple(shape), variables["add_generation_prompt"]
+        if key not in self._outlines:
+            self._outlines[key] = self._outline(key[0], variables)
+        outline = self._outlines[key]
+        return outline and outline.filled(pieces)
+
+    def _outline(self, shape: Shape, variables: dict[str, Any]) -> Trace | None:
+        """The trace of a chat whose texts are blanks."""
+
+        def messages() -> list[Message]:
+            chat = []
+            for number, (role, text, *names) in enumerate(shape):
+                content = Blank(as_piece(text, number), self.template.keywords) if FILLER in text else text
+                chat.append(dict.fromkeys(names) | {"role": role, "content": content})
+            return list(map(_in_parts, chat)) if self.habits.needs_parts else chat
+
+        try:
+            output, trace = self.template.render(messages(), variables), self.template.trace(messages(), variables)
+        except (Looked, Exception):
+            return None
+        return trace if (trace.text, trace.pieces) == (output.text, output.pieces) else None
+
     # Before the template
 
-    def _marked(self, message: Message, number: int, tags: list[tuple[int, str]]) -> tuple[Message, Message]:
-        """The message for each of the two renderings. Its tags go to `tags`, as the message's number and their name."""
-        pattern = self.guarded_in_answers if message["role"] == "assistant" else self.guarded
-        plain, marked = numbered(message, number), numbered(message, number)
-        for name, text in message.items():
-            if name not in _TEXT_FIELDS or type(text) is not str:
-                if name != "role" or text not in ROLES:
-                    plain[name] = marked[name] = self._broken(text)
-                continue
-            text, spans = self._read_tags(text, number) if self.wanted.on_bad_tags else (text, ())
-            if not (spans or self._holds_any(text, pattern)):  # as most texts are
-                plain[name], marked[name] = text, as_piece(text, number)
-                continue
-            breaks = _breaks_in(text, pattern)
-            edges = self._piece_edges(text, number, breaks)
-            # Tags go inside the outer whitespace, which the template may trim.
-            low, high = (edges[0][0], edges[-1][0]) if edges else (0, len(text))
-            for start, end, *_, tag in spans:
-                edges.append((min(max(start, low), high), mark(marks.TAG, len(tags))))
-                edges.append((min(max(end, low), high), mark(marks.TAG_END, len(tags))))
-                tags.append((number, tag))
-            plain[name] = with_marks(text, breaks)
-            marked[name] = with_marks(text, sorted(edges + breaks, key=itemgetter(0)) if spans or breaks else edges)
-        return (_in_parts(plain), _in_parts(marked)) if self.habits.needs_parts else (plain, marked)
+    def _marked(self, messages: list[Message], tags: list[tuple[int, str]]) -> tuple[list[Message], list[Message]]:
+        """The chat for each of the two renderings. Its tags go to `tags`, as the message's number and their name."""
+        plain, marked = list(map(dict.copy, messages)), list(map(dict.copy, messages))
+        for number, message in enumerate(messages):
+            for name, value in message.items():
+                if name == "role" and value in ROLES:
+                    continue
+                if name not in _TEXT_FIELDS or type(value) is not str:
+                    plain[number][name] = marked[number][name] = self._broken(value)
+                elif self.notable.find(value, 0):
+                    plain[number][name], marked[number][name] = self._marked_text(value, message["role"], number, tags)
+                else:  # as most texts are
+                    marked[number][name] = as_piece(value, number)
+        if self.habits.needs_parts:
+            return list(map(_in_parts, plain)), list(map(_in_parts, marked))
+        return plain, marked
 
-    def _holds_any(self, text: str, guarded: re.Pattern[str]) -> bool:
-        """Whether it has a guarded token or a keyword. Looking for one character is far quicker than a search."""
-        for initial in self.initials:
-            if initial in text:
-                return bool(guarded.search(text) or self.template.keyword_pattern.search(text))
-        return False
+    def _marked_text(self, text: str, role: str, number: int, tags: list[tuple[int, str]]) -> tuple[str, str]:
+        text, spans = self._read_tags(text, number) if self.wanted.on_bad_tags else (text, ())
+        breaks = _breaks_in(text, self.guarded_in_answers if role == "assistant" else self.guarded)
+        edges = self._piece_edges(text, number, breaks)
+        # Tags go inside the outer whitespace, which the template may trim.
+        low, high = (edges[0][0], edges[-1][0]) if edges else (0, len(text))
+        for start, end, *_, tag in spans:
+            edges.append((min(max(start, low), high), mark(marks.TAG, len(tags))))
+            edges.append((min(max(end, low), high), mark(marks.TAG_END, len(tags))))
+            tags.append((number, tag))
+        return with_marks(text, breaks), with_marks(text, sorted(edges + breaks, key=itemgetter(0)))
 
     def _read_tags(self, text: str, number: int) -> tuple[str, Any]:
         """Alone, so that none reaches past its message."""
@@ -204,8 +244,7 @@ class Renderer:
     def _piece_edges(self, text: str, number: int, breaks: list[tuple[int, str]]) -> list[tuple[int, str]]:
         """Marks inside the whitespace and the template's keywords, where they change nothing that it does."""
         edges, start = [], 0
-        cuts = [found.span() for found in self.template.keyword_pattern.finditer(text)]
-        for end, after in (*cuts, (len(text), 0)):
+        for end, after in (*self.keywords.find_all(text), (len(text), 0)):
             if breaks and bisect_left(breaks, (end + 1,)) < bisect_left(breaks, (after,)):
                 continue
             piece = text[start:end].lstrip()
@@ -218,7 +257,7 @@ class Renderer:
     def _broken(self, value: Any) -> Any:
         """With a mark inside each special token of its strings."""
         if type(value) is str:
-            return with_marks(value, _breaks_in(value, self.guarded)) if self.guarded.search(value) else value
+            return with_marks(value, _breaks_in(value, self.guarded)) if self.guarded.find(value, 0) else value
         if type(value) is dict:
             return {self._broken(key): self._broken(each) for key, each in value.items()}
         return type(value)(map(self._broken, value)) if type(value) in (list, tuple) else value
@@ -227,51 +266,45 @@ class Renderer:
 
     def _breaks(self, trace: Trace) -> list[int]:
         """Also in the special tokens that came about as the template joined or rewrote the messages' texts."""
-        breaks, at, pieces, ahead = set(trace.breaks), 0, trace.pieces, 0
-        while found := self.guarded.search(trace.text, at):
-            start, at = found.span()
-            while ahead < len(pieces) and pieces[ahead][1] <= start:
-                ahead += 1
-            # Most are the template's own, and end before the next piece.
-            if ahead < len(pieces) and pieces[ahead][0] < at and (piece := _piece_under(trace, start, at)):
-                at = min(max(_inside(found), piece[0]), piece[1])
-                breaks.add(at)
+        breaks, at = set(trace.breaks), 0
+        while (found := trace.find_in_pieces(self.guarded, at)) and (piece := trace.piece_under(*found)):
+            at = min(max(_inside(trace.text, *found), piece[0]), piece[1])
+            breaks.add(at)
         if self.normalized_ids:  # Only the tokenizer knows every way to spell those.
             plainly = {"add_special_tokens": False, "char_spans": [], "return_segment_ids": False, "verbose": False}
             row = self.tokenizer(trace.text, return_offsets_mapping=True, **plainly)
             for id, (start, end) in zip(row["input_ids"], row["offset_mapping"], strict=True):
-                piece = _piece_under(trace, start, end) if id in self.normalized_ids else None
+                piece = trace.piece_under(start, end) if id in self.normalized_ids else None
                 if piece and breaks.isdisjoint(range(start + 1, end)):
                     breaks.add(min(max((start + end) // 2, piece[0]), piece[1]))
         return sorted(breaks)
 
-    def _add_turns(
-        self, chat: Chat, trace: Trace, messages: list[Message], marked: list[Message], variables: dict[str, Any]
-    ) -> None:
-        wanted = self.wanted
+    def _traced(self, trace: Trace, messages: list[Message], variables: dict[str, Any]) -> Chat:
+        chat, wanted = Chat(trace.text, self._breaks(trace), trace), self.wanted
         if not (wanted.train_on or wanted.roles):
-            chat.turns = find_turns(trace, [ROLES.get(each["role"], -1) for each in messages], self.habits.user_header)
-            return
-        roles = roles_of(messages)
-        chat.turns = turns = find_turns(trace, roles, self.habits.user_header)
-        if wanted.roles or not trace.generated:
+            chat.turns = trace.turns([ROLES.get(each["role"], -1) for each in messages], self.habits.user_header)
+            return chat
+        roles, generated = roles_of(messages), trace.generated
+        chat.turns = turns = trace.turns(roles, self.habits.user_header)
+        if wanted.roles or not generated:
             _check_found(trace, turns, roles)
         prompts = {}
-        if (ASSISTANT in roles and not trace.generated) or (wanted.roles and wanted.add_generation_prompt):
-            prompts = self._prompts(trace, turns, roles, marked, variables)
-        answers = [(start, end, 0) for start, end in trace.generated]
+        if (ASSISTANT in roles and not generated) or (wanted.roles and wanted.add_generation_prompt):
+            prompts = self._prompts(trace, turns, roles, messages, variables)
+        answers = [(start, end, 0) for start, end in generated]
         answers = answers or find_answers(trace, turns, roles, prompts, self.special)
         if wanted.roles:
             prompt_start = _prompt_start(trace.text, turns, prompts[USER]) if wanted.add_generation_prompt else None
             chat.roles = role_changes(turns, roles, answers, prompt_start)
         if wanted.train_on:
-            _check_written(trace, turns, marked)
+            _check_written(trace, turns, messages)
             if any("tool_calls" in message for message in messages):
                 check_calls(trace, answers, messages, self.special)
             chat.answers = _last(answers, turns, roles) if wanted.train_on == "last" else answers
+        return chat
 
     def _prompts(
-        self, trace: Trace, turns: list[Turn], roles: list[int], marked: list[Message], variables: dict[str, Any]
+        self, trace: Trace, turns: list[Turn], roles: list[int], messages: list[Message], variables: dict[str, Any]
     ) -> dict[int, str]:
         """The generation prompt after a user's message, and after a tool's if the chat has one that is answered.
 
@@ -282,18 +315,18 @@ class Renderer:
             for role in {USER, TOOL} & {before for before, after in pairs if after == ASSISTANT}:
                 number = pairs.index((role, ASSISTANT)) + 1
                 start = next(start for start, _, each in turns if each >= number and roles[each] == ASSISTANT)
-                asked = self.template.render(variables | {"messages": marked[:number], "add_generation_prompt": True})
+                head, prompted = messages[:number], variables | {"add_generation_prompt": True}
+                asked = self._from_outline(head, prompted) or self.template.render(self._marked(head, [])[1], prompted)
                 tail = text_before(asked, len(asked.text))
                 prompts[role] = tail[len(shared_start(tail, text_before(trace, start))) :]
             if (USER, ASSISTANT) in pairs:
                 return prompts
-            marked = marked[: roles[0] == SYSTEM]  # which may choose the prompt
-            marked += [self._marked(each, at, [])[1] for at, each in enumerate(_EXCHANGE, len(marked))]
-            trace = self.template.trace(variables | {"messages": marked, "add_generation_prompt": False})
+            messages = messages[: roles[0] == SYSTEM] + _EXCHANGE  # The system message may choose the prompt.
+            trace = self.template.trace(self._marked(messages, [])[1], variables | {"add_generation_prompt": False})
         except Exception as error:
             raise ChatError(f"the chat template gives no generation prompt for it, {UNTRACEABLE}") from error
-        roles = roles_of(marked)
-        return self._prompts(trace, find_turns(trace, roles, ""), roles, marked, variables) | prompts
+        roles = roles_of(messages)
+        return self._prompts(trace, trace.turns(roles, ""), roles, messages, variables) | prompts
 
 
 def _prompt_start(text: str, turns: list[Turn], prompt: str) -> int:
@@ -301,32 +334,31 @@ def _prompt_start(text: str, turns: list[Turn], prompt: str) -> int:
     return max(min(start, len(text) - 1), 0)
 
 
-def _piece_under(trace: Trace, start: int, end: int) -> tuple[int, int, int] | None:
-    before = bisect_left(trace.pieces, (end,))
-    return trace.pieces[before - 1] if before and trace.pieces[before - 1][1] > start else None
+def _found(strings: AnyOf, text: str) -> list[str]:
+    return [text[start:end] for start, end in strings.find_all(text)]
 
 
-def _inside(token: re.Match[str]) -> int:
+def _inside(text: str, start: int, end: int) -> int:
     """Where to break a special token: after its first word, where most tokenizers part the text anyway."""
-    if len(token[0]) == 1:
-        raise ChatError(f"it holds {token[0]!r}, which is a special token and cannot be made text. Remove it.")
-    return token.start() + _FIRST_WORD.match(token[0][:-1] + " ").end()  # type: ignore[union-attr]
+    if end - start == 1:
+        raise ChatError(f"it holds {text[start]!r}, which is a special token and cannot be made text. Remove it.")
+    return start + _FIRST_WORD.match(text[start : end - 1] + " ").end()  # type: ignore[union-attr]
 
 
-def _breaks_in(text: str, pattern: re.Pattern[str]) -> list[tuple[int, str]]:
+def _breaks_in(text: str, guarded: AnyOf) -> list[tuple[int, str]]:
     breaks, at = [], 0
-    while found := pattern.search(text, at):
-        breaks.append((at := _inside(found), mark(marks.BREAK)))
+    while found := guarded.find(text, at):
+        breaks.append((at := _inside(text, *found), mark(marks.BREAK)))
     return breaks
 
 
 def _placed(tags: list[tuple[int, str]], trace: Trace) -> list[tuple[int, int, str]]:
     """A tag of which the template removed one edge, as with earlier reasoning, reaches to that end of its message."""
     spans, starts = [], {}
-    firsts = {number: start for start, _, number in reversed(trace.pieces)} if tags else {}
-    lasts = {number: end for _, end, number in trace.pieces} if tags else {}
-    for at, kind, tag in trace.tag_edges:
-        if kind == marks.TAG:
+    firsts = {number: start for start, _, number in reversed(trace.pieces)}
+    lasts = {number: end for _, end, number in trace.pieces}
+    for at, opens, tag in trace.tag_edges:
+        if opens:
             starts[tag] = at
             continue
         if tag not in starts:
@@ -344,10 +376,11 @@ def _check_found(trace: Trace, turns: list[Turn], roles: list[int]) -> None:
             raise ChatError(f"the chat template writes message {number} outside any turn, {UNTRACEABLE}")
 
 
-def _check_written(trace: Trace, turns: list[Turn], marked: list[Message]) -> None:
-    found = {turn[2] for turn in turns} | {piece[2] for piece in trace.pieces}
-    for number, message in enumerate(marked):
-        if number not in found and message.get("content") and ROLES[message["role"]] != SYSTEM:
+def _check_written(trace: Trace, turns: list[Turn], messages: list[Message]) -> None:
+    missing = set(range(len(messages))).difference(map(itemgetter(2), turns))
+    for number in sorted(missing.difference(map(itemgetter(2), trace.pieces))) if missing else ():
+        message = messages[number]
+        if message.get("content") and ROLES[message["role"]] != SYSTEM:
             raise ChatError(
                 f"the chat template drops message {number}, whose role is {message['role']!r}, so a model would learn "
                 "from a chat with a gap. Give that message a role that the template writes, or leave this chat out."

@@ -1,59 +1,53 @@
 """A chat template, compiled twice in transformers' Jinja sandbox: as it is, and so that it marks its own loops."""
 
-import re
 import secrets
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any
 
 import jinja2
 from jinja2 import nodes
-from jinja2.runtime import LoopContext, new_context
+from jinja2.runtime import Context, LoopContext
 from jinja2.visitor import NodeTransformer
 
 from hf_tokembed._compat import chat_environment, is_generation_block
+from hf_tokembed._core import AnyOf, Trace
 from hf_tokembed.tokenization.chats import marks
-from hf_tokembed.tokenization.chats.marks import NO_MESSAGE, Trace, mark, read_marks
+from hf_tokembed.tokenization.chats.blanks import shown
+from hf_tokembed.tokenization.chats.marks import NO_MESSAGE, mark, read_marks
+from hf_tokembed.tokenization.chats.messages import Message
 
 # The methods and filters by which a template cuts a message's text, or looks at one end of it.
 _CUTTING = {"split", "rsplit", "partition", "rpartition", "replace", "startswith", "endswith"}
 _CUTTING |= {"removeprefix", "removesuffix"}
 
+# Names that no template can ask for: two filters, and a variable that gives each message's number by its `id`.
+_PASS_FILTER, _SHOW_FILTER, _NUMBERS = (f"hidden_{secrets.token_hex()}" for _ in range(3))
 
-class Numbered(dict[str, Any]):
-    """A message that the loops of a template can tell from the others. The sandbox hides its number."""
-
-    __slots__ = ("_number",)
-    _number: int
+any_of = lru_cache(maxsize=64)(AnyOf)
 
 
-def numbered(message: Mapping[str, Any], number: int) -> Numbered:
-    copy = Numbered(message)
-    copy._number = number
-    return copy
-
-
-def _pass_mark(item: Any, depth: int) -> str:
-    return mark(marks.PASS, item._number if type(item) is Numbered else NO_MESSAGE, depth)
-
-
-_PASS_FILTER = f"pass_{secrets.token_hex()}"  # a name that no template can ask for
+def _pass_mark(item: Any, numbers: dict[int, int], depth: int) -> str:
+    return mark(marks.PASS, numbers.get(id(item), NO_MESSAGE), depth)
 
 
 def _quick_getattr(sandbox: Any) -> Callable[[Any, str], Any]:
     """The sandbox's own `getattr`, whose checks take a third of the time, with its answers to the commonest cases.
 
-    It gives a message's field unchecked wherever no attribute has that name. About the others it is asked here, once.
+    It gives a dictionary's item unchecked wherever no attribute has that name. About the others it is asked here, once.
     """
-    checked, attributes = sandbox.getattr, frozenset(dir(Numbered))
-    common = {"": "strip lstrip rstrip split", LoopContext([], jinja2.Undefined): "first last index index0"}
+    checked, attributes = sandbox.getattr, frozenset(dir(dict))
+    common = {
+        "": "strip lstrip rstrip split",
+        LoopContext([], jinja2.Undefined): "first last index index0",
+    }
     allowed: dict[type, set[str]] = {
         type(owner): {name for name in names.split() if sandbox.is_safe_attribute(owner, name, getattr(owner, name))}
         for owner, names in common.items()
     }
 
     def attribute(owner: Any, name: str) -> Any:
-        if type(owner) is Numbered and name not in attributes and name in owner:
+        if type(owner) is dict and name not in attributes and name in owner:
             return owner[name]
         return getattr(owner, name) if name in allowed.get(type(owner), ()) else checked(owner, name)
 
@@ -90,7 +84,8 @@ class _Marking(_Plain):
         self.depth -= 1
         item = nodes.Name(node.target.name, "load") if isinstance(node.target, nodes.Name) else nodes.Const(None)
         # At the start of a pass, which neither `continue` nor `break` can skip.
-        node.body.insert(0, nodes.Output([nodes.Filter(item, _PASS_FILTER, [nodes.Const(self.depth)], [], None, None)]))
+        arguments = [nodes.Name(_NUMBERS, "load"), nodes.Const(self.depth)]
+        node.body.insert(0, nodes.Output([nodes.Filter(item, _PASS_FILTER, arguments, [], None, None)]))
         return [node, _written(marks.LOOP_END, self.depth)]
 
     def visit_Macro(self, node: nodes.Node) -> Any:
@@ -100,6 +95,19 @@ class _Marking(_Plain):
         return node
 
     visit_AssignBlock = visit_FilterBlock = visit_Macro
+
+
+def _showing_blanks(node: nodes.Node) -> Any:
+    """Lets it write blanks wherever its output is final, and so not in a macro or a block that it could look at."""
+    if isinstance(node, nodes.Output):
+        parts = (part for each in node.nodes for part in (each.nodes if isinstance(each, nodes.Concat) else [each]))
+        node.nodes = [nodes.Filter(part, _SHOW_FILTER, [], [], None, None) for part in parts]
+    elif isinstance(node, nodes.Template | nodes.If | nodes.For | nodes.Scope) and not getattr(
+        node, "recursive", False
+    ):
+        for child in node.iter_child_nodes():
+            _showing_blanks(child)
+    return node
 
 
 def _keywords(tree: nodes.Template) -> Iterator[str]:
@@ -117,42 +125,33 @@ def _keywords(tree: nodes.Template) -> Iterator[str]:
 class Template:
     def __init__(self, source: str) -> None:
         environment = chat_environment(source).overlay()
-        environment.filters = environment.filters | {_PASS_FILTER: _pass_mark}
+        environment.filters = environment.filters | {_PASS_FILTER: _pass_mark, _SHOW_FILTER: shown}
         environment.getattr = _quick_getattr(environment)
         self._globals = dict(environment.globals)
         tree = environment.parse(source)
         self.source = source
         self.keywords = frozenset(_keywords(tree))
-        self.keyword_pattern = any_of(self.keywords)
         self.literals = "\0".join(
             each.data if isinstance(each, nodes.TemplateData) else str(each.value)
             for each in tree.find_all((nodes.TemplateData, nodes.Const))
         )
+        trees = (_showing_blanks(kind().visit(environment.parse(source))) for kind in (_Plain, _Marking))
         self._plain, self._marking = (
-            environment.from_string(kind().visit(environment.parse(source)).set_lineno(1).set_environment(environment))
-            for kind in (_Plain, _Marking)
+            environment.from_string(each.set_lineno(1).set_environment(environment)) for each in trees
         )
 
-    def render(self, variables: Mapping[str, Any]) -> Trace:
-        """With only the marks that `variables` hold."""
-        return self._run(self._plain, variables)
+    def render(self, messages: list[Message], variables: dict[str, Any]) -> Trace:
+        """With only the marks that the messages and the variables hold."""
+        return _run(self._plain, {**self._globals, **variables, "messages": messages})
 
-    def trace(self, variables: Mapping[str, Any]) -> Trace:
-        return self._run(self._marking, variables)
+    def trace(self, messages: list[Message], variables: dict[str, Any]) -> Trace:
+        numbers = {id(message): number for number, message in enumerate(messages)}
+        return _run(self._marking, {**self._globals, **variables, "messages": messages, _NUMBERS: numbers})
 
-    def _run(self, template: jinja2.Template, variables: Mapping[str, Any]) -> Trace:
-        context = new_context(template.environment, None, template.blocks, {**self._globals, **variables}, shared=True)
-        return read_marks("".join(template.root_render_func(context)))
+
+def _run(template: jinja2.Template, variables: dict[str, Any]) -> Trace:
+    context = Context(template.environment, variables, None, template.blocks)
+    return read_marks("".join(template.root_render_func(context)))
 
 
 template_of = lru_cache(maxsize=32)(Template)
-
-
-@lru_cache(maxsize=64)
-def any_of(strings: frozenset[str]) -> re.Pattern[str]:
-    """Finds the longest of them at the earliest place."""
-    # Grouped by how they start, or each match would first try hundreds of reserved tokens.
-    ends: dict[str, list[str]] = {}
-    for each in sorted(strings, key=len, reverse=True):
-        ends.setdefault(re.escape(each[:4]), []).append(re.escape(each[4:]))
-    return re.compile("|".join(f"{start}(?:{'|'.join(rest)})" for start, rest in ends.items()) or r"\A(?!)")
