@@ -95,11 +95,8 @@ def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     lines = "".join(json.dumps(row) + "\n" for row in ROWS)
     contents = {
-        "reviews.csv": "id,text\n" + "".join(f"{row['id']},{row['text']}\n" for row in ROWS),
-        "test.conll": "Ada B-PER\nleft O\nLondon B-LOC\n",
         "chats.jsonl": json.dumps({"messages": [{"role": role, "content": "Hi"} for role in ("user", "assistant")]}),
-        "corpus.txt.gz": "".join(row["text"] + "\n" for row in ROWS),
-        **dict.fromkeys(["articles.jsonl", "notes/a.jsonl", "corpus.jsonl.gz", "corpus/a.jsonl.gz"], lines),
+        "corpus/a.jsonl.gz": lines,
     }
     for name, text in contents.items():
         Path(name).parent.mkdir(exist_ok=True)
