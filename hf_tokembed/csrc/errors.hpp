@@ -1,4 +1,4 @@
-// The limits of the core, and the error that bad input raises. docs/limits.md states the same numbers.
+// The limits of the core, and the error that bad input raises. docs/reference/limits.md has these numbers.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-"""Each limit in docs/limits.md is refused within a memory cap, and awkward input below the limits works."""
+"""Each limit in docs/reference/limits.md is refused within a memory cap, and awkward input below them works."""
 
 import sys
 
