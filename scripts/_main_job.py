@@ -1,24 +1,29 @@
-"""What `scripts/run` does without a command: tokenize a file, check it against AutoTokenizer, embed it, reload."""
+"""What `scripts/run` does without a command: tokenize a file, find and score its entities, and embed it."""
 
 import logging
 import sys
-import tempfile
-import time
+from itertools import accumulate
+from typing import Any
 
 import datasets
 import transformers
-from sentence_transformers import SentenceTransformer
+from transformers import AutoModel, AutoModelForTokenClassification, AutoTokenizer
 
 import hf_tokembed as te
 from hf_tokembed.cli.dispatch import reporting_faults
-from hf_tokembed.cli.reading import Corpus, ReadOptions
+from hf_tokembed.cli.evaluate import score_table
+from hf_tokembed.cli.reading import Batch, Corpus, ReadOptions
 from hf_tokembed.cli.show import picture_of, print_picture
 from hf_tokembed.cli.terminal import counted, say
 from hf_tokembed.cli.verify import Comparison
+from hf_tokembed.spans.by_row import spans_by_row
+from hf_tokembed.spans.scores import Matches
 
-MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-EMBEDDED_ROWS = 200
-SHOWN_CHARACTERS = 120
+BPE, FINDER, EMBEDDER = "openai-community/gpt2", "dslim/bert-base-NER", "sentence-transformers/all-MiniLM-L6-v2"
+FINDER_LABELS = {"PER", "LOC", "ORG", "MISC"}
+# The models read only the start of a file, so that the run stays short on a CPU.
+MOST_ROWS, MOST_CHARACTERS = 200, 30_000
+SHOWN = 4
 
 
 def heading(title: str) -> None:
@@ -26,71 +31,89 @@ def heading(title: str) -> None:
     say(title, style="bold")
 
 
+def sample_of(batch: Batch, column: str) -> tuple[list[str], list[Any], list[Any] | None]:
+    """The first texts without their tags, the spans that the file marks in them, and a CoNLL file's own words."""
+    texts = batch.table[column][:MOST_ROWS].to_pylist()
+    count = max(1, sum(total <= MOST_CHARACTERS for total in accumulate(map(len, texts))))
+    if batch.source.has_words:
+        return texts[:count], batch.table["spans"][:count].to_pylist(), batch.table["words"][:count].to_pylist()
+    return *te.read_tags(texts[:count], te.find_tags(texts), on_bad_tags="repair"), None
+
+
+def find_entities(model: Any, tokenizer: Any, texts: list[str], marked: list[Any], words: list[Any] | None) -> Any:
+    found = te.predict_spans(model, tokenizer, texts, words=words)
+    say(f"{FINDER} found {counted(len(found), 'span')}.")
+    for span in found.to_list()[:SHOWN]:
+        say(f"  {span['label']:<4}  {span['score']:.2f}  {texts[span['row']][span['start'] : span['end']][:60]}")
+    matches, found_by_row = Matches(), spans_by_row("found", found, len(texts))
+    for sides in zip(spans_by_row("marked", marked), found_by_row, strict=True):
+        matches.add(*sides)
+    if FINDER_LABELS & matches.gold.keys():
+        say()
+        say("These are its scores against the entities that the file marks.")
+        for line in score_table(matches, FINDER_LABELS):
+            say(line)
+    else:
+        say("To score them, give a CoNLL file, or mark the right ones in the text, as in <PER>Ada</PER>.")
+    return [[(span.start, span.end, span.label) for span in spans] for spans in found_by_row]
+
+
+def embed(model: Any, tokenizer: Any, texts: list[str], spans: list[Any]) -> None:
+    runs: dict[str, Any] = {"one for each row": {}}
+    if any(spans):
+        runs["one for each entity, in its context"] = {"by": "tag", "char_spans": spans}
+    for what, options in runs.items():
+        vectors = te.embed(model, tokenizer, texts, **options)
+        say(f"Made {counted(len(vectors), 'vector')}, {what}.")
+        for each in vectors.to_list()[:SHOWN]:
+            start = " ".join(f"{value:+.3f}" for value in each["embedding"][:4])
+            covered = texts[each["row"]][each["start"] : each["end"]]
+            say(f"  [{start} ... {len(each['embedding'])} values]  {covered[:50]}")
+
+
 def main(file: str) -> int:
     datasets.disable_progress_bars()
-    corpus = Corpus([file], ReadOptions(), batch_rows=1000)
-    batches = list(corpus.batches())
-    texts = [text for batch in batches for text in batch.table[corpus.column].to_pylist()]
-    say(f"Read {counted(len(texts), 'row')} from {file}.")
-
-    say(f"Loading {MODEL}, a 90 MB download the first time.")
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # it would report each of its retries
-    try:
-        weights = transformers.utils.cached_file(MODEL, "model.safetensors")
-        tokenizer = te.WordPieceTokenizer.from_pretrained(MODEL)
-        stock = transformers.AutoTokenizer.from_pretrained(MODEL)
-    except OSError:
-        weights = None
-        tokenizer = te.WordPieceTokenizer.train(texts, vocab_size=8000)
-        stock = transformers.BertTokenizer(vocab=tokenizer.get_vocab())
-        say(
-            f"The hub cannot be reached, so this run uses a vocabulary of {counted(len(tokenizer), 'token')} trained "
-            f"on these rows, and an untrained embedding layer.",
-            style="yellow",
-        )
+    corpus = Corpus([file], ReadOptions(), keep=None, batch_rows=1000)
+    batches = list(corpus.batches())
+    texts, spans, words = sample_of(batches[0], corpus.column)
+    say(f"Read {counted(corpus.rows, 'row')} from {file}.")
 
-    heading("Tokenize, and check against AutoTokenizer")
-    comparison = Comparison(tokenizer, stock)
+    say("Loading a tokenizer and two models. The first run downloads about 530 MB.")
+    try:
+        theirs, ours = AutoTokenizer.from_pretrained(BPE), te.load_tokenizer(BPE)
+        finder = AutoModelForTokenClassification.from_pretrained(FINDER), te.load_tokenizer(FINDER)
+        embedder = AutoModel.from_pretrained(EMBEDDER), te.load_tokenizer(EMBEDDER)
+    except OSError:
+        say("The hub cannot be reached, so this run trains a vocabulary, and its vectors are random.", style="yellow")
+        theirs = transformers.GPT2Tokenizer().train_new_from_iterator(texts, 1000, show_progress=False)
+        ours, finder = te.load_tokenizer(theirs), None
+        embedder = te.TokEmbedModel(te.TokEmbedConfig.for_tokenizer(ours, embedding_dim=64)), ours
+
+    heading("1. Tokenize with BPE, and check every row against transformers' own tokenizer")
+    print_picture(picture_of(ours, texts[0][:40].rstrip()))
+    comparison = Comparison(ours, theirs)
     for batch in batches:
         comparison.add(batch, [corpus.column])
-    comparison.print_agreement()
-    comparison.print_speeds()
-
-    texts = texts[:EMBEDDED_ROWS]
-    tags = te.find_tags(texts)
-    heading(f"Tags found: {', '.join(tags) or 'none'}. The first row:")
-    tokenizer.add_tags(tags)
-    tokenizer.on_bad_tags = "repair"
-    print_picture(picture_of(tokenizer, texts[0][:SHOWN_CHARACTERS]))
-
-    heading("Embed")
-    if weights is None:
-        embedder = model = te.TokEmbedModel(te.TokEmbedConfig.for_tokenizer(tokenizer, embedding_dim=64))
-    else:
-        embedder, model = SentenceTransformer(MODEL), te.TokEmbedModel.from_backbone(MODEL, tokenizer)
-        say("These are the checkpoint's own vectors. It reads the text without its markup.")
-    for by in ("text", "tag") if tags else ("text",):
-        started = time.perf_counter()
-        units = te.embed(embedder, tokenizer, texts, by=by, normalize=True)
-        seconds = time.perf_counter() - started
-        say(f"{counted(len(units), 'vector')}, one per {by}, from {counted(len(texts), 'row')} in {seconds:.2f} s")
-        for unit in units.select(range(min(len(units), 3))):
-            start = " ".join(f"{value:+.3f}" for value in unit["embedding"][:4])
-            words = texts[unit["row"]][unit["start"] : unit["end"]]
-            say(f"  [{start} ... {len(unit['embedding'])} values]  {unit['label'] or '':<4} {words[:50]}")
-
-    heading("Save the tag-aware model, and load it through the Auto classes")
-    with tempfile.TemporaryDirectory() as folder:
-        tokenizer.save_pretrained(folder)
-        model.save_pretrained(folder)
-        loaded = transformers.AutoModel.from_pretrained(folder), transformers.AutoTokenizer.from_pretrained(folder)
-        pairs = (model, tokenizer), loaded
-        before, after = (te.embed(*pair, texts[:8], by="segment").with_format("torch")[:] for pair in pairs)
-    same = before["embedding"].allclose(after["embedding"], atol=1e-5)
-    say(f"{' and '.join(type(part).__name__ for part in loaded)} give {'the same' if same else 'OTHER'} vectors.")
     say()
-    say("For your own files: scripts/run --help")
-    return 0 if same and not comparison.differing else 1
+    comparison.print_agreement()
+    if comparison.text_bytes >= 1e6:
+        comparison.print_speeds()
+    else:
+        say("Speed           not timed, since that needs a file of a megabyte or more")
+
+    heading(f"2. Find the entities in the first {counted(len(texts), 'row')}, and score them")
+    if finder is None:
+        say("This step needs a trained model from the hub, so it is left out.")
+    else:
+        spans = find_entities(*finder, texts, spans, words)
+
+    heading("3. Make vectors for those rows")
+    embed(*embedder, texts, spans)
+
+    say()
+    say("To do these steps on whole files and keep the results, see: scripts/run --help")
+    return 1 if comparison.differing else 0
 
 
 if __name__ == "__main__":

@@ -44,7 +44,7 @@ def evaluate(flags: SimpleNamespace) -> None:
             _count(job, batch, column, matches)
     if not matches.gold:
         raise ValueError(f"{', '.join(corpus.paths[:3])}: there are no spans to score against. Give a labelled file.")
-    for line in _table(matches, {*job.names, *(str(label.kind) for label in read_labels(job.names))}):
+    for line in score_table(matches, {*job.names, *(str(label.kind) for label in read_labels(job.names))}):
         say(line)
 
 
@@ -56,7 +56,7 @@ def _count(job: PredictJob, batch: Batch, column: str, matches: Matches) -> None
         matches.add(*([trimmed(text, span) for span in spans] for spans in sides))
 
 
-def _table(matches: Matches, known: set[str]) -> Iterator[str]:
+def score_table(matches: Matches, known: set[str]) -> Iterator[str]:
     """`known` has the labels that the model can give."""
     width = max(cell_len(visible(name)) for name in [*matches.labels, "shared labels"])
 

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import runpy
 import signal
 import subprocess
 import sys
@@ -15,8 +17,12 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 import transformers
+import typer
+
+from hf_tokembed.cli._hf_tokembed_cli import app
 
 PROGRAM = Path(sys.executable).with_name("hf-tokembed")
+SCRIPTS = Path(__file__).parents[2] / "scripts"
 TEXTS = ["ada met bo", "the cat sat"]
 STDIN = "\n".join(TEXTS)
 
@@ -89,13 +95,26 @@ def test_merge(tiny_bert, tiny_stock):
 
 
 def test_the_main_job_runs_on_the_sample_without_the_hub(tmp_path):
-    scripts = Path(__file__).parents[2] / "scripts"
     offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
-    command = [sys.executable, scripts / "_main_job.py", scripts / "sample.txt"]
+    command = [sys.executable, SCRIPTS / "_main_job.py", SCRIPTS / "sample.txt"]
     result = subprocess.run(command, env=offline, capture_output=True, text=True, timeout=300)
     assert result.returncode == 0, result.stderr
-    for line in ("The hub cannot be reached", "Differences     0", "26 vectors, one per tag", "the same vectors"):
+    for line in ("The hub cannot be reached", "C++ core", "Differences     0", "26 vectors, one for each entity"):
         assert line in result.stdout
+
+
+def test_the_main_job_scores_the_entities_that_a_file_marks(capsys, monkeypatch):
+    monkeypatch.setattr(datasets, "disable_progress_bars", lambda: None)  # which would outlast this test
+    Path("a.txt").write_text("<PER>Ada Lovelace</PER> left <LOC>London</LOC> for Paris.")
+    assert runpy.run_path(SCRIPTS / "_main_job.py")["main"]("a.txt") == 0
+    printed = " ".join(capsys.readouterr().out.split())
+    assert "all labels 0.6667 1.0000 0.8000 2 3" in printed
+    assert "3 vectors, one for each entity" in printed
+
+
+def test_scripts_run_knows_every_command():
+    [known] = re.findall(r"^(.*) \| -h \| --help\)$", (SCRIPTS / "run").read_text(), re.MULTILINE)
+    assert known.split(" | ") == list(typer.main.get_command(app).commands)
 
 
 @contextmanager
