@@ -157,4 +157,4 @@ def _check_token(token: object, index: object) -> None:
     try:
         token.encode()
     except UnicodeEncodeError:
-        raise ValueError(f"Token {token!r} (id {index!r}) holds half a surrogate pair. Remove or mend it.") from None
+        raise ValueError(f"Token {token!r} (id {index!r}) holds half a surrogate pair. Remove or correct it.") from None

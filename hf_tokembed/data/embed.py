@@ -167,9 +167,9 @@ class EmbedJob(ModelJob):
             given |= {"segment_columns": self.segment_columns or None, "batch_size": None}
             refused += [Option(name) for name, value in given.items() if value is not None]
         if refused:
-            problem = "This model gives a vector only for a whole text, as its encode reads it, because of "
+            problem = "This model gives a vector only for a whole text, through its own encode method, because of "
             refusal = Message(problem, f"{self.recipe.obstacle}. Leave out ", refused[0])
-            ending = "{0}." if self.recipe.model is None else "{0}, or pass {pooling} to do without it."
+            ending = "{0}." if self.recipe.model is None else "{0}, or pass {pooling} to set that aside."
             raise ValueError(about(ending, refusal, pooling="mean"))
 
     def results(self, chunk: Chunk, on_progress: OnProgress) -> tuple[np.ndarray, dict[str, pa.Array]]:

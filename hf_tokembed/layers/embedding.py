@@ -187,7 +187,7 @@ class SegmentTagEmbedding(nn.Module):
         if size is None or not marks.can_read(ids):
             return
         if self.tag_ids and (highest := max(map(max, self.tag_ids))) >= size:
-            raise ValueError(f"The tag id {highest} is outside the token table of {size} rows. Grow the table.")
+            raise ValueError(f"The tag id {highest} is outside the token table of {size} rows. Use a larger table.")
         outside = (ids < 0) | (ids >= size)
         if fault := marks.first_fault(outside, self.may_read(ids), "An id lies outside the token table."):
             row, position = fault
@@ -213,7 +213,10 @@ def _tag_pairs(
         opener, closer = (_token_id("tag_ids", value, vocab_size) for value in pair)
         for value in (opener, closer):
             if value in taken:
-                raise ValueError(f"The id {value} has two roles among the tags, separator and padding. Give it one.")
+                raise ValueError(
+                    f"The id {value} is used twice among the tags, the separator and the padding token. Give each an "
+                    "id of its own."
+                )
             taken.add(value)
         pairs.append((opener, closer))
     return tuple(pairs)

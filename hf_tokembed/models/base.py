@@ -209,7 +209,7 @@ class TokEmbedPreTrainedModel(PreTrainedModel, ReadsTags):
         needed |= {"the separator": self.config.sep_token_id or 0, "the pad token": self.config.pad_token_id or 0}
         role = max(needed, key=needed.__getitem__)
         if size <= needed[role]:
-            raise ValueError(f"{size} rows would drop {role}. Keep at least {needed[role] + 1}.")
+            raise ValueError(f"Resizing to {size} tokens would drop {role}. Keep at least {needed[role] + 1}.")
         resize(self, size, {})
         if not mean_resizing:
             spread = getattr(self.config.get_text_config(), "initializer_range", 0.02)
@@ -331,7 +331,8 @@ class TokEmbedPreTrainedModel(PreTrainedModel, ReadsTags):
         if input_ids is None:
             if segment_ids is not None or tag_spans is not None:
                 raise ValueError(
-                    "inputs_embeds replaces the layer's output, so segment_ids and tag_spans need input_ids."
+                    "segment_ids and tag_spans need input_ids, since nothing is added to inputs_embeds. Give "
+                    "input_ids, or leave them out."
                 )
             return self._as_output(inputs_embeds, inputs) if self.backbone is None else self._part_for(inputs)(**inputs)
 

@@ -191,7 +191,9 @@ class TokEmbedConfig(PreTrainedConfig):
         """
         text_config = _own_copy(text_config)
         if text_config is None and embedding_dim is None:
-            raise ValueError("Give embedding_dim= for the layer alone, or text_config= for a model with a backbone.")
+            raise ValueError(
+                "Give embedding_dim= for an embedding layer alone, or text_config= for a model with a backbone."
+            )
         with declaring_tags(tokenizer, tags) as needs:
             special_ids = {f"{role}_token_id": getattr(tokenizer, f"{role}_token_id") for role in ("pad", "bos", "eos")}
             if text_config is not None:

@@ -116,8 +116,8 @@ def _tagged(row: int, text: str, spans: list[Span], names: tuple[str, ...]) -> s
         found = re.search(rf"(?i)</?({'|'.join(map(re.escape, names))})(?![^\s/>]).?", text)
         raise RowValueError(
             row,
-            f"its text holds {found[0] if found else '<'!r}, which would be read back as a tag. Give the spans of "
-            "that label another one, or keep them beside the text.",
+            f"its text holds {found[0] if found else '<'!r}, which would be read back as a tag. Rename that label, or "
+            "keep its spans beside the text.",
         )
     return written
 

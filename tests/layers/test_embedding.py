@@ -245,8 +245,8 @@ def test_bad_input_is_named(inputs, error, message):
         ({"tag_ids": [5, 6]}, TypeError, r"\(opener, closer\) pairs"),
         ({"tag_ids": {"AB": (5, 6)}}, TypeError, r"tag_ids\.values\(\)"),
         ({"tag_ids": [(5, 11)]}, ValueError, "tag_ids=11 .* from 0 to 10"),
-        ({"tag_ids": [(5, 6), (7, 6)]}, ValueError, "id 6 has two roles"),
-        ({"tag_ids": [(3, 6)]}, ValueError, "id 3 has two roles"),
+        ({"tag_ids": [(5, 6), (7, 6)]}, ValueError, "id 6 is used twice"),
+        ({"tag_ids": [(3, 6)]}, ValueError, "id 3 is used twice"),
     ],
 )
 def test_bad_settings_are_named(options, error, message):

@@ -61,7 +61,7 @@ def test_the_layer_alone_resizes_but_keeps_its_tags(tok, tmp_path):
     model = te.TokEmbedModel(te.TokEmbedConfig.for_tokenizer(tok, embedding_dim=4, tags=["A"]))
     model.resize_token_embeddings(40)
     assert_survives_a_save(model, "Model", {"input_ids": torch.tensor([[31, 39]])}, tmp_path)
-    with pytest.raises(ValueError, match="32 rows would drop the tag 'A'"):
+    with pytest.raises(ValueError, match="32 tokens would drop the tag 'A'"):
         model.resize_token_embeddings(32)
 
 

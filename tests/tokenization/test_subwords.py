@@ -259,7 +259,7 @@ def test_a_models_changed_settings_take_effect_or_raise():
     ours = te.TaggedTokenizer(small(models.Unigram([("▁", -1.0)], 0)))
     (backend := ours.backend_tokenizer).model.alpha = 0.1
     for use in (lambda: ours("a"), lambda: te.TaggedTokenizer(backend)):
-        with pytest.raises(ValueError, match="samples its pieces"):
+        with pytest.raises(ValueError, match="samples its tokens"):
             use()
 
 
@@ -319,8 +319,8 @@ def test_a_damaged_file_in_a_folder_of_transformers_is_named(tmp_path):
         ({"merges": None}, "damaged"),
         ({"vocab": {"a": "b", "b": 1}}, "damaged"),
         ({"vocab": {"\ud800": 0}, "merges": []}, "surrogate"),
-        ({"type": "Unigram", "vocab": [["▁", "high"]], "unk_id": 0}, "piece 0 is not a text and a finite score"),
-        ({"type": "Unigram", "vocab": [["▁", float("nan")]], "unk_id": 0}, "piece 0 is not a text and a finite score"),
+        ({"type": "Unigram", "vocab": [["▁", "high"]], "unk_id": 0}, "token 0 is not a text and a finite score"),
+        ({"type": "Unigram", "vocab": [["▁", float("nan")]], "unk_id": 0}, "token 0 is not a text and a finite score"),
         ({"type": "Unigram", "vocab": [["▁", 0]], "unk_id": 1}, "its unknown id 1 is outside the vocabulary"),
     ],
 )

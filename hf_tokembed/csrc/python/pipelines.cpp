@@ -58,7 +58,7 @@ std::shared_ptr<Vocabulary> read_unigram(const nb::list& pieces, int64_t unknown
             is_pair(piece) && (PyFloat_CheckExact(half(piece, 1).ptr()) || PyLong_CheckExact(half(piece, 1).ptr()));
         const double score = has_number ? nb::cast<double>(half(piece, 1)) : NAN;
         // No word is long enough for a sum of these to overflow.
-        if (!(std::abs(score) < 1e290)) refuse("piece", vocabulary.tokens.size(), "a text and a finite score");
+        if (!(std::abs(score) < 1e290)) refuse("token", vocabulary.tokens.size(), "a text and a finite score");
         add_token(vocabulary, half(piece, 0));
         vocabulary.scores.push_back(score);
     }

@@ -136,7 +136,7 @@ void Texts::check_quotes(nb::handle quotes, const SpanTable& table) const {
                 std::string elsewhere;
                 if (inputs.sequences(sample) > 1) {
                     elsewhere = ". They are in the row's text " + std::to_string(index) +
-                                ", counting from 0, so give a span in another that one's number as its \"segment\"";
+                                ", counting from 0. If the span is in another, give that number as its \"segment\"";
                 }
                 throw InputError("the span " + describe(span, table.labels[span.label].name) + " gives its text as " +
                                      shown(quote.ptr()) + ", but those characters are " +

@@ -72,7 +72,9 @@ class TokEmbedForSequenceClassification(TokEmbedWithHead):
                 self.config.problem_type = self.backbone.config.problem_type  # The stock head infers it from them.
             return outputs
         if input_ids is None:
-            raise ValueError("pool_tags finds its spans from input_ids, so inputs_embeds cannot take their place.")
+            raise ValueError(
+                "pool_tags finds its spans from input_ids, so inputs_embeds cannot take their place. Give input_ids."
+            )
         outputs = self._run(*columns, labels=labels, **kwargs)
         features = self._pool(outputs.last_hidden_state, input_ids, attention_mask, tag_spans)
         logits = self.classifier(self.dropout(features))

@@ -134,8 +134,8 @@ class TokEmbedForSpanFinding(LabelPerSpan):
     ) -> Any:
         if span_labels is not None and "labels" not in kwargs and _is_smoothed():
             raise ValueError(
-                "To smooth labels, Trainer would replace this model's loss by one that reads its logits as a class "
-                "for each token. Leave label_smoothing_factor at 0."
+                "To smooth labels, Trainer would replace this model's loss with one that is wrong for spans. Leave "
+                "label_smoothing_factor at 0."
             )
         total = self._take_label_count(
             kwargs, span_labels, lacks_targets=target_spans is None and span_labels is not None
@@ -163,7 +163,9 @@ class TokEmbedForSpanFinding(LabelPerSpan):
         (batch, length), (starts, ends), scorer = real.shape, spans.unbind(-1), _Scorer(logits)
         if fault := marks.first_fault(ends > length, self.embedding.may_read(spans), "A target span is past its row."):
             raise RowValueError(
-                fault[0], f"the target span {spans[tuple(fault)].tolist()} ends past its {length} tokens."
+                fault[0],
+                f"the target span {spans[tuple(fault)].tolist()} ends past the row's {length} tokens. Give "
+                "positions of tokens, and not of characters.",
             )
         held = (starts >= 0) & (starts < ends)
         labels = self._checked_labels(labels, held)

@@ -67,7 +67,7 @@ class TaggedTokenizer(Tokenizer):
             spec = _with_asked_space(Document.from_file(tokenizer_file).spec(LibraryModel), kwargs)
             warn_of_lost_tags(spec)
         if spec is None:
-            raise ValueError("There is no tokenizer to take the pieces from. Give one, or use load_tokenizer.")
+            raise ValueError("There is no tokenizer to wrap. Give one, or use load_tokenizer.")
         settings |= {name: value for name, value in kwargs.items() if value is not None or name not in _NONE_IS_UNSET}
         splitter = library_steps(spec)["pre_tokenizer"] or {}
         # For callers that read it back.

@@ -78,7 +78,7 @@ def check_not_sampling(stock: tokenizers.Tokenizer) -> None:
     """The library leaves this setting out of what it saves, so a spec cannot hold it."""
     if alpha := getattr(stock.model, "alpha", None):
         raise Unsupported(
-            f"The Unigram model samples its pieces (alpha={alpha}). Set its alpha to None, or use AutoTokenizer."
+            f"The Unigram model samples its tokens (alpha={alpha}). Set its alpha to None, or use AutoTokenizer."
         )
 
 

@@ -19,7 +19,7 @@ from hf_tokembed.tokenization.engine.spec import CharacterModel, Spec, WordPiece
 
 class ReadOnlyDict(dict[str, int]):
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise TypeError("tokenizer.vocab cannot be changed. Use get_vocab() for a copy, or merge_vocab to add pieces.")
+        raise TypeError("tokenizer.vocab cannot be changed. Use get_vocab() for a copy, or merge_vocab to add tokens.")
 
     __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
 
