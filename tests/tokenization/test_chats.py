@@ -336,8 +336,8 @@ def test_chats_of_one_shape_share_their_renderings_and_get_the_rows_that_they_wo
     monkeypatch.setattr(Template, "trace", lambda *arguments: calls.append(1) or trace(*arguments))
     together = tok(messages=chats, **options)
     assert len(calls) == 2  # the whole chat, and its start for the generation prompt
-    monkeypatch.setattr(Renderer, "_from_outline", lambda *_: None)
-    assert together == tok(messages=chats, **options)
+    alone = [tok(messages=each, **options) for each in chats]
+    assert dict(together) == {name: [row[name] for row in alone] for name in together}
 
 
 LOOKS = ["t == 'ab'", "t != 'ab'", "t in ['ab']", "t in 'abc'", "'a' in t", "t < 'b'", "t[0]", "t[1:]", "t | length"]

@@ -49,7 +49,7 @@ class _Chats:
             self.chats[row], tools = read_chat(self.chats[row]), read_tools(self.tools[row])
             if (tools is None) not in self._renderers:  # A tokenizer may have a second template for tools.
                 source = self.tokenizer.get_chat_template(self.source, tools)
-                self._renderers[tools is None] = Renderer(self.tokenizer, source, self.wanted)
+                self._renderers[tools is None] = Renderer(self.tokenizer, source, self.wanted, len(self.chats) > 1)
             return self._renderers[tools is None].render(self.chats[row], tools)
         except ChatError as error:
             raise RowValueError(row, error.args[0]) from error.__cause__

@@ -111,7 +111,7 @@ def _in_parts(message: Message) -> Message:
 class Renderer:
     """For the chats of one call that share a template."""
 
-    def __init__(self, tokenizer: BaseTokenizer, source: str, wanted: Wanted) -> None:
+    def __init__(self, tokenizer: BaseTokenizer, source: str, wanted: Wanted, is_batch: bool) -> None:
         self.template, self.wanted, self.compiled = template_of(source), wanted, compiled_of(tokenizer)
         tokens, spec = template_data(tokenizer.special_tokens_map), self.compiled.spec
         self.habits = habits = _habits(self.template, tuple((name, str(token)) for name, token in tokens.items()))
@@ -130,7 +130,8 @@ class Renderer:
         self.guarded_in_answers = any_of(guarded - (self.template.keywords - special))
         self.keywords = any_of(self.template.keywords)
         # A text with none of these is one piece, and needs no other mark.
-        self.notable = any_of(guarded | self.template.keywords | set("<" if wanted.on_bad_tags else ""))
+        self.notable = any_of(guarded | self.template.keywords | frozenset("<" if wanted.on_bad_tags else ""))
+        self._shares = is_batch and not wanted.continue_final_message  # Blanks would only slow a single chat.
         self._outlines: dict[tuple[Shape, bool], Trace | None] = {}
         given = {
             name: value if name in tokens else self._broken(value)
@@ -172,7 +173,7 @@ class Renderer:
 
     def _from_outline(self, messages: list[Message], variables: dict[str, Any]) -> Trace | None:
         """None unless the chat is only roles and ordinary texts, at which the template does not look."""
-        if variables["tools"] is not None or self.wanted.continue_final_message:
+        if not self._shares or variables["tools"] is not None:
             return None
         shape, pieces, find = [], [], self.notable.find
         for message in messages:
