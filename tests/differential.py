@@ -106,7 +106,7 @@ def random_tokenizers(rng):
         "model_max_length": rng.choice([16, 10**30]),
         "model_input_names": ["input_ids", "token_type_ids", "attention_mask"],
     }
-    Compiled.tuning = (rng.random() < 0.8, rng.choice([1, 3, 16, 4096]), rng.choice([2, 40, 16384, 16384]))
+    Compiled.tuning = (rng.random() < 0.8, rng.choice([1, 3, 16, 100, 16384]), rng.choice([2, 40, 16384, 16384]))
     ours = te.WordPieceTokenizer.from_json(backend.to_str(), **settings)
     stock = TokenizersBackend(tokenizer_object=backend, **settings)
     added = random_added_tokens(rng, backend.normalizer.normalize_str)

@@ -214,7 +214,7 @@ def random_tokenizers(rng, family):
         padding_side=rng.choice(["right", "left"]),
         model_input_names=["input_ids", "token_type_ids", "attention_mask"],
     )
-    Compiled.tuning = (rng.random() < 0.8, rng.choice([1, 3, 16, 4096]), rng.choice([2, 40, 16384, 16384]))
+    Compiled.tuning = (rng.random() < 0.8, rng.choice([1, 3, 16, 100, 16384]), rng.choice([2, 40, 16384, 16384]))
     ours = te.TaggedTokenizer(stock)
     assert ours.add_tokens(added) == stock.add_tokens(added)
     assert ours.is_native

@@ -144,6 +144,10 @@ struct Inputs {
     bool has_labels() const { return label_spans.given || word_labels.given || trained_spans.given; }
     bool has_turns() const { return trained_spans.given || role_spans.given; }
     bool needs_places() const { return has_labels() || has_turns() || target_spans.given || answer_spans.given; }
+    // Each sample is one text, and nothing is given beside it.
+    bool are_bare_texts() const {
+        return !split_into_words && !segmented && count(1) == 0 && !tags.given && !breaks.given && !needs_places();
+    }
 
     size_t sequences(size_t sample) const {
         if (segmented) return segment_ends[sample] - first_segment(sample);

@@ -56,7 +56,7 @@ struct CharacterSpec {
 // None of these changes a result. Tests shrink the sizes, so that short texts cross every boundary.
 struct Tuning {
     bool vectorized = true;
-    uint32_t chunk = 4096;   // units of a text normalised at a time
+    uint32_t chunk = 16384;  // units of a text normalised at a time
     uint32_t block = 16384;  // units of a batch that a thread takes at a time
 };
 

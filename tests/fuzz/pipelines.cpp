@@ -42,7 +42,9 @@ void find_words(Choices& choices) {
     if (choices.flag()) spacing.apart.add(static_cast<uint32_t>(choices.among("!\n/1") & 0x7F));
     for (uint32_t count = choices.below(3); count > 0; --count) spacing.glued.add(choices.flag() ? ' ' : 'a');
     const char filler = choices.among("'s /\n");
-    const std::string chosen = choose_bytes(choices);
+    // The kernels take about 2,000 bytes at a time.
+    std::string chosen = choose_bytes(choices);
+    for (uint32_t doublings = choices.rarely() ? 5 : 0; doublings > 0; --doublings) chosen += chosen;
     const Padded text(chosen, filler),
         signs(spacing.drops_blanks ? " " + replaced(chosen, "!", "\xF8") : chosen, filler);
 
@@ -76,7 +78,8 @@ void split_words(Choices& choices) {
     for (uint32_t count = 1 + choices.below(12); count > 0; --count) {
         const Padded& text = texts.emplace_back(choose_bytes(choices), 0);
         const std::string_view word = view_of(text.bytes, text.size);
-        words.push_back({word, hash_of(word), std::exchange(room, room + text.size), 0, true});
+        words.push_back({word, hash_of(word), 0, 0, false, false});
+        room += text.size;
     }
     std::vector<int32_t> quick(room + kSlack);
     model->split(words.data(), words.size(), quick.data(), space);

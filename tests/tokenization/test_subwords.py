@@ -139,6 +139,27 @@ def test_one_long_text_is_the_same_in_slices_on_several_threads(family, monkeypa
 
 
 @pytest.mark.parametrize("family", pipelines.FAMILIES)
+def test_short_texts_that_are_split_together_keep_their_own_tokens_offsets_and_words(family):
+    for seed in range(6):
+        rng = random.Random(f"{family} {seed}")
+        backend, parts = pipelines.random_pipeline(rng, family)
+        backend.add_tokens(added := pipelines.random_added_tokens(rng, backend)[:1])
+        parts = [*parts, *[" a", "!a"] * len(parts), *[token.content for token in added]]
+        # The last has more words than are looked up at once.
+        texts = ["".join(rng.choices(parts, k=rng.choice([0, 1, 3, 9, 40]))) for _ in range(300)] + ["a! " * 5000]
+        ours = te.TaggedTokenizer(backend)
+        for options in ({}, {"truncation": True, "max_length": 12}):
+            options |= {"return_offsets_mapping": True}
+            found, alone = ours(texts, **options), [ours(text, **options) for text in texts]
+            table = ours.encode_arrow(pa.array(texts), **options)
+            for name in ("input_ids", "offset_mapping"):
+                assert found[name] == [row[name] for row in alone], seed
+            assert table["offset_mapping"].to_pylist() == [list(map(list, row)) for row in found["offset_mapping"]]
+            assert [row.word_ids for row in found.encodings] == [row.word_ids() for row in alone], seed
+        assert ours(texts)["input_ids"] == [row.ids for row in backend.encode_batch(texts)], seed
+
+
+@pytest.mark.parametrize("family", pipelines.FAMILIES)
 @pytest.mark.parametrize("unit", ["a", "1", " ", "\n ", "中", "e\u0301\u0323", "\u0301", "'s"])
 def test_one_enormous_word_equals_stock(family, unit):
     backend, _ = pipelines.random_pipeline(random.Random(unit), family)

@@ -80,7 +80,7 @@ public:
         if (cut.kind == Cut::Kind::word || cut.kind == Cut::Kind::joint) in_word_ = false;
     }
 
-    void flush(const Text&, bool last) override {
+    void flush(bool last) override {
         if (last) reset();
     }
     void reset() override { in_word_ = false; }

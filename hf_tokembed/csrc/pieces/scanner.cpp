@@ -49,6 +49,28 @@ Sequence Scanner::finish() {
     return tags_.finish(first_);
 }
 
+void Scanner::read_together(const Text* texts, size_t count, uint64_t most_units) {
+    uint32_t first = out_.size();
+    out_.text_ends.resize(0);
+    out_.words = 0;
+    size_t taken = 0;
+    for (uint64_t room = engine_.spec.tuning.chunk; taken < count; ++taken) {
+        const Text& text = texts[taken];
+        if (text.size >= std::min(room, most_units) || engine_.next_candidate(text, 0, text.size) < text.size) break;
+        if (taken + 1 < count) texts[taken + 1].prefetch_start();
+        room -= text.size + 1;
+        splitter_->feed(text, 0, text.size);
+        splitter_->cut({0, 0, 0, Cut::Kind::end, 0});
+        pulse_.beat(text.size + 16);
+    }
+    if (taken == 0) return;
+    splitter_->flush(true);
+    for (size_t i = 0; out_.aligned && i < taken; first = out_.text_ends[i++]) {
+        round_ends(texts[i], first, out_.text_ends[i]);
+        make_offsets(texts[i], first, out_.text_ends[i]);
+    }
+}
+
 // A bad tag is an error wherever truncation happens to stop.
 void Scanner::check_rest() {
     for (size_t index = index_; index < source_.count; ++index) {
@@ -88,7 +110,7 @@ void Scanner::read_chunk(uint64_t wanted_units) {
         floor_ = edge;
     }
     const bool last = end == text_.size;
-    splitter_->flush(text_, last);
+    splitter_->flush(last);
     if (!last) return;
     end_text();
     ++index_;
@@ -135,18 +157,36 @@ void Scanner::feed_until(uint32_t end) {
 }
 
 void Scanner::end_text() {
-    if (!out_.aligned || places_ == Places::positions) return;
+    if (!out_.aligned) return;
+    round_ends(text_, text_first_, out_.size());
+    if (places_ == Places::positions) return;
     tags_.end_of_text(text_first_);
-    if (engine_.spec.trim_offsets) {
-        engine_.trimmer.trim(text_, 0, out_.ids.data() + text_first_, out_.places.data() + text_first_,
-                             out_.size() - text_first_, options_.byte_offsets, out_);
+    make_offsets(text_, text_first_, out_.size());
+    for (uint32_t i = text_first_; source_.split_into_words && i < out_.size(); ++i) {
+        if (!engine_.is_tag(out_.ids[i])) out_.places[i].word = static_cast<int32_t>(index_);
     }
-    Ruler starts(text_, options_.byte_offsets), ends = starts;
-    if (starts.is_identity() && !source_.split_into_words) return;
-    for (uint32_t i = text_first_; i < out_.size(); ++i) {
+}
+
+// Moves each token's end to the end of its last character.
+void Scanner::round_ends(const Text& text, uint32_t first, uint32_t last) {
+    if (text.encoding != Encoding::utf8) return;
+    const uint8_t* const bytes = text.units<Encoding::utf8>();
+    for (uint32_t i = first; i < last; ++i) {
+        uint32_t& end = out_.places[i].end;
+        if (end == 0 || bytes[end - 1] < 0xC0) continue;
+        end += read_utf8(bytes + end - 1, text.size - end + 1).width - 1;
+    }
+}
+
+void Scanner::make_offsets(const Text& text, uint32_t first, uint32_t last) {
+    if (engine_.spec.trim_offsets) {
+        engine_.trimmer.trim(text, 0, out_.ids.data() + first, out_.places.data() + first, last - first,
+                             options_.byte_offsets, out_);
+    }
+    Ruler starts(text, options_.byte_offsets), ends = starts;
+    for (uint32_t i = first; !starts.is_identity() && i < last; ++i) {
         if (i % 1024 == 0) pulse_.beat(1024);
         Place& place = out_.places[i];
-        if (source_.split_into_words && !engine_.is_tag(out_.ids[i])) place.word = static_cast<int32_t>(index_);
         place.start = starts.measure(place.start);
         place.end = ends.measure(place.end);
     }

@@ -24,6 +24,11 @@ public:
     // Completes the offsets and spans of what was read.
     Sequence finish();
 
+    // Short texts without an added token or a tag are quicker to split together. This reads as many such as fill a
+    // chunk, from the first on, each as a sequence. Their tokens then end at the `text_ends`, of which there may be
+    // none.
+    void read_together(const Text* texts, size_t count, uint64_t most_units);
+
     bool done() const { return index_ == source_.count; }
     uint32_t count() const { return out_.size() - first_; }
 
@@ -35,6 +40,8 @@ private:
     void check_rest();
     void start_text();
     void end_text();
+    void round_ends(const Text& text, uint32_t first, uint32_t last);
+    void make_offsets(const Text& text, uint32_t first, uint32_t last);
 
     const Engine& engine_;
     const Options& options_;

@@ -12,6 +12,7 @@
 namespace tokembed {
 
 // Takes one text at a time, in order, and appends to a `Tokens`. Stretches fed one after another are joined.
+// A token's place may end one unit past the start of its last character, however wide that is.
 class Splitter {
 public:
     virtual ~Splitter() = default;
@@ -19,7 +20,7 @@ public:
     virtual void feed(const Text& text, uint32_t start, uint32_t end) = 0;
     virtual void cut(const Cut& cut) = 0;
     // Emits what later text cannot change, which at the `last` is everything.
-    virtual void flush(const Text& text, bool last) = 0;
+    virtual void flush(bool last) = 0;
     // Forgets what it has not emitted, ready for another text.
     virtual void reset() = 0;
     // Takes the next text for the rest of a word.

@@ -36,8 +36,9 @@ struct TagSpan {
 };
 
 // A token that was cut out of the text before the rest was split. A joint parts the text too, but gives no token.
+// Nor does an `end`, which comes after each of several texts that are split together.
 struct Cut {
-    enum class Kind : uint8_t { word, opener, closer, stray_closer, joint };
+    enum class Kind : uint8_t { word, opener, closer, stray_closer, joint, end };
     int32_t id;
     uint32_t start, end;
     Kind kind;
@@ -67,6 +68,7 @@ struct Tokens {
     int32_t spaces[2][4] = {};   // the shared ones, each plus one
     std::vector<TagSpan> spans;  // in the order of their openers
     int32_t words = 0;           // seen so far in the latest text
+    Buffer<uint32_t> text_ends;  // of the texts that were last split together
 
     uint32_t size() const { return static_cast<uint32_t>(ids.size()); }
 
@@ -104,6 +106,10 @@ struct Tokens {
 
     void push(const Cut& cut) {
         if (cut.kind == Cut::Kind::joint) return;
+        if (cut.kind == Cut::Kind::end) {
+            words = 0;
+            return text_ends.push(size());
+        }
         if (cut.kind == Cut::Kind::opener) spans[static_cast<size_t>(cut.link)].begin = size();
         if (cut.kind == Cut::Kind::closer) spans[static_cast<size_t>(cut.link)].end = size();
         ids.push(cut.id);

@@ -27,6 +27,22 @@ public:
         uint64_t head, tail;  // the word's bytes, then FF, which no word holds
     };
 
+    // A word's first ids, and their count. Ids have 24 bits, and the last byte counts the places left unused, so it is
+    // zero when the last id needs it to be. It is negative for a word that has more, which no entry holds.
+    class Ids {
+    public:
+        void assign(const void* ids, size_t count) {
+            std::memcpy(bytes_, ids, sizeof bytes_);
+            bytes_[sizeof bytes_ - 1] = static_cast<int8_t>(kMaxPieces - count);
+        }
+
+        uint32_t count() const { return static_cast<uint32_t>(int{kMaxPieces} - bytes_[sizeof bytes_ - 1]); }
+        void write(int32_t* out) const { std::memcpy(out, bytes_, sizeof bytes_); }
+
+    private:
+        int8_t bytes_[4 * kMaxPieces];
+    };
+
     class Entry {
     public:
         bool holds(const Key& key) const {
@@ -38,10 +54,11 @@ public:
             const uint64_t head = head_.load(std::memory_order_acquire);
             return ((head ^ key.head) | (tail_.load(std::memory_order_relaxed) ^ key.tail)) != 0;
         }
+        const Ids& ids() const { return ids_; }
         size_t write(int32_t* out) const {
-            const size_t unused = ids_[kMaxPieces - 1] >> 24;
-            std::memcpy(out, ids_, sizeof ids_);
-            return kMaxPieces - unused;
+            const size_t count = ids_.count();
+            ids_.write(out);
+            return count;
         }
 
         // False if the entry is taken.
@@ -50,8 +67,7 @@ public:
             if (head_.load(std::memory_order_relaxed) != kEmpty || !head_.compare_exchange_strong(empty, kClaimed))
                 return false;
             tail_.store(key.tail, std::memory_order_relaxed);
-            std::memcpy(ids_, ids, sizeof ids_);
-            if (count < kMaxPieces) ids_[kMaxPieces - 1] = static_cast<uint32_t>(kMaxPieces - count) << 24;
+            ids_.assign(ids, count);
             head_.store(key.head, std::memory_order_release);
             return true;
         }
@@ -60,8 +76,7 @@ public:
         static constexpr uint64_t kEmpty = 0xFF, kClaimed = 0x1FF;  // no key starts with FF and goes on otherwise
 
         std::atomic<uint64_t> head_{kEmpty}, tail_{0};
-        // Ids have 24 bits. The last byte counts the places left unused, so it is zero when the last id needs it to be.
-        uint32_t ids_[kMaxPieces] = {};
+        Ids ids_{};
     };
 
     struct Probe {
@@ -84,12 +99,11 @@ public:
 
     Entry* entries() { return &entries_[0]; }
 
-    // For a probe that missed: moves it to the other half if the word is there, and else returns true.
-    bool misses_again(Probe& probe) {
-        const bool misses = other_half(probe).lacks(probe.key);
-        probe.home = &entries_[static_cast<size_t>(probe.home - entries()) ^ !misses];
-        return misses;
+    Probe probe(const uint8_t* word, size_t length) {
+        const Key own = key(word, length);
+        return {own, entries() + home(own)};
     }
+    Entry& other_half(const Probe& probe) { return entries_[static_cast<size_t>(probe.home - entries()) ^ 1]; }
     const Entry* find(const Probe& probe) {
         return probe.hits() ? probe.home : other_half(probe).holds(probe.key) ? &other_half(probe) : nullptr;
     }
@@ -105,8 +119,6 @@ public:
     bool is_spent() const { return refusals_.load(std::memory_order_relaxed) >> kBits >= 4; }
 
 private:
-    Entry& other_half(const Probe& probe) { return entries_[static_cast<size_t>(probe.home - entries()) ^ 1]; }
-
     static constexpr unsigned kBits = TOKEMBED_CACHE_BITS;
     static constexpr std::array<Key, kMaxBytes + 2> kFillers = [] {
         constexpr uint64_t kAll = ~uint64_t{0};

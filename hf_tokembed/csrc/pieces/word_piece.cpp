@@ -87,14 +87,14 @@ public:
         cuts_.push(cut);
     }
 
-    void flush(const Text& text, bool last) override {
+    void flush(bool last) override {
         if (normal_.bytes.size() > kMaxOutputTokens) {
             throw InputError("the text has over 2 GiB without a break between words. Split it into several texts.");
         }
         std::memset(normal_.bytes.spare(kSlack), ' ', kSlack);
         const auto settled = last ? static_cast<uint32_t>(normal_.bytes.size()) : settled_end();
-        if (model_.added.longest() > 0) match_added(text, settled);
-        split_until(text, settled);
+        if (model_.added.longest() > 0) match_added(settled);
+        split_until(settled);
         if (last) return reset();
 
         constexpr uint32_t kContext = 6;  // the widest character, which a `single_word` token may look back at
@@ -117,6 +117,8 @@ public:
     size_t backlog() const override { return normal_.bytes.size(); }
 
 private:
+    static constexpr size_t kGroup = 64;  // words whose cache lines are asked for together
+
     // A break between words, so far back that no added token that starts before it can need text yet to come.
     uint32_t settled_end() const {
         const uint8_t* bytes = normal_.bytes.data();
@@ -128,7 +130,7 @@ private:
         return static_cast<uint32_t>(end);
     }
 
-    void match_added(const Text& text, uint32_t settled) {
+    void match_added(uint32_t settled) {
         const NormalText normal{normal_.bytes.data(), static_cast<uint32_t>(normal_.bytes.size())};
         while (search_ < settled) {
             AddedMatch found;
@@ -137,10 +139,10 @@ private:
             }
             search_ = std::max(search_ + 1, found.resume);
             if (!found.token) continue;
-            split_until(text, found.start);
+            split_until(found.start);
             Cut cut{found.token->id, 0, 0, Cut::Kind::word, kNoSurface};
             if (out_.aligned) {
-                const Place place = place_of(text, found.start, found.end);
+                const Place place = place_of(found.start, found.end);
                 cut.start = place.start;
                 cut.end = place.end;
                 cut.link = out_.add_surface(to_utf8(normal, found.start, found.end));
@@ -150,35 +152,34 @@ private:
         }
     }
 
-    Place place_of(const Text& text, uint32_t start, uint32_t end) const {
-        return {normal_.origins[start], source_end(text, normal_.origins[end - 1]), out_.words, kNoSurface};
+    Place place_of(uint32_t start, uint32_t end) const {
+        return {normal_.origins[start], normal_.origins[end - 1] + 1, out_.words, kNoSurface};
     }
 
-    static uint32_t source_end(const Text& text, uint32_t last) {
-        if (text.encoding != Encoding::utf8 || text.units<Encoding::utf8>()[last] < 0x80) return last + 1;
-        return last + text.at(last).width;
-    }
-
-    void split_until(const Text& text, uint32_t end) {
+    void split_until(uint32_t end) {
         if (end <= done_) return;
-        if (!cache_ || cache_->is_spent()) cache_ = lexicon_.cache.get();
-        out_.aligned ? split_words<true>(text, done_, end - done_) : split_words<false>(text, done_, end - done_);
-        if (refusals_ >= 16) cache_->count_refusals(std::exchange(refusals_, 0));  // a write that all threads share
+        const size_t room = end - done_ + kSlack;  // there are no more words than bytes
+        uint32_t *const starts = positions_.spare((out_.aligned ? 3 : 2) * room), *const ends = starts + room;
+        const size_t words = lexicon_.kernels.find_words(normal_.bytes.data() + done_, end - done_, starts, ends);
+        for (size_t first = 0; first < words; first += kGroup) {
+            if (!cache_ || cache_->is_spent()) cache_ = lexicon_.cache.get();
+            const size_t count = std::min(kGroup, words - first);
+            out_.aligned ? split_words<true>(starts + first, ends + first, count, ends + room)
+                         : split_words<false>(starts + first, ends + first, count, nullptr);
+            if (refusals_ >= 16) cache_->count_refusals(std::exchange(refusals_, 0));  // a write that all threads share
+        }
         done_ = end;
     }
 
     template <bool Aligned>
-    void split_words(const Text text, uint32_t base, uint32_t size) {
+    void split_words(const uint32_t* starts, const uint32_t* ends, size_t words, uint32_t* piece_ends) {
+        const uint32_t base = done_;
         const uint8_t* const bytes = normal_.bytes.data() + base;
-        const size_t room = size + kSlack;  // there are no more words or pieces than bytes
-        uint32_t* const starts = positions_.spare((Aligned ? 3 : 2) * room);
-        uint32_t* const ends = starts + room;
-        uint32_t* const piece_ends = Aligned ? ends + room : nullptr;
-        const size_t words = lexicon_.kernels.find_words(bytes, size, starts, ends);
+        const size_t room = ends[words - 1] - starts[0] + kSlack;  // there are no more pieces than bytes
 
         // Asking for every word's cache line first lets their misses overlap.
         WordCache::Entry* const entries = cache_->entries();
-        WordCache::Probe* const probes = probes_.spare(words);
+        WordCache::Probe probes[kGroup];
         for (size_t i = 0; i < words; ++i) {
             const WordCache::Key key = WordCache::key(bytes + starts[i], ends[i] - starts[i]);
             probes[i] = {key, entries + WordCache::home(key)};
@@ -192,7 +193,7 @@ private:
             if constexpr (Aligned) {
                 int32_t word = out_.words;
                 for (; i < words && probes[i].hits() && probes[i].home->write(ids) == 1; ++i, ++ids) {
-                    *places++ = {origins[starts[i]], source_end(text, origins[ends[i] - 1]), word++, kNoSurface};
+                    *places++ = {origins[starts[i]], origins[ends[i] - 1] + 1, word++, kNoSurface};
                 }
                 out_.words = word;
             } else {
@@ -214,7 +215,7 @@ private:
             if constexpr (Aligned) {
                 const uint32_t start = base + starts[i];
                 for (size_t k = 0; k < count; ++k) {
-                    *places++ = place_of(text, start + (k ? piece_ends[k - 1] : 0), start + piece_ends[k]);
+                    *places++ = place_of(start + (k ? piece_ends[k - 1] : 0), start + piece_ends[k]);
                 }
                 ++out_.words;
             }
@@ -242,7 +243,6 @@ private:
     bool split_special_;
     Normalized normal_;
     Buffer<uint32_t> positions_;
-    Buffer<WordCache::Probe> probes_;
     std::shared_ptr<WordCache> cache_;
     size_t refusals_ = 0;
     Buffer<Cut> cuts_;  // one for each placeholder

@@ -47,15 +47,19 @@ public:
           quota_(quota),
           pulse_(pulse),
           part_(part),
-          labeller_(engine, inputs, options, pulse) {
+          labeller_(engine, inputs, options, pulse),
+          reads_ahead_(!library && !engine.spec.characters && inputs.are_bare_texts()) {
         for (Side& side : part.sides) {
             side.tokens.aligned =
                 options.aligned || inputs.needs_places() || (!options.tag_tokens && engine.spec.tags_split_tokens());
         }
     }
 
-    // In a small batch, growing these a row at a time takes a tenth of the call.
-    void expect(size_t samples) {
+    // The samples [first, end) come next.
+    void expect(size_t first, size_t end) {
+        end_sample_ = end;
+        // In a small batch, growing these a row at a time takes a tenth of the call.
+        const size_t samples = end - first;
         part_.rows.spare(samples);
         part_.members.spare(samples);
         side(0).windows.spare(samples);
@@ -116,16 +120,39 @@ private:
         return layout;
     }
 
+    Scanner& scanner(size_t text) {
+        std::optional<Scanner>& own = scanners_[text > 0];
+        return own ? *own : own.emplace(engine_, options_, pulse_, side(text).tokens);
+    }
+
     Scanner& start_scanner(size_t sample, size_t text) {
-        std::optional<Scanner>& scanner = scanners_[text > 0];
-        if (!scanner) scanner.emplace(engine_, options_, pulse_, side(text).tokens);
         const Source source = inputs_.source(sample, text);
         if (source.split_into_words) check_text_size(source.size() + source.count, kNoRow);
-        scanner->start(source);
-        return *scanner;
+        scanner(text).start(source);
+        return scanner(text);
+    }
+
+    // True if the sample's text could be read together with its neighbours'.
+    bool read_ahead(size_t sample, uint64_t enough) {
+        Tokens& tokens = side(0).tokens;
+        if (next_ahead_ == tokens.text_ends.size()) {
+            if (sample + 1 == end_sample_) return false;
+            next_ahead_ = 0;
+            ahead_first_ = tokens.size();
+            // A text that is likely to be cut is left alone, so that it can be stopped early.
+            const uint64_t most_units = std::min<uint64_t>(enough, kMaxOutputTokens) * 3;
+            scanner(0).read_together(&inputs_.columns[0].texts[sample], end_sample_ - sample, most_units);
+            if (tokens.text_ends.size() == 0) return false;
+        }
+        const uint32_t end = tokens.text_ends[next_ahead_++], spans = static_cast<uint32_t>(tokens.spans.size());
+        texts_[0].sequence = {std::exchange(ahead_first_, end), end, spans, spans};
+        return true;
     }
 
     void read(size_t sample, uint64_t enough, const Host* host) {
+        if (reads_ahead_ && read_ahead(sample, enough)) return;
+        if (!inputs_.split_into_words && sample + 1 < inputs_.count(0))
+            inputs_.columns[0].texts[sample + 1].prefetch_start();
         bool has_tags = false;
         const bool removes_markup = !engine_.spec.tags_split_tokens();
         for (size_t i = 0; (removes_markup || inputs_.breaks.given) && !library_ && i < texts_.size(); ++i) {
@@ -165,9 +192,8 @@ private:
             } else if (host && scan_in_slices(engine_, inputs_.source(sample, i), options_, *host, tokens)) {
                 sequence = tokens.finish(0, 0);
             } else {
-                Scanner& scanner = start_scanner(sample, i);
-                scanner.read(enough);
-                sequence = scanner.finish();
+                start_scanner(sample, i).read(enough);
+                sequence = scanner(i).finish();
             }
             check_output_size(tokens.ids.size());
         }
@@ -294,6 +320,10 @@ private:
     Pulse& pulse_;
     Part& part_;
     Labeller labeller_;
+    const bool reads_ahead_;
+    size_t end_sample_ = 0;
+    size_t next_ahead_ = 0;     // among the texts that were read together, the next sample's
+    uint32_t ahead_first_ = 0;  // and its first token
     Coverage coverage_;
     std::optional<Scanner> scanners_[2];
     std::unique_ptr<TaggedReader> tagged_;
@@ -412,10 +442,8 @@ Batch encode(const Engine& engine, const Inputs& inputs, const Options& options,
             Block& block = blocks[job];
             block.part = &part;
             block.first_row = part.rows.size();
-            assembler.expect(block.end_sample - block.first_sample);
+            assembler.expect(block.first_sample, block.end_sample);
             for (size_t sample = block.first_sample; sample < block.end_sample; ++sample) {
-                if (!inputs.split_into_words && sample + 1 < inputs.count(0))
-                    inputs.columns[0].texts[sample + 1].prefetch_start();
                 try {
                     assembler.add(sample, one_text ? &host : nullptr);
                 } catch (InputError& error) {

@@ -14,11 +14,19 @@ constexpr uint32_t kNone = Merges::kNone;
 // The small symbols are the atoms with those codes. Then come all tokens by their ids, and then the merges.
 uint32_t symbol_of(int32_t id) { return id == Strings::kNone ? kNone : Merges::kSmall + static_cast<uint32_t>(id); }
 
-// Closes the gaps that merging left, and returns how many symbols there are.
-uint32_t close_up(uint32_t* symbols, uint32_t size) {
+// Closes the gaps that merging left, and returns how many symbols there are. It notes how many come before each place,
+// and before the end. Both arrays need room for four more.
+uint32_t close_up(uint32_t* symbols, uint32_t size, uint32_t* before) {
     uint32_t count = 0;
-    for (uint32_t i = 0; i < size; ++i) count += (symbols[count] = symbols[i]) != kNone;
-    return count;
+    for (uint32_t i = 0; i <= size; i += 4) {
+        uint32_t four[4];
+        std::memcpy(four, symbols + i, sizeof four);
+        for (uint32_t k = 0; k < 4; ++k) {
+            symbols[before[i + k] = count] = four[k];
+            count += four[k] != kNone;
+        }
+    }
+    return before[size];
 }
 
 // Normalised text is valid UTF-8, with room to read past its end.
@@ -35,24 +43,37 @@ class Bpe : public WordModel {
 public:
     void split(NewWord* words, size_t count, int32_t* ids, Workspace& space) const final {
         uint32_t* const symbols = reinterpret_cast<uint32_t*>(ids);
+        std::for_each(words, words + count, [&](const NewWord& word) { texts.prefetch_bounds(word.hash); });
+        std::for_each(words, words + count, [&](const NewWord& word) { texts.prefetch_text(word.hash); });
         space.runs.resize(0);
-        for (NewWord* word = words; word != words + count; ++word) {
+        uint32_t used = 0;
+        for (NewWord* word = words; word != words + count; used += word++->count) {
             const bool may_be_token = ignore_merges_ || word->text.size() <= 32;
-            symbols[word->place] = may_be_token ? symbol_of(texts.find(word->text, word->hash)) : kNone;
+            symbols[word->place = used] = may_be_token ? symbol_of(texts.find(word->text, word->hash)) : kNone;
             word->count = 1;
+            word->is_firm = true;
+            word->is_regular = spells_out_ && word->text.size() <= 0xFF;
             const size_t runs = space.runs.size();
-            if (symbols[word->place] != kNone || read_runs(*word, symbols, space.runs)) continue;
-            word->count = read_atoms(word->text, symbols + word->place, nullptr);
+            if (symbols[used] != kNone || read_runs(*word, symbols, space.runs)) continue;
+            word->is_regular = false;
+            word->count = read_atoms(word->text, symbols + used, nullptr);
             space.runs.resize(runs);
-            space.runs.push({word->place, word->count});
+            space.runs.push({used, word->count});
         }
         merges_.apply(symbols, space.runs.data(), space.runs.size(), space);
-        for (NewWord* word = words; word != words + count; ++word) {
-            word->count = close_up(symbols + word->place, word->count);
-            for (uint32_t i = word->place; i < word->place + word->count; ++i) prefetch(&ids_[symbols[i]]);
+        // The gaps that merging left are closed for all words at once, since each loop's end is a mispredicted branch.
+        uint32_t* const before = space.numbers.spare(used + 4);
+        const uint32_t total = close_up(symbols, used, before);
+        const auto tokens = static_cast<uint32_t>(texts.size());
+        for (uint32_t i = 0; i < total; ++i) {
+            // A token's own symbol needs no trip to memory.
+            const uint32_t symbol = symbols[i], id = symbol - Merges::kSmall, is_own = 0u - (id < tokens);
+            ids[i] = static_cast<int32_t>((id & is_own) | (static_cast<uint32_t>(ids_[symbol & ~is_own]) & ~is_own));
         }
         for (NewWord* word = words; word != words + count; ++word) {
-            for (uint32_t i = word->place; i < word->place + word->count; ++i) ids[i] = ids_[symbols[i]];
+            word->count = before[word->place + word->count] - before[word->place];
+            word->place = before[word->place];
+            word->is_regular = word->is_regular || adds_up(*word, ids);
         }
     }
 
@@ -92,6 +113,7 @@ protected:
           unknown_(symbol_of(vocabulary.unknown_id)),
           fuse_unknown_(vocabulary.fuse_unknown),
           ignore_merges_(vocabulary.ignore_merges),
+          spells_out_(spelling == Spelling::bytes && unknown_ == kNone),
           merges_(std::min(vocabulary.merges.size(), texts.size())),
           ids_(Merges::kSmall + texts.size() + vocabulary.merges.size()),
           atoms_(Merges::kSmall, kNone) {
@@ -157,6 +179,7 @@ protected:
     const Spelling spelling_;
     const uint32_t unknown_;
     const bool fuse_unknown_, ignore_merges_;
+    const bool spells_out_;  // every token stands for just its own bytes
     Merges merges_;
     std::vector<int32_t> ids_;     // by symbol
     std::vector<uint32_t> atoms_;  // by byte or code point
@@ -173,6 +196,9 @@ private:
             ids_[first_merged + rank] = listed[rank].result;
             earlier[rank] = std::exchange(latest[static_cast<size_t>(listed[rank].result)], rank);
         }
+        // Most byte-level vocabularies number their tokens in the order of the merges, which then need no symbols.
+        const bool ids_are_ranks = std::is_sorted(listed.begin(), listed.end(),
+                                                  [](const Merge& a, const Merge& b) { return a.result < b.result; });
         std::map<size_t, std::vector<uint32_t>> by_size;
         for (uint32_t id = 0; id < texts.size(); ++id) {
             if (latest[id] != kNone) by_size[texts[id].size()].push_back(id);
@@ -198,12 +224,13 @@ private:
             merges_.apply(symbols, runs, ids.size(), space);
             for (size_t i = 0; i < ids.size(); ++i) {
                 uint32_t* const halves = symbols + runs[i].start;
-                if (close_up(halves, runs[i].size) != 2) continue;
+                if (std::remove(halves, halves + runs[i].size, kNone) != halves + 2) continue;
                 uint32_t rank = latest[ids[i]];  // of a pair that is listed twice, the later counts
                 while (rank != kNone && listed[rank].left != ids_[halves[0]]) rank = earlier[rank];
                 if (rank == kNone) continue;
-                rules_.push_back({halves[0], halves[1], first_merged + rank});
-                merges_.add(halves[0], halves[1], first_merged + rank);
+                const uint32_t merged = ids_are_ranks ? symbol_of(listed[rank].result) : first_merged + rank;
+                rules_.push_back({halves[0], halves[1], merged});
+                merges_.add(halves[0], halves[1], merged);
                 is_made[ids[i]] = true;
             }
         }

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <atomic>
-#include <optional>
 
 #include "buffer.hpp"
 #include "pieces/word_cache.hpp"
@@ -17,10 +16,6 @@ struct Split {
     uint32_t count;
     bool is_regular;  // the sizes of its tokens add up to it, and so give their extents
     bool is_firm;     // it holds wherever these bytes are a word or a part of one
-
-    void write(int32_t* out) const {
-        for (size_t i = 0; i < count; i += 4) std::memcpy(out + i, static_cast<const uint8_t*>(ids) + 4 * i, 16);
-    }
 };
 
 class LongWordCache {
@@ -39,7 +34,7 @@ public:
         prefetch(record + 64);
     }
 
-    std::optional<Split> find(std::string_view word, uint64_t hash) const {
+    bool find(std::string_view word, uint64_t hash, Split& found) const {
         for (size_t way = 0; way < kWays; ++way) {
             const uint32_t slot = slots_[home(hash) ^ way].load(std::memory_order_acquire);
             if (slot == 0) break;
@@ -47,9 +42,10 @@ public:
             const auto* record = reinterpret_cast<const Record*>(&records_[offset(slot)]);
             const uint8_t* const bytes = &records_[offset(slot) + sizeof(Record)];
             if (view_of(bytes, record->size) != word) continue;
-            return Split{bytes + record->size, record->count, record->is_regular, record->is_firm};
+            found = {bytes + record->size, record->count, record->is_regular, record->is_firm};
+            return true;
         }
-        return std::nullopt;
+        return false;
     }
 
     // False if there was no room.

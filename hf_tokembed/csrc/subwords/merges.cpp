@@ -51,11 +51,15 @@ void Merges::add(uint32_t left, uint32_t right, uint32_t merged) {
 // loads are under way at once.
 void Merges::look_up(uint64_t* pairs, size_t count, float* keys) const {
     size_t likely = 0;
-    for (size_t i = 0; i < count; ++i) {
-        const uint64_t pair = pairs[likely] = pairs[i];
-        likely += (filter_[filter_word(pair)] & filter_bits(pair)) == filter_bits(pair);
+    for (size_t first = 0; first < count; first += 64) {
+        uint64_t passed = 0;
+        for (size_t i = std::min(count, first + 64); i-- > first;) {
+            passed = 2 * passed + ((filter_[filter_word(pairs[i])] & filter_bits(pairs[i])) == filter_bits(pairs[i]));
+        }
+        for (; passed; passed &= passed - 1) {
+            prefetch(&buckets_[home(pairs[likely++] = pairs[first + lowest_bit(passed)])]);
+        }
     }
-    for (size_t i = 0; i < likely; ++i) prefetch(&buckets_[home(pairs[i])]);
     for (size_t i = 0; i < likely; ++i) {
         keys[pairs[i] >> 8 & 0x1FFF] = key_for(find(pairs[i] & ~uint64_t{kNone}), pairs[i] & 0xFF);
     }
@@ -115,15 +119,19 @@ size_t Merges::apply_in_turns(uint32_t* symbols, const Run* runs, size_t count) 
             for (uint32_t i = 1; i < size; ++i) ask(row[i - 1], row[i], turns[taken].start, i);
         }
     }
-    for (size_t active = taken, kept; active > 0; active = kept) {
+    for (uint64_t active = low_bits(static_cast<uint32_t>(taken)); active;) {
         look_up(pairs, static_cast<size_t>(std::exchange(asked, pairs) - pairs), all_keys);
-        kept = 0;
-        for (size_t i = 0; i < active; ++i) {
-            const Turn turn = turns[i];
+        uint32_t leasts[kRoom / kBlock];
+        for (uint64_t rest = active; rest; rest &= rest - 1) {
+            const size_t i = lowest_bit(rest);
+            leasts[i] = least_key(all_keys + turns[i].start, all_keys + turns[i].end);
+            active ^= uint64_t{(leasts[i] >> 8 & kNone) == kNone} << i;
+        }
+        for (uint64_t rest = active; rest; rest &= rest - 1) {
+            const Turn turn = turns[lowest_bit(rest)];
             Cell* const cells = all_cells + turn.start;
             float* const keys = all_keys + turn.start;
-            const uint32_t least = least_key(keys, all_keys + turn.end), merged = least >> 8 & kNone;
-            if (merged == kNone) continue;
+            const uint32_t least = leasts[lowest_bit(rest)], merged = least >> 8 & kNone;
             const uint32_t at = least & 0xFF, gone = cells[at].next, before = cells[at].previous,
                            after = cells[gone].next;
             cells[at].symbol = merged;
@@ -133,7 +141,6 @@ size_t Merges::apply_in_turns(uint32_t* symbols, const Run* runs, size_t count) 
             keys[gone] = key_for(kNone, 0);
             ask(cells[before].symbol, merged, turn.start, before);
             ask(merged, cells[after].symbol, turn.start, at);
-            turns[kept++] = turn;
         }
     }
     const Cell* cells = all_cells;

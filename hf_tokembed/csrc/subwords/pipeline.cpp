@@ -141,13 +141,13 @@ public:
     }
 
     void cut(const Cut& cut) override {
-        read_until(end_, false);
+        read_until(end_);
         end_stretch();
         words_.add(cut);
     }
 
-    void flush(const Text&, bool last) override {
-        read_until(last ? end_ : settled_end(), true);
+    void flush(bool last) override {
+        read_until(last ? end_ : settled_end());
         if (last) end_stretch();
         words_.flush();
     }
@@ -177,9 +177,11 @@ private:
         continues_ = false;
     }
 
-    void end_word() { out_.words += std::exchange(in_stretch_, false) && pipeline_.spec.words == WordRule::whole; }
+    void end_word() {
+        if (std::exchange(in_stretch_, false) && pipeline_.spec.words == WordRule::whole) words_.end_word();
+    }
 
-    void read_until(uint32_t end, bool is_last) {
+    void read_until(uint32_t end) {
         if (end == start_) return;
         model_.steps.normalize(text_, start_, end, std::exchange(continues_, true), normal_, scratch_, pulse_);
         const Text normal = normal_.text();
@@ -196,22 +198,21 @@ private:
             if (!found.token) continue;
             Cut cut{found.token->id, 0, 0, Cut::Kind::word, kNoSurface};
             if (out_.aligned) {
-                const uint32_t last = normal_.origins[Utf8::kLead + found.end - 1];
                 cut.start = normal_.origins[Utf8::kLead + found.start];
-                cut.end = last + text_.at(last).width;
+                cut.end = normal_.origins[Utf8::kLead + found.end - 1] + 1;
                 cut.link = out_.add_surface(to_utf8(normal, found.start, found.end));
             }
-            split(done, found.start, false);
+            split(done, found.start);
             end_word();
             words_.add(cut);
             done = found.end;
         }
-        split(done, normal.size, is_last);
+        split(done, normal.size);
         start_ = end;
     }
 
     // Splits normalised text between added tokens. It may write over that, and over the byte before it.
-    void split(uint32_t start, uint32_t end, bool is_last) {
+    void split(uint32_t start, uint32_t end) {
         if (end <= start) return;
         const PipelineSpec& spec = pipeline_.spec;
         uint8_t* bytes = normal_.bytes.data() + Utf8::kLead + start;
@@ -251,7 +252,7 @@ private:
         }
         if (spec.words == WordRule::blanks) lend_spaces(bytes, out_.aligned ? origins : nullptr, size);
         if (borrows && count > 0 && *starts == 0) *starts = 1;
-        words_.add({text_, bytes, origins, starts, ends, count, kind}, is_last);
+        words_.add({bytes, origins, starts, ends, count, kind});
     }
 
     // Dropped whitespace lends each word a byte for its space, which has the place of the word's first character.

@@ -69,9 +69,17 @@ public:
     int32_t find(std::string_view text, uint64_t hash) const {
         return static_cast<int32_t>(slots_[probe(text, hash)] >> 8) - 1;
     }
+    // `find` waits for these three in turn.
     void prefetch_slot(uint64_t hash) const { prefetch(&slots_[home(hash)]); }
+    void prefetch_bounds(uint64_t hash) const { prefetch(&ends_[guess(hash)]); }
+    void prefetch_text(uint64_t hash) const { prefetch(text_.data() + ends_[guess(hash)]); }
 
 private:
+    // The number of the string in the first slot for this hash, if it may be the one, or else zero.
+    size_t guess(uint64_t hash) const {
+        const uint32_t slot = slots_[home(hash)];
+        return ((slot >> 8) - (slot != 0)) & (0u - ((slot & 0xFF) == check(hash)));
+    }
     static uint32_t check(uint64_t hash) { return hash >> 24 & 0xFF; }
     size_t home(uint64_t hash) const { return static_cast<size_t>((hash >> 32) * slots_.size() >> 32); }
 

@@ -53,10 +53,12 @@ public:
     }
 
     void split(NewWord* words, size_t count, int32_t* ids, Workspace& space) const override {
+        uint32_t used = 0;
         for (NewWord* word = words; word != words + count; ++word) {
             double sum = 0;
-            word->count =
-                static_cast<uint32_t>(search(word->text, ids + word->place, nullptr, sum, word->is_firm, space));
+            word->count = static_cast<uint32_t>(search(word->text, ids + used, nullptr, sum, word->is_firm, space));
+            word->place = std::exchange(used, used + word->count);
+            word->is_regular = adds_up(*word, ids);
         }
     }
 

@@ -16,12 +16,13 @@ struct Extent {
     uint32_t first, last;
 };
 
-// A word that no cache holds. Its ids go to `place` in a row, where there is room for one to each byte.
+// A word that no cache holds. The model fills in all but its text and its hash.
 struct NewWord {
     std::string_view text;
     uint64_t hash;
-    uint32_t place, count;
-    bool is_firm;  // false if two of its sums were so close that earlier parts of a word could change their order
+    uint32_t place, count;  // of its ids, among those of all the new words
+    bool is_regular;        // the sizes of its tokens add up to it, and so give their extents
+    bool is_firm;           // false if two sums were so close that earlier parts of a word could change their order
 };
 
 // Symbols that may merge with each other, and with no others.
@@ -43,7 +44,7 @@ public:
     explicit WordModel(Strings spelled) : texts(std::move(spelled)) {}
     virtual ~WordModel() = default;
 
-    // Writes the ids of each word, and its `count`. Words and ids may be overrun by `kSlack`.
+    // `ids` has room for one to each byte of the words. Words and ids may be overrun by `kSlack`.
     virtual void split(NewWord* words, size_t count, int32_t* ids, Workspace& space) const = 0;
     // Splits one word slowly, with each token's extent. Unigram adds its scores to `sum`.
     virtual size_t measure(std::string_view word, int32_t* ids, Extent* extents, double& sum,
@@ -59,6 +60,17 @@ public:
     // A word of up to `kMostForLooseParts` bytes may be cut between these and letters, if the later parts are firm.
     static constexpr uint32_t kMostForLooseParts = 1 << 14;
     std::optional<AsciiSet> loosely_apart;
+
+protected:
+    bool adds_up(const NewWord& word, const int32_t* ids) const {
+        size_t covered = 0;
+        bool are_known = true;
+        for (const int32_t* id = ids + word.place; id != ids + word.place + word.count; ++id) {
+            covered += sizes[static_cast<size_t>(*id)];
+            are_known &= sizes[static_cast<size_t>(*id)] > 0;
+        }
+        return are_known && covered == word.text.size();
+    }
 };
 
 std::unique_ptr<WordModel> make_bpe(const Vocabulary& vocabulary, Spelling spelling);

@@ -74,21 +74,31 @@ VECTOR_CODE inline uint32_t* write_positions(uint64_t bits, uint32_t base, uint3
 VECTOR_CODE size_t find_words(const uint8_t* bytes, size_t count, uint32_t* starts, uint32_t* ends) {
     const uint32_t* const first = starts;
     uint64_t letter_carry = 0, mark_carry = 0;
-    for (uint32_t base = 0; base <= count; base += 64) {  // position `count` ends the last word
-        uint64_t gaps = 0, marks = 0;
-        for (size_t lane = 0; lane < 64; lane += kLanes) {
-            const Vector block = narrow(bytes + base + lane);
-            gaps |= separators(block) << lane;
-            marks |= in_set(block, kPunctuation) << lane;
+    for (uint32_t base = 0; base <= count;) {  // position `count` ends the last word
+        // The masks of many blocks come before any position is written, so that they do not wait for those stores.
+        constexpr uint32_t kBlocks = 32;
+        const auto blocks = static_cast<uint32_t>(std::min<size_t>(kBlocks, (count - base) / 64 + 1));
+        uint64_t start_bits[kBlocks], end_bits[kBlocks];
+        for (uint32_t i = 0, at = base; i < blocks; ++i, at += 64) {
+            uint64_t gaps = 0, marks = 0;
+            for (size_t lane = 0; lane < 64; lane += kLanes) {
+                const Vector block = narrow(bytes + at + lane);
+                gaps |= separators(block) << lane;
+                marks |= in_set(block, kPunctuation) << lane;
+            }
+            const uint64_t inside = low_bits(static_cast<uint32_t>(count - at));
+            const uint64_t letters = ~(gaps | marks) & inside;
+            marks &= inside;
+            const uint64_t after_letter = letters << 1 | letter_carry;
+            start_bits[i] = (letters & ~after_letter) | marks;
+            end_bits[i] = (~letters & after_letter) | marks << 1 | mark_carry;
+            letter_carry = letters >> 63;
+            mark_carry = marks >> 63;
         }
-        const uint64_t inside = count - base < 64 ? (uint64_t{1} << (count - base)) - 1 : ~uint64_t{0};
-        const uint64_t letters = ~(gaps | marks) & inside;
-        marks &= inside;
-        const uint64_t after_letter = letters << 1 | letter_carry;
-        starts = write_positions((letters & ~after_letter) | marks, base, starts);
-        ends = write_positions((~letters & after_letter) | marks << 1 | mark_carry, base, ends);
-        letter_carry = letters >> 63;
-        mark_carry = marks >> 63;
+        for (uint32_t i = 0; i < blocks; ++i, base += 64) {
+            starts = write_positions(start_bits[i], base, starts);
+            ends = write_positions(end_bits[i], base, ends);
+        }
     }
     return static_cast<size_t>(starts - first);
 }

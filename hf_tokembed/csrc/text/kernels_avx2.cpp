@@ -51,9 +51,9 @@ VECTOR_CODE inline void store_widened(uint32_t* out, const uint8_t* bytes, uint3
     _mm256_storeu_si256(reinterpret_cast<Vector*>(out), _mm256_add_epi32(wide, added));
 }
 
-// The comparison is signed, so bytes beyond ASCII are outside every range.
+// The comparison is signed, so the range is first moved to the lowest numbers.
 VECTOR_CODE inline Vector between(Vector v, int first, int last) {
-    return _mm256_and_si256(_mm256_cmpgt_epi8(v, splat(first - 1)), _mm256_cmpgt_epi8(splat(last + 1), v));
+    return _mm256_cmpgt_epi8(splat(last - first - 127), _mm256_add_epi8(v, splat(128 - first)));
 }
 VECTOR_CODE inline Vector lower(Vector v) {
     return _mm256_or_si256(v, _mm256_and_si256(between(v, 'A', 'Z'), splat(0x20)));

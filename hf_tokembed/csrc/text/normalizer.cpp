@@ -98,6 +98,17 @@ bool Normalizer::append_by_table(Text text, uint32_t position, uint32_t end, Nor
             position += copied;
             // The table holds ASCII too, so the spaces between the words of another script cost no branch.
             do {
+                if (E == Encoding::ucs2 && stop - position >= kGroup) {
+                    // With all the lookups before the stores, none waits for the one before it.
+                    uint64_t found[kGroup], all = 0;
+                    for (uint32_t i = 0; i < kGroup; ++i) all |= found[i] = table[units[position + i]];
+                    for (uint32_t i = 0; all != kNotInTable && i < kGroup; ++i, ++position) {
+                        std::memcpy(out, &found[i], sizeof found[i]);
+                        out += found[i] >> 56;
+                        if constexpr (Aligned) origins = std::fill_n(origins, 8, position) - 8 + (found[i] >> 56);
+                    }
+                    if (all != kNotInTable) continue;
+                }
                 for (uint32_t i = 0; i < kGroup && position < stop; ++i) {
                     const Char c = text.raw_at<E>(position);
                     const uint64_t entry = c.code < 0x10000 ? table[c.code] : kNotInTable;

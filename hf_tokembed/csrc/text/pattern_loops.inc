@@ -26,8 +26,6 @@ struct Block {
     }
 };
 
-inline uint64_t low_bits(uint32_t count) { return count < 64 ? (uint64_t{1} << count) - 1 : ~uint64_t{0}; }
-
 template <class U>
 VECTOR_CODE size_t copy_ascii(const U* units, size_t count, size_t readable, const AsciiSet& stops, bool lower_case,
                               uint8_t* out) {
@@ -122,30 +120,49 @@ VECTOR_CODE inline uint64_t word_starts(const WordPattern& pattern, const Block&
     }
 }
 
-// Windows overlap, so that no mask needs a carry. A space after anything but whitespace always starts a word and ends
-// all doubt, so the plain matcher takes over between two such anchors.
+// Windows overlap, so that no mask needs a carry. An anchor always starts a word and ends all doubt, so the plain
+// matcher takes over between two of them. It is a space after anything but whitespace, or the end of a run of letters.
 template <WordPattern::Kind K>
 VECTOR_CODE size_t find_words_by(const WordPattern& pattern, const uint8_t* bytes, uint32_t size,
                                  const uint8_t* classes, uint32_t* const starts) {
-    constexpr uint32_t kBack = 7, kStep = 56;
-    const auto is_anchor = [&](uint32_t at) { return bytes[at] == ' ' && !((classes - 1)[at] & unicode::kBlank); };
+    using namespace unicode;
+    constexpr uint32_t kBack = 7, kStep = 56, kWindows = 32;
+    const auto is_anchor = [&](uint32_t at) {
+        const uint8_t before = (classes - 1)[at];
+        if (bytes[at] == ' ') return !(before & kBlank);
+        return before & kLetter && !(before & kMarking) && !(classes[at] & kLetter) && bytes[at] != '\'';
+    };
     uint32_t* out = starts;
-    for (uint32_t base = 0; base < size;) {
-        uint64_t doubts;
-        const uint64_t inside = low_bits(std::min(kStep, size - base));
-        uint64_t found = word_starts<K>(pattern, Block(bytes + base - kBack), Block(classes + base - kBack), doubts);
-        found = (found >> kBack | (base == 0)) & inside;
-        doubts = doubts >> kBack & inside;
-        out = write_positions<kStep>(found & (doubts ^ (doubts - 1)), base, out);
-        if (!doubts) {
-            base += kStep;
-            continue;
+    for (uint32_t next = 0; next < size;) {
+        // The masks of many windows come before any position is written, so that they do not wait for those stores.
+        const uint32_t first = next, count = std::min(kWindows, (size - first + kStep - 1) / kStep);
+        uint64_t found[kWindows], doubts[kWindows];
+        for (uint32_t i = 0, base = first; i < count; ++i, base += kStep) {
+            const uint64_t inside = low_bits(std::min(kStep, size - base));
+            uint64_t doubted;
+            found[i] = word_starts<K>(pattern, Block(bytes + base - kBack), Block(classes + base - kBack), doubted);
+            found[i] = found[i] >> kBack & inside;
+            doubts[i] = doubted >> kBack & inside;
         }
-        const uint32_t doubt = base + first_bit(doubts);
-        do base = *--out;
-        while (base > 0 && !is_anchor(base));
-        do base = word_end(pattern, bytes, classes, *out++ = base, size);
-        while (base < size && (base <= doubt || !is_anchor(base)));
+        found[0] |= first == 0;
+        for (uint32_t i = 0; i < count;) {
+            const uint32_t base = first + i * kStep;
+            out = write_positions<kStep>(found[i] & (doubts[i] ^ (doubts[i] - 1)), base, out);
+            next = base + kStep;
+            if (!doubts[i]) {
+                ++i;
+                continue;
+            }
+            const uint32_t doubt = base + first_bit(doubts[i]);
+            do next = *--out;
+            while (next > 0 && !is_anchor(next));
+            do next = word_end(pattern, bytes, classes, *out++ = next, size);
+            while (next < size && (next <= doubt || !is_anchor(next)));
+            if ((i = (next - first) / kStep) >= count) break;
+            const uint64_t rest = ~low_bits((next - first) % kStep);
+            found[i] &= rest;
+            doubts[i] &= rest;
+        }
     }
     *out = size;
     return static_cast<size_t>(out - starts);

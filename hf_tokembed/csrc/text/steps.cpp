@@ -161,6 +161,15 @@ void Steps::look_up(const Lookup& lookup, const Text text, uint32_t position, co
         const size_t room = 3 * (stop - position) + kSlack;
         uint8_t* out = normal.bytes.spare(room);
         [[maybe_unused]] uint32_t* origins = Aligned ? normal.origins.spare(room) : nullptr;
+        const auto put = [&](uint32_t entry, uint32_t width) {
+            std::memcpy(out, &entry, sizeof entry);
+            out += entry >> 24 & 3;
+            if constexpr (Aligned) {
+                std::fill_n(origins, 4, position);
+                origins += entry >> 24 & 3;
+            }
+            position += width;
+        };
         uint32_t seen = 0;
         while (position < stop && !(seen & kInContext)) {
             const auto copied = static_cast<uint32_t>(copy_ascii(
@@ -174,19 +183,24 @@ void Steps::look_up(const Lookup& lookup, const Text text, uint32_t position, co
             // The table holds ASCII too, so the spaces between the words of another script cost no branch.
             for (uint32_t recent = 0x80; recent >= 0x80 && position < stop && !(seen & kInContext);) {
                 recent = 0;
+                if (E == Encoding::ucs2 && stop - position >= kGroup) {
+                    // With all the lookups before the stores, none waits for the one before it.
+                    uint32_t found[kGroup], all = 0;
+                    for (uint32_t i = 0; i < kGroup; ++i) all |= found[i] = entries[units[position + i]];
+                    if (!(all & kInContext)) {
+                        for (uint32_t i = 0; i < kGroup; ++i) recent |= units[position + i];
+                        for (const uint32_t entry : found) put(entry, 1);
+                        seen |= all;
+                        continue;
+                    }
+                }
                 for (uint32_t i = 0; i < kGroup && position < stop; ++i) {
                     const Char c = text.raw_at<E>(position);
-                    const uint32_t entry = entry_of(c.code), count = entry >> 24 & 3;
+                    const uint32_t entry = entry_of(c.code);
                     seen |= entry;
                     if (entry & kInContext) break;
                     recent |= c.code;
-                    std::memcpy(out, &entry, sizeof entry);
-                    out += count;
-                    if constexpr (Aligned) {
-                        std::fill_n(origins, 4, position);
-                        origins += count;
-                    }
-                    position += c.width;
+                    put(entry, c.width);
                 }
             }
         }

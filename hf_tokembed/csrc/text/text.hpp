@@ -9,6 +9,10 @@
 #include <string_view>
 #include <type_traits>
 
+#if defined(_MSC_VER)
+#include <intrin.h>
+#endif
+
 namespace tokembed {
 
 enum class Encoding : uint8_t { latin1, ucs2, ucs4, utf8 };
@@ -34,6 +38,19 @@ T load(const void* source) {
 inline void prefetch([[maybe_unused]] const void* address) {
 #if defined(__GNUC__) || defined(__clang__)
     __builtin_prefetch(address);
+#endif
+}
+
+inline uint64_t low_bits(uint32_t count) { return count < 64 ? (uint64_t{1} << count) - 1 : ~uint64_t{0}; }
+
+// The position of the lowest bit that is set. There must be one.
+inline uint32_t lowest_bit(uint64_t bits) {
+#if defined(_MSC_VER) && !defined(__clang__)
+    unsigned long position;
+    _BitScanForward64(&position, bits);
+    return position;
+#else
+    return static_cast<uint32_t>(__builtin_ctzll(bits));
 #endif
 }
 

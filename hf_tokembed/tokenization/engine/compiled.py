@@ -40,7 +40,7 @@ class Memo(dict[Any, Any]):
 
 class Compiled:
     # Vector code or plain, the units read at a time, and the units that a thread takes at a time. Tests vary them.
-    tuning: ClassVar[tuple[bool, int, int]] = (True, 4096, 16384)
+    tuning: ClassVar[tuple[bool, int, int]] = (True, 16384, 16384)
     # Tests switch it off, to compare the two routes.
     runs_pipelines: ClassVar[bool] = True
 
