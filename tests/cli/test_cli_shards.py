@@ -17,7 +17,6 @@ import torch
 import transformers
 
 from hf_tokembed.cli import dispatch as dispatching
-from hf_tokembed.cli import encode as encoding
 from hf_tokembed.cli import jobs
 from hf_tokembed.cli.provenance import RowsDigest, model_files
 
@@ -155,9 +154,8 @@ def test_resume_refuses_other_options_models_and_inputs_but_not_moved_files(cli)
 
 def test_an_option_that_is_added_later_is_compared_too(cli, monkeypatch):
     cli(ENCODE)
-    dispatch, encode = dispatching.dispatch, encoding.encode
+    dispatch = dispatching.dispatch
     monkeypatch.setattr(dispatching, "dispatch", lambda command, given: dispatch(command, given | {"novel": 1}))
-    monkeypatch.setattr(encoding, "encode", lambda novel, **given: encode(**given))
     assert "without --novel" in cli(f"{ENCODE} --resume", status=2).stderr
 
 
