@@ -67,7 +67,10 @@ public:
 
     // Growing the ids of many megabytes of text takes a tenth of the call, and room that is never touched is free.
     void expect_text(uint64_t units) {
-        if (options_.truncation == Truncation::none) side(0).tokens.ids.spare(std::min<uint64_t>(units / 2, 1 << 24));
+        if (options_.truncation != Truncation::none) return;
+        Tokens& tokens = side(0).tokens;
+        tokens.ids.spare(std::min<uint64_t>(units / 2, 1 << 24));
+        if (tokens.aligned) tokens.places.spare(std::min<uint64_t>(units / 2, 1 << 22));
     }
 
     // With a `host`, the sample is one long text that all its threads may read.
