@@ -345,6 +345,7 @@ LOOKS += ["t | int", "t | float", "t | first", "t | last", "t | reverse", "t | u
 LOOKS += ["t is sequence", "t is lower", "t.strip('a')", "t.split() | length", "t.isdigit()", "t.startswith('a')"]
 LOOKS += ["{'ab': 1}[t]", "[1][t] is defined", "'&' | safe + t", "t + '&' | safe", "'%s' % t", "'{!r}'.format(t)"]
 LOOKS += ["('<' + t).replace('<ab', '')", "(t ~ '') == 'ab'", "same(t) == 'ab'", "t is string", "t | trim ~ '!'"]
+LOOKS += ["t is sameas t.strip()", "t is sameas 'x'", "[t.strip()] | select('sameas', t) | list | length"]
 LOOKS = [f"{{{{ {each} }}}}" for each in LOOKS] + [
     "{% set kept %}{{ t }}{% endset %}{{ kept == 'ab' }}",
     "{% filter upper %}{{ t }}{% endfilter %}",
@@ -363,6 +364,17 @@ def test_a_template_that_looks_at_a_text_sees_each_chats_own(tok, stock, look):
     chats = [chat(text) for text in ("ab", "x", "12", "B&'", "count")]
     expected = stock.apply_chat_template(chats, chat_template=tok.chat_template, tokenize=False)
     assert tok.batch_decode(tok(messages=chats)["input_ids"]) == expected
+
+
+@pytest.mark.parametrize("draw", ["'ab' | random", "['ab'] | map('random') | first", "lipsum(1, false, 1, 2)"])
+def test_a_template_that_draws_at_random_draws_for_each_chat(tok, monkeypatch, draw):
+    tok.chat_template = "{{ " + draw + " }}{% for m in messages %}{{ m.content }}{% endfor %}"
+    tok(messages=chat("Hi"))  # which learns the template's habits
+    draws = itertools.count()  # in pairs, so that the first two renderings agree, as they may by chance
+    for name in ("random.choice", "jinja2.utils.choice"):
+        monkeypatch.setattr(name, lambda choices: choices[next(draws) // 2 % 2])
+    one, other = tok(messages=[chat("Hi"), chat("Hi")])["input_ids"]
+    assert one != other
 
 
 def test_a_special_token_that_a_template_completes_stays_text_in_a_chat_of_a_known_shape(tok):

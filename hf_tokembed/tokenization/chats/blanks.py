@@ -71,3 +71,10 @@ class Blank:
 def shown(value: Any) -> Any:
     """For output that does not return to the template."""
     return value._marked if type(value) is Blank else value
+
+
+def is_same(one: Any, other: Any) -> bool:
+    """Jinja's `sameas`, which asks nothing of a blank. Whether two texts are one object differs between chats."""
+    if Blank in (type(one), type(other)):
+        raise Looked
+    return one is other

@@ -131,7 +131,8 @@ class Renderer:
         self.keywords = any_of(self.template.keywords)
         # A text with none of these is one piece, and needs no other mark.
         self.notable = any_of(guarded | self.template.keywords | frozenset("<" if wanted.on_bad_tags else ""))
-        self._shares = is_batch and not wanted.continue_final_message  # Blanks would only slow a single chat.
+        # Blanks would only slow a single chat.
+        self._shares = is_batch and not (wanted.continue_final_message or self.template.is_random)
         self._outlines: dict[tuple[Shape, bool], Trace | None] = {}
         given = {
             name: value if name in tokens else self._broken(value)

@@ -13,7 +13,7 @@ from jinja2.visitor import NodeTransformer
 from hf_tokembed._compat import chat_environment, is_generation_block
 from hf_tokembed._core import AnyOf, Trace
 from hf_tokembed.tokenization.chats import marks
-from hf_tokembed.tokenization.chats.blanks import shown
+from hf_tokembed.tokenization.chats.blanks import is_same, shown
 from hf_tokembed.tokenization.chats.marks import NO_MESSAGE, mark, read_marks
 from hf_tokembed.tokenization.chats.messages import Message
 
@@ -122,15 +122,23 @@ def _keywords(tree: nodes.Template) -> Iterator[str]:
                 yield value.strip()
 
 
+def _is_random(tree: nodes.Template) -> bool:
+    """A filter's name may also be a string, as in `map("random")`."""
+    names: Iterator[Any] = tree.find_all((nodes.Filter, nodes.Name, nodes.Const))
+    return any((each.value if isinstance(each, nodes.Const) else each.name) in ("random", "lipsum") for each in names)
+
+
 class Template:
     def __init__(self, source: str) -> None:
         environment = chat_environment(source).overlay()
         environment.filters = environment.filters | {_PASS_FILTER: _pass_mark, _SHOW_FILTER: shown}
+        environment.tests = environment.tests | {"sameas": is_same}
         environment.getattr = _quick_getattr(environment)
         self._globals = dict(environment.globals)
         tree = environment.parse(source)
         self.source = source
         self.keywords = frozenset(_keywords(tree))
+        self.is_random = _is_random(tree)
         self.literals = "\0".join(
             each.data if isinstance(each, nodes.TemplateData) else str(each.value)
             for each in tree.find_all((nodes.TemplateData, nodes.Const))
