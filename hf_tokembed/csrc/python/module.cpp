@@ -10,6 +10,7 @@
 #include "markup.hpp"
 #include "pieces/decoder.hpp"
 #include "pipelines.hpp"
+#include "spare_rows.hpp"
 #include "trace.hpp"
 
 namespace tokembed::python {
@@ -181,6 +182,7 @@ NB_MODULE(_core, module) {
 
     bind_lookups(module);
     bind_pipelines(module);
+    bind_spare_rows(module);
     bind_traces(module);
 
     nb::class_<Options>(module, "Options").def("__init__", [](Options* self, nb::handle from) {
