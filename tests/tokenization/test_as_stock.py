@@ -173,7 +173,7 @@ def test_a_batch_without_a_span_still_makes_tensors(tiny):
 
 def test_span_labels_must_match_their_spans(tiny):
     rows = [{"input_ids": [5], "target_spans": [[0, 1]], "span_labels": labels} for labels in ([1], [1, 2])]
-    with pytest.raises(ValueError, match="Row 1: 2 span_labels for 1 target_spans"):
+    with pytest.raises(ValueError, match="Row 1: there are 2 span_labels for 1 target_spans"):
         tiny.pad(rows)
 
 
