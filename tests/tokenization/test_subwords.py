@@ -236,6 +236,12 @@ def test_word_piece_with_another_part_than_berts_runs_in_the_library(name, part,
     assert ours.encode("aa a") == backend.encode("aa a").ids
 
 
+def test_an_unknown_token_that_is_the_empty_string_keeps_its_id():
+    backend = small(models.WordPiece({"a": 0, "": 1}, unk_token=""), pre_tokenizers.BertPreTokenizer())
+    ours = te.TaggedTokenizer(backend)
+    assert (ours.encode("a z"), ours.is_native) == ([0, 1], True)
+
+
 def test_berts_pipeline_follows_its_backend_and_stays_in_the_core_when_saved(tmp_path):
     ours = te.TaggedTokenizer(small_bert(), tags=["X"])
     assert (ours.tokenize("A<X>aa</X>"), ours.is_native) == (["A", "<X>", "##a", "##a", "</X>"], True)

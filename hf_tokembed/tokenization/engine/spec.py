@@ -164,7 +164,7 @@ class Spec:
 
     @property
     def unknown_id(self) -> int:
-        return (self.model.unknown and self.id_of(self.model.unknown)) or 0
+        return 0 if self.model.unknown is None else self.id_of(self.model.unknown) or 0
 
     def id_of(self, token: str) -> int | None:
         found = self.added_ids.get(token)
