@@ -51,7 +51,8 @@ public:
     // False if there was no room.
     bool add(std::string_view word, uint64_t hash, const Split& split) {
         const auto [ids, count, is_regular, is_firm] = split;
-        const size_t size = (sizeof(Record) + word.size() + 3) / 4 * 4 + (count + 3) / 4 * 16;
+        // Four ids are read even of a word that has none, and another thread may be writing the next record.
+        const size_t size = (sizeof(Record) + word.size() + 3) / 4 * 4 + (std::max(count, 1u) + 3) / 4 * 16;
         for (size_t way = 0; way < kWays; ++way) {
             std::atomic<uint32_t>& slot = slots_[home(hash) ^ way];
             if (slot.load(std::memory_order_relaxed) != 0) continue;
