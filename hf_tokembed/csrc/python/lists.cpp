@@ -1,19 +1,26 @@
 #include "lists.hpp"
 
-#include "shared_ints.hpp"
-#include "spare_rows.hpp"
+#include <vector>
 
 namespace tokembed::python {
 namespace {
 
+// Lists share these objects, so an item costs a pointer and no allocation. Guarded by the GIL, and never freed.
+constexpr size_t kMaxSharedInts = size_t{1} << 18;
+std::vector<PyObject*>& shared_ints = *new std::vector<PyObject*>();
+
 PyObject* unshared_int(int64_t value) {
-    if (static_cast<uint64_t>(value) >= SharedInts::kMaxSize) return owned(PyLong_FromLongLong(value)).release().ptr();
-    shared_ints.grow_to((static_cast<size_t>(value) | 1023) + 1);
-    return shared_ints[static_cast<size_t>(value)];
+    if (value < 0 || static_cast<size_t>(value) >= kMaxSharedInts)
+        return owned(PyLong_FromLongLong(value)).release().ptr();
+    const size_t size = (static_cast<size_t>(value) | 1023) + 1;
+    shared_ints.reserve(size);
+    while (shared_ints.size() < size)
+        shared_ints.push_back(owned(PyLong_FromSize_t(shared_ints.size())).release().ptr());
+    return Py_NewRef(shared_ints[static_cast<size_t>(value)]);
 }
 
 inline PyObject* new_int(int64_t value) {
-    return static_cast<uint64_t>(value) < shared_ints.size() ? shared_ints[static_cast<size_t>(value)]
+    return static_cast<uint64_t>(value) < shared_ints.size() ? Py_NewRef(shared_ints[static_cast<size_t>(value)])
                                                              : unshared_int(value);
 }
 
@@ -24,14 +31,15 @@ struct ListSink {
         if (count == 0) return;
         PyObject* const item = value == kNothing ? Py_NewRef(Py_None) : new_int(value);
         out = std::fill_n(out, count, item);
-        if (static_cast<uint64_t>(value) < SharedInts::kMaxSize) return;
         for (size_t i = 1; i < count; ++i) Py_INCREF(item);
     }
     void copy(const int32_t* values, size_t count) {
+        // While the table cannot grow, its place and size stay in registers.
         PyObject** const items = std::exchange(out, out + count);
+        PyObject* const* const ints = shared_ints.data();
         size_t i = 0;
-        for (const SharedInts ints = shared_ints; i < count && static_cast<size_t>(values[i]) < ints.size(); ++i)
-            items[i] = ints[static_cast<size_t>(values[i])];
+        for (const size_t size = shared_ints.size(); i < count && static_cast<size_t>(values[i]) < size; ++i)
+            items[i] = Py_NewRef(ints[values[i]]);
         for (; i < count; ++i) items[i] = new_int(values[i]);
     }
     void copy_offsets(const Place*, size_t) {}  // `fill_nested` writes those
@@ -80,11 +88,8 @@ bool read_ints(PyObject* sequence, int64_t*& out) {
         std::fill_n(values, count, value);
         return true;
     }
-    const SharedInts ints = shared_ints;
     for (size_t i = 0; i < count; ++i) {
-        const size_t value = ints.value_of(items[i]);
-        values[i] = static_cast<int64_t>(value);
-        if (value >= ints.size() && !read_int(items[i], values[i])) return false;
+        if (!read_int(items[i], values[i])) return false;
     }
     return true;
 }
@@ -104,14 +109,14 @@ nb::object untracked_row(const Batch& batch, const Row& row, Column column) {
         return nb::steal(number);
     }
     const size_t count = item_count(batch, row, column);
-    nb::object list = untracked_list(count);
+    nb::object list = owned(PyList_New(static_cast<Py_ssize_t>(count)));
+    PyObject_GC_UnTrack(list.ptr());
     if (item_width(column) > 1) {
         fill_nested(batch, row, column, PySequence_Fast_ITEMS(list.ptr()), count);
     } else {
         ListSink sink{PySequence_Fast_ITEMS(list.ptr())};
         write_row_in_steps(batch, row, column, sink, raise_pending_signal);
     }
-    Py_SET_SIZE(list.ptr(), static_cast<Py_ssize_t>(count));
     return list;
 }
 

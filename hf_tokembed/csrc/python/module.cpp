@@ -10,7 +10,6 @@
 #include "markup.hpp"
 #include "pieces/decoder.hpp"
 #include "pipelines.hpp"
-#include "spare_rows.hpp"
 #include "trace.hpp"
 
 namespace tokembed::python {
@@ -182,7 +181,6 @@ NB_MODULE(_core, module) {
 
     bind_lookups(module);
     bind_pipelines(module);
-    bind_spare_rows(module);
     bind_traces(module);
 
     nb::class_<Options>(module, "Options").def("__init__", [](Options* self, nb::handle from) {

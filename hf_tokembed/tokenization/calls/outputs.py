@@ -13,7 +13,7 @@ _INT64 = pa.int64()
 _MAX_ARROW_ITEMS = 2**31 - 1
 
 
-class RowList(_core.RecyclingList):
+class RowList(list[Any]):
     """A plain list of rows that Arrow converts natively, which is most of what makes `datasets.map` fast."""
 
     __slots__ = ()
