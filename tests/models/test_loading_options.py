@@ -1,9 +1,9 @@
 """What `from_pretrained` and the stock class do with an argument or a wrapper, ours does too, or refuses by name."""
 
 import json
+import sys
 
 import bitsandbytes
-import onnxruntime
 import pytest
 import torch
 import transformers
@@ -15,6 +15,7 @@ import hf_tokembed as te
 from hf_tokembed.grow import table_size
 
 Classifier = te.TokEmbedForSequenceClassification
+needs_onnxruntime = pytest.mark.skipif(sys.version_info >= (3, 15), reason="onnxruntime has no build for this Python")
 
 
 def tag_rows(model, name):
@@ -111,6 +112,7 @@ def test_prompt_learning_is_refused_unless_the_layer_adds_nothing(checkpoint, bu
 
 
 @needs_later_torch
+@needs_onnxruntime
 def test_a_pool_tags_classifier_gives_the_same_logits_in_onnxruntime(checkpoint, tok):
     model = Classifier.from_backbone(
         checkpoint("bert", num_hidden_layers=1), tok, tags=["A", "B"], pool_tags=["A", "B"]
@@ -119,6 +121,7 @@ def test_a_pool_tags_classifier_gives_the_same_logits_in_onnxruntime(checkpoint,
 
 
 @needs_later_torch
+@needs_onnxruntime
 def test_a_span_classifier_with_tag_spans_gives_the_same_logits_in_onnxruntime(checkpoint):
     tok = word_pieces("A", "B")
     tok.tag_tokens = False
@@ -130,6 +133,8 @@ def test_a_span_classifier_with_tag_spans_gives_the_same_logits_in_onnxruntime(c
 
 
 def assert_same_in_onnxruntime(model, example, other):
+    import onnxruntime
+
     free = {name: {0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim.DYNAMIC} for name in example}
     program = torch.onnx.export(model, (), kwargs=dict(example), dynamic_shapes=free, dynamo=True, verbose=False)
     session = onnxruntime.InferenceSession(program.model_proto.SerializeToString(), providers=["CPUExecutionProvider"])
