@@ -1,6 +1,7 @@
 """What tokenizer and model folders share: a format version, the hub's options, the shim and safe writing."""
 
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ FORMAT_KEY = "tokembed_format"
 FORMAT_VERSION = 3  # The one that is written, and the highest that can be read.
 FIRST_FORMAT = 1
 
+SCRATCH = ".hf-tokembed-"
 SHIM_MODULE = "tokembed_shim"
 HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token")
 
@@ -34,6 +36,26 @@ def check_format_version(version: object, source: object) -> None:
 def write_shim(folder: Path) -> None:
     """Write the module that `auto_map` points at, so that `trust_remote_code=True` finds the installed classes."""
     (folder / f"{SHIM_MODULE}.py").write_text("from hf_tokembed import *  # noqa: F403\n", encoding="utf-8")
+
+
+@contextmanager
+def staged_path(output: Path) -> Iterator[Path]:
+    """A path that becomes `output` in one rename when the block ends, and is removed if the block fails."""
+    target = output.resolve()  # a link stays a link
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot write {output}: there is no folder {target.parent}. Create it first.")
+    if target.exists() and not target.is_file():
+        raise FileExistsError(f"Cannot write {output}: it is not an ordinary file. Choose another name.")
+    with tempfile.TemporaryDirectory(prefix=SCRATCH, dir=target.parent) as folder:
+        path = Path(folder) / output.name
+        yield path
+        copy_mode(target, path)
+        path.replace(target)
+
+
+def copy_mode(earlier: Path, new: Path) -> None:
+    if earlier.is_file():
+        shutil.copymode(earlier, new)
 
 
 @contextmanager

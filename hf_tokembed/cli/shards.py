@@ -21,7 +21,8 @@ from hf_tokembed.cli.parquet import ParquetFile, common_schema, join, note_json_
 from hf_tokembed.cli.provenance import RowsDigest, difference, settings_of
 from hf_tokembed.cli.reading import Batch, Corpus
 from hf_tokembed.cli.terminal import counted, note, silence
-from hf_tokembed.cli.writing import SCRATCH, naming_full_disk, new_file
+from hf_tokembed.cli.writing import naming_full_disk, new_file
+from hf_tokembed.saving import SCRATCH
 
 # Readers of a folder pass over what is hidden, and over Spark's mark of a finished job.
 _SETTINGS, _LOCK, _UNFINISHED, _FINISHED = ".job.json", ".job.lock", ".unfinished", "_SUCCESS"

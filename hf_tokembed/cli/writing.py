@@ -4,8 +4,6 @@ import errno
 import gzip
 import json
 import os
-import shutil
-import tempfile
 from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
@@ -17,9 +15,8 @@ import pyarrow as pa
 from hf_tokembed.cli.parquet import ParquetFile, note_json_columns
 from hf_tokembed.cli.terminal import counted, note
 from hf_tokembed.cli.values import json_text, values_of
-from hf_tokembed.saving import staged_folder
+from hf_tokembed.saving import copy_mode, staged_folder, staged_path
 
-SCRATCH = ".hf-tokembed-"
 _AGAIN = "run the command again"
 _OTHER_OUTPUT = "Write to .parquet, or leave that column out with --drop."
 
@@ -48,29 +45,9 @@ def _refuse_inputs(output: Path, inputs: Iterable[str]) -> None:
 
 
 @contextmanager
-def _scratch(output: Path) -> Iterator[Path]:
-    """A path that becomes `output` in one rename when the block ends, and is removed if the block fails."""
-    target = output.resolve()  # a link stays a link
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {output}: there is no folder {target.parent}. Create it first.")
-    if target.exists() and not target.is_file():
-        raise FileExistsError(f"Cannot write {output}: it is not an ordinary file. Choose another name.")
-    with tempfile.TemporaryDirectory(prefix=SCRATCH, dir=target.parent) as folder:
-        path = Path(folder) / output.name
-        yield path
-        _copy_mode(target, path)
-        path.replace(target)
-
-
-def _copy_mode(earlier: Path, new: Path) -> None:
-    if earlier.is_file():
-        shutil.copymode(earlier, new)
-
-
-@contextmanager
 def new_file(output: Path, inputs: Iterable[str], again: str = _AGAIN) -> Iterator[Path]:
     _refuse_inputs(output, inputs)
-    with naming_full_disk(output, again), _scratch(output) as path:
+    with naming_full_disk(output, again), staged_path(output) as path:
         yield path
         with path.open("r+b") as file:
             os.fsync(file.fileno())
@@ -85,9 +62,9 @@ def new_folder(output: Path, inputs: list[str]) -> Iterator[Path]:
             yield path
             for file in path.iterdir():
                 _refuse_inputs(output / file.name, inputs)
-                _copy_mode(output / file.name, file)
+                copy_mode(output / file.name, file)
     else:
-        with naming_full_disk(output, _AGAIN), _scratch(output) as path:
+        with naming_full_disk(output, _AGAIN), staged_path(output) as path:
             path.mkdir()
             yield path
 

@@ -313,3 +313,38 @@ def test_writing_needs_words():
         te.write_conll(read(CLEAN).remove_columns("words"), "spans", "out.conll")
     with pytest.raises(ValueError, match="Row 0: its words must be one or more ranges"):
         te.write_conll({"text": [""], "words": [[]]}, [[]], "out.conll")
+
+
+def test_a_write_that_fails_leaves_the_earlier_file(monkeypatch):
+    def fill_disk(path, data):
+        path.write_text("Ada")
+        raise OSError("No space left on device")
+
+    Path("a.conll").write_text(CLEAN, encoding="utf-8")
+    monkeypatch.setattr(Path, "write_bytes", fill_disk)
+    with pytest.raises(OSError, match="No space"):
+        te.write_conll(te.read_conll("a.conll"), "spans", "a.conll")
+    assert [path.read_text(encoding="utf-8") for path in Path().iterdir()] == [CLEAN]
+
+
+@pytest.mark.parametrize(("word", "label"), [("Ada", ""), ("Ada", "A|B"), ("Ada", "PER\xa0"), ("-DOCSTART-", "PER")])
+def test_a_word_or_label_that_would_not_read_back_is_not_written(word, label):
+    with pytest.raises(ValueError, match=r"Row 0: .* would not be read back"):
+        te.write_conll({"text": [word], "words": [[(0, len(word))]]}, [[(0, len(word), label)]], "a.conll")
+
+
+def test_a_label_with_a_no_break_space_is_no_new_type():
+    with pytest.raises(ValueError, match=r"line 4: 'B-PER\\xa0' is not a label"):
+        te.read_conll(io.StringIO(CLEAN.replace("ë\tB-PER", "ë\tB-PER\xa0")))
+
+
+@pytest.mark.parametrize("head", [b"\xfd7zXZ\0", b"\x1f\x8b", gzip.compress(b"")[:10]])
+def test_a_damaged_archive_is_named(head):
+    Path("a.conll").write_bytes(head + b"\xff" * 40)
+    with pytest.raises(ValueError, match=r"a\.conll is cut short or damaged"):
+        te.read_conll("a.conll")
+
+
+def test_half_a_surrogate_pair_is_written_as_the_tokenizers_read_it():
+    te.write_conll({"text": ["a\ud83d"], "words": [[(0, 2)]]}, [[]], "a.conll")
+    assert Path("a.conll").read_text(encoding="utf-8") == "a\ufffd\tO\n\n"

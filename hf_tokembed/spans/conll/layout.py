@@ -29,12 +29,14 @@ def _form(label: str) -> str | None:
     """An example of the labels that are written as this one is, or None if it is no label."""
     if label == OUTSIDE:
         return OUTSIDE
+    if label != label.strip():  # A no-break space would make a second type that looks like the first.
+        return None
     if (kind := read_label(label).kind) != label:
         return _PREFIXED if kind and "|" not in kind else None
     return "B" if label in _LETTERS else None if _NO_TYPE.fullmatch(label) else _BARE
 
 
-def _is_sure_label(cell: str) -> bool:
+def is_sure_label(cell: str) -> bool:
     return _form(cell) in (OUTSIDE, _PREFIXED, "B")
 
 
@@ -63,7 +65,7 @@ class Layout(NamedTuple):
         if not line.startswith("#") or self.first_number or METADATA.match(line):
             return line.startswith("#")
         label = cells[self.label or 0] if len(cells) == self.width else None
-        fits = label is not None and (line[1:2] == "\t" or _is_sure_label(label) or label in self.types)
+        fits = label is not None and (line[1:2] == "\t" or is_sure_label(label) or label in self.types)
         return not (fits or in_sentence or cells[0].strip("#").partition(" ")[0])
 
     def label_in(self, cells: list[str], line: int) -> str:
@@ -84,7 +86,7 @@ def find_layout(lines: Iterable[tuple[int, str]], word: int | None, label: int |
         cells = cells_of(line)
         if not cells or cells[0] == DOCUMENT_START:
             is_start = True
-        elif not line.startswith("#") or (any(map(_is_sure_label, cells[1:4])) and not METADATA.match(line)):
+        elif not line.startswith("#") or (any(map(is_sure_label, cells[1:4])) and not METADATA.match(line)):
             rows.append(cells)
             starts += cells[:1] * is_start
             first_line, is_start = first_line or number, False
@@ -154,7 +156,7 @@ def _holds_codes(column: Sequence[str]) -> bool:
 
 def _label_column(columns: list[tuple[str, ...]], word: int | None, line: int, is_conllu: bool) -> int | None:
     # Half will do, so that a mistyped label gets an error of its own, and types without a prefix are found by their O.
-    found = [at for at, column in enumerate(columns) if at != word and _share(_is_sure_label, column) >= 0.5]
+    found = [at for at, column in enumerate(columns) if at != word and _share(is_sure_label, column) >= 0.5]
     if is_conllu:  # where B, E and S may be parts of speech, as they are in Italian
         found = [at for at in found if {OUTSIDE, _PREFIXED} & set(map(_form, set(columns[at])))]
     kinds = {at: {read_label(label).kind for label in set(columns[at])} - {None} for at in found}

@@ -1,8 +1,11 @@
 """The one reader of CoNLL files, for `read_conll` and for the commands."""
 
+import gzip
 import io
+import lzma
 import os
 import re
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -88,8 +91,8 @@ def read_conll(
             example = "utf-16-le" if error.like_utf16 else "windows-1252"
             remedy = f'Name the encoding, as in read_conll(open(path, encoding="{example}"))'
             raise ValueError(f"{name}, line {error.line}: {error}. {remedy}.") from None
-        except EOFError:
-            raise ValueError(f"{name} is cut short. Save or download it again.") from None
+        except (EOFError, gzip.BadGzipFile, lzma.LZMAError, zlib.error):
+            raise ValueError(f"{name} is cut short or damaged. Save or download it again.") from None
     if not rows:
         raise ValueError(f"{name} holds no words. Give a file with a word and its label on each line.")
     if by == "document":

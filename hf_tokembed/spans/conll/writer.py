@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from hf_tokembed.errors import RowValueError, about
-from hf_tokembed.inputs import iter_texts
+from hf_tokembed.inputs import iter_texts, without_surrogates
+from hf_tokembed.saving import staged_path
 from hf_tokembed.spans.by_row import Span, spans_in, trimmed
-from hf_tokembed.spans.conll.layout import DOCUMENT_START
+from hf_tokembed.spans.conll.layout import DOCUMENT_START, is_sure_label
 from hf_tokembed.spans.conll.reader import joined
 from hf_tokembed.spans.schemes import OUTSIDE
 
@@ -38,8 +39,9 @@ def write_conll(dataset: Any, spans: Any, path: str | os.PathLike[str]) -> None:
     entities = spans_in(texts, "spans", dataset[spans] if isinstance(spans, str) else spans)
     rows = [list(_sentences(row, *given)) for row, given in enumerate(zip(texts, words, entities, strict=True))]
     heading = f"{DOCUMENT_START}\t{OUTSIDE}\n\n" if any(len(sentences) > 1 for sentences in rows) else ""
-    data = "".join(heading + "".join(sentences) for sentences in rows).encode()
-    Path(path).write_bytes(_COMPRESSORS.get(Path(path).suffix.lower(), bytes)(data))
+    data = without_surrogates("".join(heading + "".join(sentences) for sentences in rows)).encode()
+    with staged_path(Path(path)) as staged:
+        staged.write_bytes(_COMPRESSORS.get(Path(path).suffix.lower(), bytes)(data))
 
 
 def _sentences(row: int, text: str, words: list[Span], spans: list[Span]) -> Iterator[str]:
@@ -52,6 +54,8 @@ def _sentences(row: int, text: str, words: list[Span], spans: list[Span]) -> Ite
             f"a CoNLL line cannot hold {odd[0]!r:.60}. Give words and labels without tabs, breaks or outer spaces."
         )
         raise RowValueError(row, problem)
+    if odd := [word for word in forms if word == DOCUMENT_START] + [x for x in labels if not is_sure_label(x)]:
+        raise RowValueError(row, f"{odd[0]!r:.60} would not be read back as it is. Rename that label, or drop the row.")
     gaps = (text[before.end : after.start] for before, after in pairwise(words))
     breaks = [at for at, gap in enumerate(gaps, 1) if "\n" in gap and not labels[at].startswith("I-")]
     for first, end in pairwise([0, *breaks, len(words)]):
