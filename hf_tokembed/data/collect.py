@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from hf_tokembed.data.columns import READ_ROWS, Batch, ColumnReader, check_column, each_value, row_count
 from hf_tokembed.data.job import Inputs, Job
+from hf_tokembed.spans.by_row import is_result
 
 
 def collect(job: Job, source: Any, listed: Mapping[str, Any], *, doing: str, bytes_in_memory: int) -> datasets.Dataset:
@@ -35,7 +36,7 @@ def collect(job: Job, source: Any, listed: Mapping[str, Any], *, doing: str, byt
     else:
         arguments = {"text": _iterable("texts", source, "strings, or one split of a dataset")}
     for argument, given in listed.items():
-        arguments[argument] = _iterable(argument, given, "lists of (start, end, label)")
+        arguments[argument] = _iterable(argument, given, "lists of spans, with one list for each text")
     total = len(source) if isinstance(source, Sized) else None
     # datasets' bar, so that datasets.disable_progress_bars() covers it.
     with datasets.utils.tqdm(total=total, desc=doing, unit=" texts") as bar:
@@ -46,8 +47,12 @@ def collect(job: Job, source: Any, listed: Mapping[str, Any], *, doing: str, byt
 
 
 def _iterable(name: str, value: Any, wanted: str) -> Any:
-    # Iterating a mapping, such as a DatasetDict, would give its keys.
-    if isinstance(value, bytes | Mapping) or not (isinstance(value, Iterable) or hasattr(value, "__getitem__")):
+    # Iterating a mapping, such as a DatasetDict, would give its keys, and a table of spans has no row for each text.
+    if (
+        isinstance(value, bytes)
+        or is_result(value)
+        or not (isinstance(value, Iterable) or hasattr(value, "__getitem__"))
+    ):
         raise TypeError(f"{name} is a {type(value).__name__}. Give an iterable of {wanted}.")
     return value
 

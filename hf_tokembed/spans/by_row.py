@@ -1,5 +1,6 @@
 """Each row's spans as Python tuples, from a list for each row or from a result of `predict_spans`."""
 
+import math
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -40,7 +41,12 @@ def is_result(given: Any) -> bool:
 
 def spans_by_row(name: str, given: Any, rows: int | None = None, *, labelled: bool = True) -> list[list[Span]]:
     """Read the argument `name`. With `rows`, it must be about that many."""
-    return _listed(_read(name, given, rows, labelled))
+    listed = _listed(_read(name, given, rows, labelled))
+    for row, spans in enumerate(listed):
+        for span in spans:
+            if not 0 <= span.start <= span.end:
+                raise RowValueError(row, f"the span {span} of {name} is not a range. Give 0 <= start <= end.")
+    return listed
 
 
 def spans_in(texts: Sequence[str], name: str, given: Any, *, labelled: bool = True) -> list[list[Span]]:
@@ -80,20 +86,26 @@ def _read(name: str, given: Any, rows: int | None, labelled: bool) -> Spans:
 
 
 def _grouped(name: str, result: Any, rows: int | None, labelled: bool) -> pa.Array:
-    table = result.with_format("arrow")[:] if is_instance(result, "datasets", "Dataset") else pa.table(result)
-    if not {"row", "start", "end", "label"} <= set(table.column_names):
+    result = result.with_format("arrow")[:] if is_instance(result, "datasets", "Dataset") else result
+    columns = list(getattr(result, "column_names", result))
+    if not {"row", "start", "end", "label"} <= set(columns) or not np.ndim(result["row"]):
         raise TypeError(
-            f"{name} is a table of {table.column_names!s:.80}. Give a result of predict_spans, or one column that has "
+            f"{name} is a table of {columns!s:.80}. Give a result of predict_spans, or one column that has "
             'a list of spans for each row, as in dataset["spans"].'
         )
-    table = table.select([key for key in ("row", "start", "end", "label", "segment") if key in table.column_names])
+    table = pa.table({key: result[key] for key in ("row", "start", "end", "label", "segment") if key in columns})
+    for owner in table["row"].unique().to_pylist():
+        if not isinstance(owner, int | float) or owner % 1 or not 0 <= owner < (math.inf if rows is None else rows):
+            past = "" if rows is None else f", outside the {rows} rows"
+            raise ValueError(
+                f"{name} has a span in row {owner!r:.60}{past}. Predict on the same texts, and keep the column 'row' "
+                "as predict_spans gave it."
+            )
     if labelled:  # a target span that covers no token has no label
         table = table.filter(table["label"].is_valid())
     table = table.sort_by("row")
     owners = table["row"].to_numpy().astype(np.int64)
     counts = np.bincount(owners, minlength=rows or 0)
-    if rows is not None and len(counts) > rows:
-        raise ValueError(f"{name} has a span in row {owners[-1]}, past the {rows} rows. Predict on the same texts.")
     records = pa.StructArray.from_arrays([column.combine_chunks() for column in table.columns], table.column_names)
     return pa.LargeListArray.from_arrays(np.append(0, counts.cumsum()), records)
 

@@ -48,6 +48,8 @@ def read_tags(
 
 
 def _texts(text: Any) -> list[str]:
+    if is_result(text):
+        raise TypeError(f'text is a {type(text).__name__}. Give its column of strings, as in dataset["text"].')
     texts = [text] if isinstance(text, str) else list(as_list(text, "text"))
     for row, item in enumerate(texts):
         if not isinstance(item, str):

@@ -1,6 +1,7 @@
 """The one reader of spans, however they are written."""
 
 import json
+import math
 import operator
 from array import array
 from collections.abc import Iterable, Mapping, Sequence
@@ -182,7 +183,7 @@ def _from_python(name: str, rows: Iterable[Any], labelled: bool, usual_segment: 
                     raise ValueError
                 numbers.extend((_position(start), _position(end), labels.setdefault(label, len(labels)), segment))
         except (AttributeError, RecursionError, TypeError, ValueError):
-            wanted = _FORMS.get(name, _USUAL_FORM)
+            wanted, span = _FORMS.get(name, _USUAL_FORM), span.as_py() if isinstance(span, pa.Scalar) else span
             raise RowTypeError(row, f"{name} holds {span!r:.80}. Give each text a list of {wanted}.") from None
         ends.append(len(numbers) // 4)
     table = np.frombuffer(numbers, np.int64).reshape(-1, 4)
@@ -251,6 +252,8 @@ def _fields(span: Any) -> tuple[Any, Any, Any, Any]:
         label = label.tolist()
     if isinstance(label, list | tuple):
         (label,) = label
+    if isinstance(label, float) and math.isnan(label):  # how pandas writes a missing one
+        label = None
     return start, end, label, segment
 
 

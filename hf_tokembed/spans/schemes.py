@@ -85,7 +85,8 @@ def find_entities(labels: Sequence[Label], classes: np.ndarray, texts: np.ndarra
     conlleval, a label that is out of turn starts an entity.
     """
     kinds = [None, *dict.fromkeys(label.kind for label in labels if label.kind is not None)]
-    table = np.array([(kinds.index(label.kind), label.opens, label.closes) for label in labels], np.int64)
+    numbers = {kind: number for number, kind in enumerate(kinds)}
+    table = np.array([(numbers[label.kind], label.opens, label.closes) for label in labels], np.int64)
     kind, opens, closes = table.reshape(-1, 3)[classes].T
     is_edge = np.ones(len(classes) + 1, bool)
     is_edge[1:-1] = (texts[1:] != texts[:-1]) | (kind[1:] != kind[:-1]) | (opens[1:] + closes[:-1] > 0)

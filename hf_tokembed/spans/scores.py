@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from hf_tokembed.inputs import is_list
 from hf_tokembed.spans.by_row import Span, is_result, spans_by_row
 from hf_tokembed.spans.records import IGNORED
 from hf_tokembed.spans.schemes import find_entities, read_labels
@@ -68,10 +69,11 @@ def span_metrics(id2label: Mapping[Any, str] | Sequence[str]) -> Callable[[Any],
     entities as `predict_spans` joins them. The predictions may be logits, or the ids that a
     `preprocess_logits_for_metrics` function made of them.
     """
-    pairs = id2label.items() if isinstance(id2label, Mapping) else enumerate(id2label)
+    listed = id2label if is_list(id2label) else ()
+    pairs = id2label.items() if isinstance(id2label, Mapping) else enumerate(listed)
     names = {str(id): name for id, name in pairs}  # JSON keeps the ids as strings
     ordered = [names.get(str(id)) for id in range(len(names))]
-    if isinstance(id2label, str) or not all(isinstance(name, str) for name in ordered):
+    if not ordered or not all(isinstance(name, str) for name in ordered):
         raise TypeError(
             f"id2label is {id2label!r:.60}. Give a name for each id from 0 up, as model.config.id2label does."
         )
@@ -96,6 +98,8 @@ def _token_scores(names: list[str], evaluation: Any) -> dict[str, float]:
 
 
 def _entities(names: list[str], classes: np.ndarray, rows: np.ndarray) -> list[Span]:
+    if classes.dtype.kind not in "iu" and len(classes):
+        raise TypeError(f"span_metrics got the label {classes.tolist()[0]!r:.60}. Give each label's id, as an integer.")
     if len(unknown := classes[(classes < 0) | (classes >= len(names))]):
         raise ValueError(f"id2label has no name for the id {unknown[0]}. Give span_metrics the model's id2label.")
     ranges, kinds = find_entities(read_labels(names), classes, rows)

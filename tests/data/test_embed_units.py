@@ -124,3 +124,9 @@ def test_texts_that_do_not_fit_together_take_work_in_proportion_to_their_length(
     assert len(result) == count * words
     assert vectors(result).all()
     assert sum(read) < 3 * count * words
+
+
+def test_a_table_with_a_row_for_each_span_is_not_taken_for_a_list_for_each_text():
+    found = pa.table({"row": [0], "start": [0], "end": [4], "label": ["PER"]})
+    with pytest.raises(TypeError, match=r"char_spans is a Table\. .* one list for each text"):
+        te.embed(layer_alone(tokenizer("bert")), tokenizer("bert"), ["Mira"], by="tag", char_spans=found)

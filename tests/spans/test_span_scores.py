@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from datasets import ClassLabel, Dataset, Features, List, Value
-from transformers import EvalPrediction
+from transformers import BertConfig, EvalPrediction
 
 import hf_tokembed as te
 
@@ -68,8 +68,8 @@ def test_finding_nothing_scores_zero(found):
     ("gold", "found", "message"),
     [
         (GOLD, FOUND[:3], "found has 3 rows, not 4"),
-        (GOLD[:2], result(FOUND), "found has a span in row 2, past the 2 rows"),
-        (result(GOLD), FOUND[:2], "gold has a span in row 2, past the 2 rows"),
+        (GOLD[:2], result(FOUND), "found has a span in row 2, outside the 2 rows"),
+        (result(GOLD), FOUND[:2], "gold has a span in row 2, outside the 2 rows"),
         (Dataset.from_dict({"spans": [[]]}), [[]], r'as in dataset\["spans"\]'),
         ([["B-PER", "O"]], [[]], "Row 0: gold holds 'B-PER'"),
         ([[(0, 3)]], [[]], r"Row 0: gold holds \(0, 3\)"),
@@ -119,3 +119,26 @@ def test_metrics_refuse_names_and_shapes_that_do_not_fit():
         te.span_metrics(NAMES[:3])((IDS, LABELS))
     with pytest.raises(ValueError, match="score_spans"):
         te.span_metrics(NAMES)((np.zeros((2, 4)), np.zeros(2)))
+
+
+@pytest.mark.parametrize("span", [(3, 0, "PER"), (-1, 3, "PER"), (0, 3, float("nan"))])
+def test_a_span_that_is_no_range_or_has_nan_for_a_label_is_not_scored(span):
+    with pytest.raises((TypeError, ValueError), match=rf"Row 1: .*\({span[0]}, {span[1]}, "):
+        te.score_spans([[], [span]], [[], [span]])
+
+
+@pytest.mark.parametrize("row", [-1, None, 0.5, float("nan"), "a", 10**11])
+def test_a_result_must_number_its_rows(row):
+    with pytest.raises(ValueError, match=f"found has a span in row {row!r}, outside the 4 rows"):
+        te.score_spans(GOLD, {"row": [row], "start": [0], "end": [3], "label": ["PER"], "note": [object()]})
+
+
+@pytest.mark.parametrize("given", [None, {}, BertConfig(), ClassLabel(names=["O"])])
+def test_span_metrics_takes_nothing_but_names_for_ids(given):
+    with pytest.raises(TypeError, match="Give a name for each id"):
+        te.span_metrics(given)
+
+
+def test_span_metrics_asks_for_ids_in_place_of_names():
+    with pytest.raises(TypeError, match="got the label 'O'"):
+        te.span_metrics(["O"])(([["O"]], [["O"]]))

@@ -106,3 +106,8 @@ def test_what_cannot_be_written_is_refused_with_the_cause(text, spans, options, 
 @pytest.mark.parametrize("spans", [{"entities": [(0, 3, "PER")]}, {"start": [0], "end": [3], "label": ["PER"]}])
 def test_one_texts_spans_may_be_a_record(spans):
     assert te.write_tags("Ada met Bo", spans) == "<PER>Ada</PER> met Bo"
+
+
+def test_a_whole_dataset_is_not_taken_for_its_texts():
+    with pytest.raises(TypeError, match="Give its column of strings"):
+        te.write_tags(Dataset.from_dict({"text": ["Ada"]}), [[]])
