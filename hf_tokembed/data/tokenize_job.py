@@ -46,6 +46,9 @@ class TokenizeJob(Job):
                     segment_columns=...,
                 )
             )
+        if chats is None and options.get("train_on"):
+            problem = "{train_on} is for chats. Name their column with {messages_column}."
+            raise ValueError(about(problem, train_on=..., messages_column=...))
         if columns["tools"] is not None and "tools" in options:
             raise ValueError("Give tools_column, or the same tools for every chat, but not both.")
         self.reads_chats = chats is not None

@@ -52,3 +52,4 @@ def test_a_bad_chat_is_named_by_its_line_and_flags_for_chats_need_their_column(c
     assert "2" in problem.partition("message 0 has no role")[0]
     assert "message 0 has no role" in problem
     assert "--messages-column" in cli("encode tok chats.jsonl --train-on last -o rows.parquet", status=2).stderr
+    assert "--messages-column" in cli("encode tok chats.jsonl -o rows.parquet", status=2).stderr

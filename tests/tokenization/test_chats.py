@@ -6,7 +6,9 @@ import json
 import pickle
 import random
 import re
+from datetime import date
 
+import numpy as np
 import pytest
 import tokenizers
 import transformers
@@ -423,6 +425,9 @@ def test_text_parts_are_joined_and_a_template_that_reads_only_parts_gets_them(to
         (chat("A", [{"type": "image", "url": "a.png"}]), {}, "message 1 has a part that is not text"),
         ([{"content": "A"}], {}, "message 0 has no role"),
         (chat(3), {}, "the content of message 0 is 3"),
+        (chat("A", None), {}, "message 1 has no content"),
+        ([{"role": "user", "text": "A"}], {}, "message 0 has no content"),
+        (calling({"function": "add"}), {}, "the tool_calls of message 1 are"),
         ([], {}, "the chat is"),
         (None, {}, "the chat is None"),
         (calling(), {"train_on": "assistant"}, "the chat template drops the call to 'add' in message 1"),
@@ -451,6 +456,31 @@ def test_labels_that_cannot_be_exact_are_an_error(tok, template, problem):
         tok(messages=chat("Ask", "Tell"), train_on="assistant")
     if "refuses" not in problem:
         assert tok(messages=chat("Ask", "Tell")) == tok.apply_chat_template(chat("Ask", "Tell"))
+
+
+@pytest.mark.parametrize("value", [b"A", date(2024, 1, 2), {"A"}, np.array([1, 2])])
+def test_no_value_is_written_as_the_name_of_its_type(tok, value):
+    tok.chat_template = STYLES["tools"]
+    call = {"function": {"name": "add", "arguments": {"a": value}}}
+    for given in ({"messages": chat(value)}, {"messages": calling(call)}, {"messages": chat("A"), "tools": [call]}):
+        with pytest.raises(ValueError, match="Row 0: "):
+            tok(**given)
+
+
+def test_text_parts_may_come_as_pandas_holds_them(tok):
+    parts = np.array([{"type": "text", "text": "Hi"}])
+    assert tok(messages=chat(parts)) == tok(messages=chat("Hi"))
+
+
+def test_a_chat_or_its_option_in_the_wrong_place_names_the_right_one(tok):
+    rows = Dataset.from_dict({"text": [chat("A")]})
+    for misplaced in (lambda: tok(chat("A")), lambda: te.tokenize_dataset(rows, tok)):
+        with pytest.raises(TypeError, match="Pass a chat as messages="):
+            misplaced()
+    with pytest.raises(ValueError, match="Name their column with messages_column"):
+        te.tokenize_dataset(rows, tok, train_on="assistant")
+    with pytest.raises(ValueError, match="add_generation_prompt has no effect in chat_template_kwargs"):
+        tok(messages=chat("A"), chat_template_kwargs={"add_generation_prompt": True})
 
 
 def test_options_that_do_not_go_with_chats_are_errors(tok, tiny):

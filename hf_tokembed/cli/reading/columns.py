@@ -103,7 +103,9 @@ class Columns:
             return paths[0][0]
         choices = listed(names + [".".join(path) for path in paths if len(path) > 1 and _ITEM not in path])
         remedy = f"Pass --column with one of {choices}."
-        if items := [".".join(path).replace(f".{_ITEM}", _ITEM) for path in paths if _ITEM in path]:
+        if chats := [path[0] for path in paths if path[1:] == (_ITEM, "role")]:
+            remedy += f" To encode the chats in {chats[0][:60]!r}, name it with --messages-column."
+        elif items := [".".join(path).replace(f".{_ITEM}", _ITEM) for path in paths if _ITEM in path]:
             remedy += f" For text in a list, such as {items[0][:60]!r}, save each item as a row."
         raise self.source.error(f"which column has the text? {remedy}")
 

@@ -17,10 +17,17 @@ std::string shown(PyObject* value) {
     return PyBytes_AsString(owned(PyUnicode_AsEncodedString(repr.ptr(), "utf-8", "backslashreplace")).ptr());
 }
 
+// Whether it is a message, or a list that starts with one.
+bool is_chat(PyObject* value) {
+    if (PyList_Check(value) && PyList_Size(value) > 0) value = PyList_GetItem(value, 0);
+    return PyDict_Check(value) && PyDict_GetItemString(value, "role") != nullptr;
+}
+
 [[noreturn]] void refuse(PyObject* value, size_t row, const char* expected) {
     const char* remedy = value == Py_None || PyFloat_Check(value)
                              ? "Replace missing values with \"\", or drop those rows."
                          : PyBytes_Check(value) ? "Decode bytes first."
+                         : is_chat(value)       ? "Pass a chat as messages=, or its column as messages_column=."
                          : PyList_Check(value) || PyUnicode_Check(value)
                              ? "A list of words goes with is_split_into_words=True, and a text without."
                              : "Convert it with str().";

@@ -63,7 +63,11 @@ def read_chats(tokenizer: BaseTokenizer, plan: Plan, given: Mapping[str, Any]) -
     guards: Any = "special"
     if as_stock := isinstance(messages, AsStock):
         messages, guards = messages.messages, "control" if messages.sanitizes else None
-    variables = dict(given.get("chat_template_kwargs") or {})
+    if not isinstance(variables := given.get("chat_template_kwargs") or {}, Mapping):
+        raise TypeError(f"chat_template_kwargs is {variables!r:.60}. Give a dict of the template's variables.")
+    variables = dict(variables)
+    for name in sorted(variables.keys() & {"add_generation_prompt", "messages", "tools"}):
+        raise ValueError(f"{name} has no effect in chat_template_kwargs. Pass it as an argument of its own.")
     source = variables.pop("chat_template", None)
     reads_tags = guards and compiled.spec.tags and not settings.split_special_tokens
     wanted = Wanted(

@@ -4,16 +4,18 @@ import json
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from transformers.utils import get_json_schema
 
-from hf_tokembed._compat import template_data, template_message
+from hf_tokembed._compat import REASONING_FIELDS, template_data, template_message
 from hf_tokembed.inputs import as_list, is_list
 from hf_tokembed.loaded import is_column
 
 Message = dict[str, Any]
 
 _SHAPE = '{"role": "user", "content": "Hi"}'
+_CALL = '{"function": {"name": "add", "arguments": {"a": 1}}}'
 
 
 class ChatError(ValueError):
@@ -30,7 +32,7 @@ class Shown(list[Any]):
 
 def as_chats(messages: Any) -> tuple[list[Any], bool]:
     """Each chat, still unread, and whether they were a batch."""
-    if isinstance(messages, str | Mapping):
+    if isinstance(messages, str | Mapping) or hasattr(messages, "columns") or not isinstance(messages, Iterable):
         raise TypeError(f"messages is {messages!r:.60}. Give a list of messages, such as [{_SHAPE}].")
     if isinstance(messages, pa.Array | pa.ChunkedArray | Shown):
         return _from_table(messages), True
@@ -69,7 +71,9 @@ def read_tools(tools: Any) -> list[Any] | None:
         return None
     if not is_list(tools) or not all(isinstance(tool, Mapping) or callable(tool) for tool in tools):
         raise ChatError(f"its tools are {tools!r:.60}. Give a list of JSON schemas or functions.")
-    return template_data([get_json_schema(tool) if callable(tool) else tool for tool in tools])
+    schemas = [get_json_schema(tool) if callable(tool) else tool for tool in tools]
+    _check_plain(schemas, "a tool")
+    return template_data(schemas)
 
 
 def called_names(message: Message) -> list[str]:
@@ -78,18 +82,40 @@ def called_names(message: Message) -> list[str]:
 
 
 def _read_message(given: Any, number: int) -> Message:
+    if isinstance(given, Mapping):
+        if isinstance(parts := given.get("content"), np.ndarray):  # as pandas holds a list
+            given = {**given, "content": parts.tolist()}
+        _check_plain([given.get(name) for name in ("content", "tool_calls", *REASONING_FIELDS)], f"message {number}")
     message = template_message(given)
     if not isinstance(message, dict) or not isinstance(message.get("role"), str):
         raise ChatError(f"message {number} has no role: {given!r:.80}. Write each message as in {_SHAPE}.")
+    # Many templates would write an empty turn. Tool calls, results and reasoning may stand in for the content.
+    if "content" not in message and not any(
+        value and (name in REASONING_FIELDS or isinstance(value, list | tuple | dict))
+        for name, value in message.items()
+    ):
+        raise ChatError(f"message {number} has no content: {given!r:.80}. Write each message as in {_SHAPE}.")
     content = message.get("content", "")
     if isinstance(content, list | tuple):
         message["content"] = "".join(_text_of(part, number) for part in content)
     elif not isinstance(content, str) and (message["role"] != "tool" or not isinstance(content, dict)):
         raise ChatError(f"the content of message {number} is {content!r:.60}. Give a string, or a list of text parts.")
     calls = message.get("tool_calls", ())
-    if not isinstance(calls, list | tuple) or not all(isinstance(call, dict) for call in calls):
-        raise ChatError(f"the tool_calls of message {number} are {calls!r:.60}. Give a list of dictionaries.")
+    if not isinstance(calls, list | tuple) or not all(
+        isinstance(call, dict) and isinstance(call.get("function") or call, dict) for call in calls
+    ):
+        raise ChatError(f"the tool_calls of message {number} are {calls!r:.60}. Give a list such as [{_CALL}].")
     return message
+
+
+def _check_plain(value: Any, where: str) -> None:
+    """transformers shows a template any other object as its type's name, and a model would learn to write that."""
+    if isinstance(value, list | tuple | Mapping):
+        for each in value.values() if isinstance(value, Mapping) else value:
+            if type(each) is not str and each is not None:
+                _check_plain(each, where)
+    elif not isinstance(value, str) and isinstance(template_data(value), str):
+        raise ChatError(f"{where} holds {value!r:.60}. Convert it to a string, a number, a list or a dict.")
 
 
 def _text_of(part: Any, number: int) -> str:
