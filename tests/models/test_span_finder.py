@@ -124,7 +124,8 @@ def test_label_smoothing_is_refused_since_trainer_would_read_the_logits_as_class
     [
         ({"target_spans": None}, "reads the columns target_spans and span_labels"),
         ({"span_labels": None, "labels": torch.zeros(1, 5, dtype=torch.long)}, "span_labels, not labels"),
-        ({"target_spans": torch.tensor([[[1, 6]]])}, r"Row 0: the target span \[1, 6\] ends past the row's 5 tokens"),
+        ({"target_spans": torch.tensor([[[1, 6]]])}, r"Row 0: .* \[1, 6\] does not lie in the row's 5 tokens"),
+        ({"target_spans": torch.tensor([[[3, 1]]])}, r"Row 0: .* \[3, 1\] does not lie in the row's 5 tokens"),
         ({"span_labels": torch.tensor([[3]])}, "Row 0: span 0 has the label 3, but .* 3 classes"),
         ({"attention_mask": torch.tensor([[0, 0, 1, 1, 1]])}, r"Row 0: the target span \[1, 3\] lies over padding"),
     ],

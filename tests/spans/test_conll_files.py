@@ -269,6 +269,9 @@ def test_writing_gives_words_and_iob2_labels_from_any_form_of_spans():
         assert Path("out.conll").read_text("utf-8") == CLEAN + "\n"
     te.write_conll(rows, "spans", Path("out.conll.gz"))
     assert gzip.decompress(Path("out.conll.gz").read_bytes()).decode() == CLEAN + "\n"
+    te.write_conll(rows, "spans", "out.conll.zst")
+    assert Path("out.conll.zst").read_bytes().startswith(b"\x28\xb5\x2f\xfd")
+    assert te.read_conll("out.conll.zst").to_dict() == rows.to_dict()
 
 
 @pytest.mark.parametrize(("by", "gaps"), [("sentence", ["", " ", " ", "  "]), ("document", ["", " ", " ", " ", "\n"])])

@@ -66,6 +66,7 @@ def best_answers(context: Context, top_k: int, allow_none: bool) -> list[tuple[t
         for end in _highest(np.maximum.accumulate(starts) + ends, top_k):
             for start in _highest(starts[: end + 1], top_k):
                 found[first + start, first + end] = starts[start] + ends[end]
+        found = dict(sorted(found.items(), key=lambda item: -item[1])[:top_k])
     total = np.logaddexp.reduce(by_word, initial=0.0).sum()
     return [(words, np.exp(lead - total)) for words, lead in sorted(found.items(), key=lambda item: -item[1])[:top_k]]
 

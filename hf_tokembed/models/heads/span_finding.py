@@ -161,11 +161,12 @@ class TokEmbedForSpanFinding(LabelPerSpan):
 
     def _loss(self, logits: Tensor, real: Tensor, spans: Tensor, labels: Tensor, total: Tensor | int | None) -> Any:
         (batch, length), (starts, ends), scorer = real.shape, spans.unbind(-1), _Scorer(logits)
-        if fault := marks.first_fault(ends > length, self.embedding.may_read(spans), "A target span is past its row."):
+        faults = (ends > length) | (starts > ends)
+        if fault := marks.first_fault(faults, self.embedding.may_read(spans), "A target span is not in its row."):
             raise RowValueError(
                 fault[0],
-                f"the target span {spans[tuple(fault)].tolist()} ends past the row's {length} tokens. Give "
-                "positions of tokens, and not of characters.",
+                f"the target span {spans[tuple(fault)].tolist()} does not lie in the row's {length} tokens. Give "
+                "its start and then its end, as positions of tokens and not of characters.",
             )
         held = (starts >= 0) & (starts < ends)
         labels = self._checked_labels(labels, held)

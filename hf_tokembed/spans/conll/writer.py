@@ -6,9 +6,12 @@ import lzma
 import os
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
+
+import pyarrow as pa
 
 from hf_tokembed.errors import RowValueError, about
 from hf_tokembed.inputs import iter_texts, without_surrogates
@@ -18,7 +21,12 @@ from hf_tokembed.spans.conll.layout import DOCUMENT_START, is_sure_label
 from hf_tokembed.spans.conll.reader import joined
 from hf_tokembed.spans.schemes import OUTSIDE
 
-_COMPRESSORS: dict[str, Any] = {".gz": gzip.compress, ".bz2": bz2.compress, ".xz": lzma.compress}
+_COMPRESSORS: dict[str, Any] = {
+    ".gz": gzip.compress,
+    ".bz2": bz2.compress,
+    ".xz": lzma.compress,
+    ".zst": partial(pa.compress, codec="zstd", asbytes=True),
+}
 _CELL = re.compile(r"[^\t\r\n ]([^\t\r\n]*[^\t\r\n ])?")
 
 
@@ -29,7 +37,7 @@ def write_conll(dataset: Any, spans: Any, path: str | os.PathLike[str]) -> None:
         dataset: The columns `text` and `words`, as `read_conll` gives them.
         spans: A result of `predict_spans`, a list of spans for each row, or the name of a column. They must start and
             end at the edges of words, and must not overlap. If any row breaks that rule, nothing is written.
-        path: The file to write. It is compressed if its name ends in .gz, .bz2 or .xz.
+        path: The file to write. It is compressed if its name ends in .gz, .bz2, .xz or .zst.
     """
     try:
         texts, ranges = list(iter_texts(dataset["text"])), dataset["words"]
