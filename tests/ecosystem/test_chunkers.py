@@ -1,6 +1,7 @@
 """Libraries that cut texts by their number of tokens cut them in the same places with our tokenizer as with stock."""
 
-import chonkie
+import sys
+
 import pytest
 import semchunk
 from langchain_text_splitters import RecursiveCharacterTextSplitter
@@ -29,8 +30,12 @@ def test_a_splitter_gives_stocks_chunks(split, size, shared_bert, stock_bert):
     assert split(shared_bert, size) == expected
 
 
-@pytest.mark.parametrize("kind", [chonkie.TokenChunker, chonkie.SentenceChunker, chonkie.RecursiveChunker])
-def test_chonkie_gives_stocks_chunks(kind, shared_bert, stock_bert):
+@pytest.mark.skipif(sys.version_info >= (3, 15), reason="chonkie's core has no build for this Python")
+@pytest.mark.parametrize("name", ["TokenChunker", "SentenceChunker", "RecursiveChunker"])
+def test_chonkie_gives_stocks_chunks(name, shared_bert, stock_bert):
+    import chonkie
+
+    kind = getattr(chonkie, name)
     ours, stock = (
         [(chunk.text, chunk.start_index, chunk.token_count) for chunk in kind(tok, chunk_size=16)(TEXT)]
         for tok in (shared_bert, stock_bert)
