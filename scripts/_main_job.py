@@ -97,10 +97,7 @@ def main(file: str) -> int:
         comparison.add(batch, [corpus.column])
     say()
     comparison.print_agreement()
-    if comparison.text_bytes >= 1e6:
-        comparison.print_speeds()
-    else:
-        say("Speed           not timed, since that needs a file of a megabyte or more")
+    comparison.print_speeds()
 
     heading(f"2. Find the entities in the first {counted(len(texts), 'row')}, and score them")
     if finder is None:

@@ -87,7 +87,7 @@ def _cluster(address: str | None) -> str | None:
     return address
 
 
-Model = Annotated[str, Argument(metavar="MODEL", help="A name on the Hugging Face hub, or a saved folder.")]
+Model = Annotated[str, Argument(metavar="MODEL", help="A name on the Hugging Face Hub, or a saved folder.")]
 Files = Annotated[
     list[str], Argument(metavar="FILE", callback=_expand, help="Files, folders, patterns, or - for standard input.")
 ]
@@ -151,7 +151,10 @@ ShardRows = Annotated[
 ]
 Resume = Annotated[bool, Option("--resume", help="Finish a job that was stopped, keeping the shards that it wrote.")]
 Ray = Annotated[
-    str | None, Option(metavar="ADDRESS", callback=_cluster, help="Run on the Ray cluster at HOST:PORT, or give auto.")
+    str | None,
+    Option(
+        metavar="ADDRESS", callback=_cluster, help="Run on the Ray cluster at HOST:PORT. auto means this machine's."
+    ),
 ]
 
 
@@ -181,7 +184,7 @@ def _reading_options(
         Option(
             metavar="CHAR",
             callback=_delimiter,
-            help="The character between a table's cells, or tab. Default: found from the file.",
+            help="The character between a table's cells, or the word tab. Default: found from the file.",
         ),
     ] = None,
     sheet: Annotated[str | None, Option(metavar="NAME", help="The sheet to read from an Excel workbook.")] = None,
@@ -527,7 +530,8 @@ def verify(
 ) -> None:
     """Compare our tokens with AutoTokenizer's on your own files.
 
-    It also counts unknown tokens and long rows, and times both tokenizers. The exit status is 1 if any row differs.
+    It also counts unknown tokens and long rows, and with enough text it times both tokenizers. The exit status is
+    1 if any row differs.
 
     \b
     hf-tokembed verify openai-community/gpt2 reviews.csv

@@ -107,13 +107,12 @@ class Comparison:
             say(f"Too long        {counted(over, 'row')} ({over / rows:.2%}), for a limit of {limit:,} tokens")
 
     def print_speeds(self) -> None:
+        if self.text_bytes < 1e6:  # With less, the figures would be those of starting a call.
+            say("Speed           not timed, since that needs a file of a megabyte or more")
+            return
         ours, stock = (self.text_bytes / 1e6 / seconds for seconds in (self.our_seconds, self.stock_seconds))
         ratio = self.stock_seconds / self.our_seconds
         say(f"Speed           hf_tokembed {ours:,.1f} MB/s, AutoTokenizer {stock:,.1f} MB/s ({ratio:.1f} times)")
-        if self.text_bytes < 1e6:
-            say(
-                f"                This timed only {counted(self.text_bytes, 'byte')}. A steady figure needs a megabyte."
-            )
 
 
 def _timed(tokenizer: PreTrainedTokenizerBase, texts: list[list[str]]) -> tuple[Any, float]:

@@ -73,8 +73,8 @@ class Cutter:
             ours.truncation_side = "right"
         self._table_rows: int = model.get_input_embeddings().weight.shape[0]  # type: ignore[index,assignment]
 
-        self._undeclared = _undeclared_tags(model, ours)
-        if not self._undeclared:
+        self.undeclared = _undeclared_tags(model, ours)
+        if not self.undeclared:
             check_same_tags(model, ours)
         self.tag_tokens = not ours.tag_ids or _sees_tag_tokens(model, ours, self._table_rows, own_ids, tag_tokens)
         self.on_bad_tags = on_bad_tags and check_choice("on_bad_tags", on_bad_tags, ON_BAD_TAGS)
@@ -136,8 +136,8 @@ class Cutter:
         tag_token_ids = [id for pair in self.tokenizer.tag_ids.values() for id in pair] if self.tag_tokens else []
         windows = Windows(encoded, columns, chunk, tag_token_ids, len(self.reading.prompt))
         self.check_ids(windows.ids, windows.starts, windows.rows)
-        if self._undeclared and not self.reading.truncate:
-            tagged = windows.rows[windows.homes[np.isin(windows.ids, self._undeclared)]]
+        if self.undeclared and not self.reading.truncate:
+            tagged = windows.rows[windows.homes[np.isin(windows.ids, self.undeclared)]]
             for row in np.intersect1d(tagged, windows.rows[~windows.is_first]).tolist():
                 raise RowValueError(
                     row, f"the text needs several windows, which could separate a tag from its closing tag. {_DECLARE}"
@@ -146,7 +146,7 @@ class Cutter:
 
     def encode(self, chunk: Chunk, length: int | None, **options: Any) -> _core.Encoded:
         """The core's windows of `length` tokens, or else whole rows."""
-        if self._undeclared and "char_spans" in chunk.spans:
+        if self.undeclared and "char_spans" in chunk.spans:
             raise ValueError(about("{char_spans} cannot reach the model. {0}", _DECLARE, char_spans=...))
         char_spans = chunk.spans.get("char_spans") if self.tokenizer.tag_ids else None
         options = {"verbose": False, "char_spans": char_spans, "tag_tokens": self.tag_tokens} | options

@@ -69,7 +69,8 @@ def embed(
         column: The column of a table that holds the texts.
         segment_columns: Several columns whose texts the model reads together, in place of `column`.
         char_spans: A list of (start, end, label) spans for each text, or the name of a column that holds such lists. If
-            the tokenizer has tags, each label must be one of them. Otherwise a span may have any label, or none.
+            the tokenizer has tags, each label must be one of them. Otherwise a span may have any label, or none,
+            and `by` must be "tag".
         tag_tokens: Whether the model reads tags as tokens. For a model that records its tags, the default is the
             tokenizer's setting. For a model that has no embeddings for them, it is False.
         on_bad_tags: What to do with a tag that is never opened or never closed: "error", "repair" or "keep". The
@@ -147,6 +148,9 @@ class EmbedJob(ModelJob):
             how = "load_tokenizer(model.tokenizer, tags=names)" if tokenizer is None else "tokenizer.add_tags(names)"
             needs = "{by} needs tags. Declare them with {0}, or give {char_spans}."
             raise ValueError(about(needs, how, by=by, char_spans=...))
+        if by != "tag" and char_spans is not None and not (cutter.tokenizer.tag_ids or cutter.undeclared):
+            unused = "{char_spans} has no effect when the tokenizer has no tags. To get each span's vector, pass {by}."
+            raise ValueError(about(unused, char_spans=..., by="tag"))
         if by == "segment" and not self.segment_columns and cutter.boundary.id in cutter.prompt_ids:
             raise ValueError("The prompt holds a separator, which would start a segment. Take it out of the prompt.")
         if by == "text" and recipe.pooling == "mean" and not self.segment_columns and is_table(reader):

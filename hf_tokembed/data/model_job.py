@@ -92,9 +92,10 @@ class ModelJob(Job):
             given = {argument: list(itertools.islice(values, len(run) + is_last)) for argument, values in spans.items()}
             for argument, values in given.items():
                 if len(values) != len(run):
-                    short, count = ("texts", len(run)) if len(values) > len(run) else (argument, len(values))
+                    amount = "more" if len(values) > len(run) else "fewer"
                     raise ValueError(
-                        f"{short} ends first, after {done + count} rows. Give {argument} one list for each text."
+                        f"{argument} has {amount} items than there are texts, so they do not pair up from row "
+                        f"{done + min(len(values), len(run))} on. Give {argument} one list for each text."
                     )
             if run or not done:
                 yield {self.text_argument: run} | given

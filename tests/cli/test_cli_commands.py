@@ -215,6 +215,12 @@ def test_verify_counts_rows_unknowns_and_lengths(cli):
     assert "Differences 0 " in output
     assert "Unknown tokens 1 of 15 (6.667%): '猫' (1)" in output
     assert "Too long 1 row (25.00%), for a limit of 8 tokens" in output
+    assert "Speed not timed" in output
+
+
+def test_verify_gives_speeds_for_a_megabyte_of_text(cli):
+    save_lines(["unaffable" + " " * 991] * 1000)
+    assert "MB/s, AutoTokenizer" in cli("verify MODEL in.jsonl").stdout
 
 
 def test_verify_names_the_line_that_differs_and_exits_with_1(cli, tiny_bert):

@@ -309,7 +309,7 @@ def test_training_anew_learns_from_the_plain_text(load):
 
 
 def test_word_pieces_cannot_be_merged_into_it(load):
-    with pytest.raises(TypeError, match="TaggedTokenizer"):
+    with pytest.raises(TypeError, match=r"TaggedTokenizer.*use add_tokens"):
         te.merge_vocab(load(GPT2)[1], ["zebra"])
 
 

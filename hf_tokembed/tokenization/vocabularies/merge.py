@@ -47,8 +47,9 @@ def merge_vocab(tokenizer: BaseTokenizer, other: Any, model: Any = None) -> Merg
     """
     if not isinstance(tokenizer, BaseTokenizer) or isinstance(spec_of(tokenizer).model, LibraryModel):
         raise TypeError(
-            f"merge_vocab cannot change a {type(tokenizer).__name__}. "
-            "Load the tokenizer with hf_tokembed.WordPieceTokenizer or CharacterTokenizer."
+            f"merge_vocab cannot change a {type(tokenizer).__name__}. It extends only a WordPieceTokenizer, which "
+            "hf_tokembed.load_tokenizer gives for a model such as BERT, or a CharacterTokenizer. For a BPE or Unigram "
+            "tokenizer, use add_tokens."
         )
     spec = spec_of(tokenizer)
     if model is not None:
