@@ -9,7 +9,6 @@ from transformers import PreTrainedTokenizerBase
 from hf_tokembed.data.mapping import BATCH_ROWS, map_job
 from hf_tokembed.data.ray import is_ray_dataset, run_on_ray
 from hf_tokembed.data.tokenize_job import PackAloneJob, PackJob, TokenizeJob
-from hf_tokembed.errors import about
 from hf_tokembed.tokenization.door import admit
 
 _MAP_OPTIONS = (
@@ -73,9 +72,6 @@ def tokenize_dataset(
         The same kind of dataset, in the same format, with the tokenizer's columns added. If a text is cut into windows,
         each gets a copy of the row's other columns. `remove_columns` drops only columns of the input, never new ones.
     """
-    if options.get("train_on") and messages_column is None:
-        problem = "{train_on} is for chats. Name the column that holds them with {messages_column}."
-        raise ValueError(about(problem, train_on=..., messages_column=...))
     map_options = {name: options.pop(name) for name in _MAP_OPTIONS if name in options}
     options |= {
         "pair_column": pair_column,

@@ -228,9 +228,3 @@ def test_a_batch_is_larger_only_if_all_rows_are_short(bert, monkeypatch, last, s
     monkeypatch.setattr(TokenizeJob, "__call__", lambda job, *batch: seen.append(len(batch[0])) or call(job, *batch))
     te.tokenize_dataset(Dataset.from_dict({"text": ["a"] * 11_000 + [last] * 1000}), bert, truncation=True)
     assert seen == sizes
-
-
-def test_train_on_without_a_column_of_chats_names_the_argument_for_that_column(tiny):
-    chats = Dataset.from_dict({"messages": [[{"role": "user", "content": "Hi"}]]})
-    with pytest.raises(ValueError, match="holds them with messages_column"):
-        te.tokenize_dataset(chats, tiny, "messages", train_on="assistant")

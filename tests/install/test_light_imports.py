@@ -1,4 +1,4 @@
-"""The tokenizers where torch and datasets are missing."""
+"""The tokenizers with only the packages that docs/installing.md names for them."""
 
 import subprocess
 import sys
@@ -7,7 +7,7 @@ import pytest
 
 PROGRAM = """
 import pickle, sys, tokenizers
-sys.modules.update(torch=None, datasets=None)
+sys.modules.update(torch=None, datasets=None, jinja2=None, lxml=None, openpyxl=None)
 import hf_tokembed as te
 from hf_tokembed import *
 from transformers import AutoTokenizer

@@ -21,7 +21,6 @@ from hf_tokembed.tokenization.calls.alignment import BatchEncoding, Rows
 from hf_tokembed.tokenization.calls.extras import Extras
 from hf_tokembed.tokenization.calls.options import FOR_CHATS, LABELLED, PER_CALL, Options, Plan, new_plan
 from hf_tokembed.tokenization.calls.outputs import RowList, as_table, as_tensors
-from hf_tokembed.tokenization.chats.batch import read_chats
 from hf_tokembed.tokenization.engine.boundary import Boundary
 from hf_tokembed.tokenization.engine.compiled import Compiled
 
@@ -156,6 +155,8 @@ def _run(
             raise ValueError(
                 about("{0} is for chats, which take the place of text. Give {messages} alone.", name, messages=...)
             )
+        from hf_tokembed.tokenization.chats.batch import read_chats  # which loads jinja2
+
         text, extras, plan, batched = read_chats(tokenizer, plan, given)
         given = None
     elif given and "segments" in given:

@@ -14,7 +14,6 @@ from hf_tokembed.tokenization.calls.call import call, call_in_full, encode_table
 from hf_tokembed.tokenization.calls.decoding import flat_ids
 from hf_tokembed.tokenization.calls.options import CALL_SIGNATURE, PLANNED, Options
 from hf_tokembed.tokenization.calls.padding import pad
-from hf_tokembed.tokenization.chats.applying import apply_with_spans
 from hf_tokembed.tokenization.engine.tags import with_tags
 from hf_tokembed.tokenization.folders.saved import SavedTokenizer
 
@@ -140,6 +139,8 @@ class Tokenizer(SavedTokenizer):
             named = _APPLYING.bind(self, None, *more, **named).arguments
             named |= named.pop("kwargs", {})
             del named["self"], named["conversation"]
+        from hf_tokembed.tokenization.chats.applying import apply_with_spans  # which loads jinja2
+
         result = apply_with_spans(self, conversation, dict(named))
         return super().apply_chat_template(conversation, **named) if result is None else result
 
