@@ -6,6 +6,7 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
+from models.tiny_models import needs_later_torch
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 from torch.overrides import TorchFunctionMode
@@ -147,6 +148,7 @@ def test_very_large_logits_are_fetched_in_parts(tagger, tok, monkeypatch):
     assert list(waits.after) == [1, 2, 3, 4]
 
 
+@needs_later_torch
 @pytest.mark.parametrize(("use", "in_place"), [("embed", True), ("predict", False), ("library", False)])
 def test_a_compiled_model_runs_compiled(folder, tagger, tok, use, in_place):
     model, ran = library(folder) if use == "library" else tagger, []

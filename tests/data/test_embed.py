@@ -11,6 +11,7 @@ import pyarrow as pa
 import pytest
 import torch
 from accelerate import cpu_offload
+from models.tiny_models import needs_later_torch
 from transformers import AutoConfig, AutoModel, AutoTokenizer, BertConfig, BertModel, BertTokenizer
 
 import hf_tokembed as te
@@ -187,6 +188,7 @@ def test_a_head_in_training_mode_embeds_as_its_body_and_keeps_its_modes(tok):
     assert [module.training for module in model.modules()] == modes
 
 
+@needs_later_torch
 def test_a_compiled_model_embeds_as_the_plain_one(bert, tok):
     assert te.embed(torch.compile(bert, backend="eager"), tok, ["a b"])[:] == te.embed(bert, tok, ["a b"])[:]
 

@@ -1,5 +1,6 @@
 """Today's families as backbones, composite ones among them. scripts/checks/every_model.py tries all the others."""
 
+import inspect
 from functools import cache
 from types import SimpleNamespace
 
@@ -45,6 +46,8 @@ def tok():
 
 @pytest.mark.parametrize("kind", COMPOSITE + TEXT_ONLY)
 def test_a_family_gives_its_checkpoints_logits_takes_tags_saves_embeds_and_generates(stock_of, kind, tmp_path):
+    if kind == "exaone" and kind not in transformers.CONFIG_MAPPING:
+        pytest.skip("this release of transformers lacks the family")
     assert not check_backbone(stock_of(kind), head_for(stock_of(kind)), tmp_path)
 
 
@@ -147,6 +150,10 @@ def test_a_static_cache_gives_the_same_continuation(saved, tok, kind):
     torch.testing.assert_close(generated(model, inputs, cache_implementation="static"), generated(model, inputs))
 
 
+@pytest.mark.skipif(
+    "next_sequence_length" not in inspect.getsource(transformers.PhimoeForCausalLM.prepare_inputs_for_generation),
+    reason="in this release of transformers, Phimoe itself loses the prompt when it drops its cache",
+)
 def test_phimoe_keeps_a_tag_open_when_it_drops_its_cache_for_longer_positions(saved, tok):
     model = te.TokEmbedForCausalLM.from_backbone(saved("phimoe"), tok, tags=["A"])
     inputs = encode(tok, TAGGED[1:])
