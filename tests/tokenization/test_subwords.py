@@ -300,11 +300,11 @@ def test_unigram_ties_fall_as_in_stock_wherever_the_scores_go():
     assert (ours.encode(text), ours.is_native) == (expected, False)
 
 
-@pytest.mark.parametrize("parts", [3, 30, 8000])
+@pytest.mark.parametrize("parts", [3, 30, 8000, 25000])
 def test_unigram_ties_in_the_later_parts_of_a_word_fall_as_in_stock(parts):
     stock, rng = loaded("google-t5/t5-small"), random.Random(parts)
     units = ["a", "word", "{", "é", *(mark * count for mark in "-*.0)" for count in (3, 4, 7))]
-    texts = [" ".join("".join(rng.choices(units, k=parts)) for _ in range(3)) for _ in range(8000 // parts)]
+    texts = [" ".join("".join(rng.choices(units, k=parts)) for _ in range(3)) for _ in range(max(1, 8000 // parts))]
     ours, expected = te.load_tokenizer(stock), stock(texts, return_offsets_mapping=True)
     found = ours(texts, return_offsets_mapping=True)
     assert ours(texts)["input_ids"] == found["input_ids"] == expected["input_ids"]

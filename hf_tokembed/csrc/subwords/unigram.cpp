@@ -166,7 +166,7 @@ private:
                 const bool may_fuse = id == static_cast<size_t>(unknown_id_);
                 if (bytes[at] < 0x80 && (follows || precedes || may_fuse)) bound.add(bytes[at]);
             }
-            margin_ = std::max(margin_, (std::abs(scores_[id]) + 10) * 0x1p-22);
+            margin_ = std::max(margin_, (std::abs(scores_[id]) + 10) * 0x1p-18);
         }
         // Unknown characters fuse, so one side of a cut must be known.
         const auto is_known = [&](uint8_t byte) {

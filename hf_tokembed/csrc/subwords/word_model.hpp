@@ -58,7 +58,8 @@ public:
     // If it has a value, a word gives the same tokens when it is cut into the parts that this finds.
     std::optional<Spacing> parts;
     // A word of up to `kMostForLooseParts` bytes may be cut between these and letters, if the later parts are firm.
-    static constexpr uint32_t kMostForLooseParts = 1 << 14;
+    // That is more than a chunk of text has.
+    static constexpr uint32_t kMostForLooseParts = 1 << 16;
     std::optional<AsciiSet> loosely_apart;
 
 protected:
