@@ -427,6 +427,8 @@ def test_text_parts_are_joined_and_a_template_that_reads_only_parts_gets_them(to
         (chat(3), {}, "the content of message 0 is 3"),
         (chat("A", None), {}, "message 1 has no content"),
         ([{"role": "user", "text": "A"}], {}, "message 0 has no content"),
+        ([{"role": "user", "text": "A", "metadata": {"id": 1}}], {}, "message 0 has no content"),
+        ([{"role": "user", "parts": [{"text": "A"}]}], {}, "message 0 has no content"),
         (calling({"function": "add"}), {}, "the tool_calls of message 1 are"),
         ([], {}, "the chat is"),
         (None, {}, "the chat is None"),

@@ -14,6 +14,7 @@ from hf_tokembed.loaded import is_column
 
 Message = dict[str, Any]
 
+_TOOL_FIELDS = ("tool_calls", "tool_responses", "tools", "function_call")
 _SHAPE = '{"role": "user", "content": "Hi"}'
 _CALL = '{"function": {"name": "add", "arguments": {"a": 1}}}'
 
@@ -90,10 +91,7 @@ def _read_message(given: Any, number: int) -> Message:
     if not isinstance(message, dict) or not isinstance(message.get("role"), str):
         raise ChatError(f"message {number} has no role: {given!r:.80}. Write each message as in {_SHAPE}.")
     # Many templates would write an empty turn. Tool calls, results and reasoning may stand in for the content.
-    if "content" not in message and not any(
-        value and (name in REASONING_FIELDS or isinstance(value, list | tuple | dict))
-        for name, value in message.items()
-    ):
+    if "content" not in message and not any(message.get(name) for name in (*_TOOL_FIELDS, *REASONING_FIELDS)):
         raise ChatError(f"message {number} has no content: {given!r:.80}. Write each message as in {_SHAPE}.")
     content = message.get("content", "")
     if isinstance(content, list | tuple):
