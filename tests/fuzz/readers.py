@@ -46,7 +46,7 @@ def whole_documents():
     spec, _ = Spec(Vocab(TOKENS), WordPieceModel(), Joining(" ", "##", True)).with_tokens(added)
     first, separator = spec.slot("[CLS]"), spec.slot("[SEP]")
     bert = document_of(replace(spec, template=Template.bert(first, separator)))
-    steps = {"type": "Sequence", "normalizers": [{"type": "Lowercase"}, bert["normalizer"]]}
+    steps = {"type": "Sequence", "normalizers": [{"type": "Lowercase"}, bert["normalizer"] | {"strip_accents": False}]}
     roberta = document_of(replace(spec, template=Template.roberta(first, separator, True, True)))
     characters = document_of(replace(spec, model=CharacterModel(), template=Template.framed(first, None)))
     return [json.dumps(document) for document in (bert, roberta | {"normalizer": steps}, characters)]

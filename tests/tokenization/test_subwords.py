@@ -236,6 +236,26 @@ def test_word_piece_with_another_part_than_berts_runs_in_the_library(name, part,
     assert ours.encode("aa a") == backend.encode("aa a").ids
 
 
+def test_lower_casing_before_accents_are_stripped_loads_with_the_librarys_offsets(tmp_path):
+    backend, text = small_bert({"[UNK]": 0, "i": 1, "##\U0001d165": 2}), "İ\U0001d165"
+    backend.normalizer = normalizers.Sequence([normalizers.Lowercase(), normalizers.BertNormalizer()])
+    TokenizersBackend(tokenizer_object=backend).save_pretrained(tmp_path)
+    for source in (backend, tmp_path, tmp_path / "tokenizer.json"):
+        found = te.load_tokenizer(source)(text, return_offsets_mapping=True)
+        assert (found["input_ids"], found["offset_mapping"]) == ([1, 2], backend.encode(text).offsets)
+    with pytest.raises(ValueError, match=r"strips accents.*load_tokenizer"):
+        te.WordPieceTokenizer.from_pretrained(tmp_path)
+
+
+def test_a_word_piece_of_ours_still_works_once_sentence_transformers_has_made_it_lower_case(tmp_path):
+    ours = te.WordPieceTokenizer(["[UNK]", "[CLS]", "[SEP]", "[PAD]", "[MASK]", "a"])
+    ours.save_pretrained(tmp_path)
+    backend = ours.backend_tokenizer
+    backend.normalizer = normalizers.Sequence([normalizers.Lowercase(), backend.normalizer])
+    backend.save(str(tmp_path / "tokenizer.json"))
+    assert ours.encode("Á") == te.load_tokenizer(tmp_path).encode("Á") == [1, 5, 2]
+
+
 def test_an_unknown_token_that_is_the_empty_string_keeps_its_id():
     backend = small(models.WordPiece({"a": 0, "": 1}, unk_token=""), pre_tokenizers.BertPreTokenizer())
     ours = te.TaggedTokenizer(backend)

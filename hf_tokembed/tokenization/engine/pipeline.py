@@ -134,11 +134,6 @@ def check_offsets(steps: Json) -> None:
     """Raises `Foreign` where the core would give the library's tokens, but not its offsets."""
     if sum(step.get("trim_offsets", False) for step in _parts(steps["post_processor"], "processors")) > 1:
         raise Foreign("post_processor", "one that trims offsets twice")
-    match _parts(steps["normalizer"], "normalizers"):
-        # Lowercase gives "İ" a combining dot, and the library then takes a mark after it for part of the "İ".
-        case [{"type": "Lowercase"}, {"type": "BertNormalizer", "strip_accents": strips, "lowercase": lowers}]:
-            if lowers if strips is None else strips:
-                raise Foreign("normalizer", "Lowercase before a BertNormalizer that strips accents")
 
 
 def read_decoder(decoder: Json | None) -> Reading | None:
