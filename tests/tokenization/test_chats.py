@@ -379,6 +379,21 @@ def test_a_template_that_draws_at_random_draws_for_each_chat(tok, monkeypatch, d
     assert one != other
 
 
+def test_a_template_that_draws_at_random_is_refused_labels_for_that_reason(tok, monkeypatch):
+    tok.chat_template = "{{ 'ab' | random }}" + STYLES["headers"]
+    draws = itertools.count()
+    monkeypatch.setattr("random.choice", lambda choices: choices[next(draws) % 2])
+    with pytest.raises(ValueError, match=r"Row 0: .*draws at random.*Make the choice yourself"):
+        tok(messages=chat("Ask", "Tell"), train_on="assistant")
+
+
+@pytest.mark.parametrize("fault", ["{% for m in messages %}", "{{ messages[0 }}", "{{ messages | absent }}"])
+def test_a_template_that_is_not_jinja_is_refused_with_its_line(tok, fault):
+    tok.chat_template = "Chat:\n" + fault
+    with pytest.raises(ValueError, match=r"Line 2 of the chat template 'Chat:.* not valid Jinja.*Correct"):
+        tok(messages=chat("Hi"))
+
+
 def test_a_special_token_that_a_template_completes_stays_text_in_a_chat_of_a_known_shape(tok):
     tok.chat_template = "{% for m in messages %}<|im_{{ m.content }}{% endfor %}"
     rows = tok(messages=[chat("a"), chat("end|>")])["input_ids"]

@@ -44,6 +44,11 @@ from hf_tokembed.tokenization.chats.turns import (
 _TEXT_FIELDS = ("content", *REASONING_FIELDS)
 _EXCHANGE = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
 _FIRST_WORD = re.compile(r"[\W_]*[^\W\d_]+(?=.)|.", re.DOTALL)
+_REWRITES = f"the chat template rewrites the messages' texts, {UNTRACEABLE}"
+_DRAWS = (
+    "the chat template gave two different texts for it, as one that draws at random does, so labels, roles and tags "
+    "cannot be placed exactly. Make the choice yourself, and give it to the template in chat_template_kwargs."
+)
 
 # For each message its role, its text with FILLER inside the outer whitespace, and the names of those two in order.
 Shape = tuple[tuple[str, ...], ...]
@@ -163,7 +168,7 @@ class Renderer:
         else:
             is_forged = _found(self.guarded, trace.text) != _found(self.guarded, output.text)
             if wanted.train_on or wanted.roles or tags or is_forged:
-                raise ChatError(f"the chat template rewrites the messages' texts, {UNTRACEABLE}")
+                raise ChatError(_DRAWS if self.template.is_random else _REWRITES)
             chat = Chat(output.text, output.breaks, output)
         return chat if cut is None else _until(chat, cut)
 

@@ -130,7 +130,13 @@ def _is_random(tree: nodes.Template) -> bool:
 
 class Template:
     def __init__(self, source: str) -> None:
-        environment = chat_environment(source).overlay()
+        try:
+            environment = chat_environment(source).overlay()
+        except jinja2.TemplateSyntaxError as error:
+            raise ValueError(
+                f"Line {error.lineno} of the chat template {source!r:.60} is not valid Jinja ({error.message}). "
+                "Correct tokenizer.chat_template, or the template that you passed in its place."
+            ) from None
         environment.filters = environment.filters | {_PASS_FILTER: _pass_mark, _SHOW_FILTER: shown}
         environment.tests = environment.tests | {"sameas": is_same}
         environment.getattr = _quick_getattr(environment)
