@@ -25,6 +25,12 @@ from hf_tokembed.tokenization.engine.document import Unsupported
 
 _TABLE_WINDOW = 4096  # A table has no limit and sees no context, so this only bounds a batch's memory.
 _PROBE = "A plain Tést, 1 and 2."
+_SETTING_TYPES: dict[str, tuple[Any, str]] = {
+    "max_seq_length": (int | float, "a number"),
+    "truncate_dim": (int, "a whole number"),
+    "prompts": (dict, "a JSON object"),
+    "default_prompt_name": (str, "a string"),
+}
 
 
 @dataclass(frozen=True)
@@ -140,6 +146,13 @@ def _of_checkpoint(plain: Recipe) -> Recipe:
         raise OSError(about(unread, error, pooling="mean")) from error
     if not steps:
         return plain
+    for name, (kind, wanted) in _SETTING_TYPES.items():
+        if not isinstance(value := (settings | steps[0].settings).get(name), kind | None):
+            unusable = (
+                "The checkpoint's sentence-transformers files give {0} as {1!r:.60}, which is not {2}. Correct it "
+                "there and load the model again, or pass {pooling}."
+            )
+            raise ValueError(about(unusable, name, value, wanted, pooling="mean"))
     recipe, encode = _following(plain, steps), plain.tokenizer.encode
     if steps[0].settings.get("do_lower_case") and encode(_PROBE) != encode(_PROBE.lower()):
         recipe = replace(recipe, obstacle="its lower-casing")  # which the library adds to the tokenizer that it loads

@@ -1,7 +1,7 @@
 """Precision, recall and F1 of exact matches, from spans or from the labels of tokens."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -81,12 +81,8 @@ def span_metrics(id2label: Mapping[Any, str] | Sequence[str]) -> Callable[[Any],
 
 
 def _token_scores(names: list[str], evaluation: Any) -> dict[str, float]:
-    predictions, labels, *_ = evaluation
-    is_batched = isinstance(labels, list) and np.ndim(labels[0]) == 2  # with eval_do_concat_batches=False
     matches = Matches()
-    for outputs, right in zip(predictions, labels, strict=True) if is_batched else [(predictions, labels)]:
-        given, right = np.asarray(outputs[0] if isinstance(outputs, tuple) else outputs), np.asarray(right)
-        given = given.argmax(-1) if given.ndim == 3 else given
+    for given, right in _batches(evaluation):
         if right.ndim != 2 or given.shape != right.shape:
             raise ValueError(
                 f"span_metrics needs a label and a prediction for each token, and got the shapes {right.shape} and "
@@ -95,6 +91,21 @@ def _token_scores(names: list[str], evaluation: Any) -> dict[str, float]:
         counted = right != IGNORED
         matches.add(*(_entities(names, classes[counted], np.nonzero(counted)[0]) for classes in (right, given)))
     return {name: value for name, value in matches.scores(matches.labels).items() if name != "support"}
+
+
+def _batches(evaluation: Any) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The predicted ids and the labels of each."""
+    try:
+        predictions, labels, *_ = evaluation
+        is_batched = isinstance(labels, list) and np.ndim(labels[0]) == 2  # with eval_do_concat_batches=False
+        for outputs, right in zip(predictions, labels, strict=True) if is_batched else [(predictions, labels)]:
+            given = np.asarray(outputs[0] if isinstance(outputs, tuple) else outputs)
+            yield given.argmax(-1) if given.ndim == 3 else given, np.asarray(right)
+    except (TypeError, ValueError, IndexError) as error:
+        raise ValueError(
+            f"span_metrics cannot read {evaluation!r:.80}. Give it (predictions, labels), each with a row for each "
+            "text. Pad the rows to one length, the labels with -100."
+        ) from error
 
 
 def _entities(names: list[str], classes: np.ndarray, rows: np.ndarray) -> list[Span]:

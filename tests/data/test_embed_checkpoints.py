@@ -216,6 +216,17 @@ def test_a_recipe_that_cannot_be_read_is_not_taken_for_none(save, harm):
     assert len(te.embed(model, tok, "a", pooling="mean")) == 1
 
 
+def test_a_setting_of_the_wrong_type_is_named_with_its_value(save):
+    folder = save(first={"max_seq_length": "long"})
+    with pytest.raises(ValueError, match=r"max_seq_length as 'long', which is not a number.*pooling='mean'"):
+        plain(folder)
+    assert len(plain(folder, pooling="mean")) == len(TEXTS)
+    (folder / "sentence_bert_config.json").write_text("{}")
+    (folder / "config_sentence_transformers.json").write_text(json.dumps({"prompts": ["query: "]}))
+    with pytest.raises(ValueError, match=r"prompts as \['query: '\], which is not a JSON object"):
+        plain(folder)
+
+
 def test_an_unread_recipe_is_not_saved_as_none(save):
     folder = save("cls")
     listing = (folder / "modules.json").read_text()

@@ -139,6 +139,23 @@ def test_span_metrics_takes_nothing_but_names_for_ids(given):
         te.span_metrics(given)
 
 
+@pytest.mark.parametrize(
+    "given",
+    [
+        ([[0, 1], [0]], [[0, 1], [0]]),
+        ([[0, [1]]], [[0, 1]]),
+        ([[[0, 1]]], [[[0, 1], [0]]]),
+        ([[[0]]], [[[0]], [[0]]]),
+        ([], []),
+        None,
+    ],
+)
+def test_span_metrics_shows_lists_that_are_ragged_or_wrongly_nested(given):
+    with pytest.raises(ValueError, match="Pad the rows") as caught:
+        te.span_metrics(NAMES)(given)
+    assert repr(given) in str(caught.value)
+
+
 def test_span_metrics_asks_for_ids_in_place_of_names():
     with pytest.raises(TypeError, match="got the label 'O'"):
         te.span_metrics(["O"])(([["O"]], [["O"]]))
