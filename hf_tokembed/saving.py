@@ -49,8 +49,18 @@ def staged_path(output: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix=SCRATCH, dir=target.parent) as folder:
         path = Path(folder) / output.name
         yield path
+        _synced_files(path)
         copy_mode(target, path)
         path.replace(target)
+
+
+def _synced_files(root: Path) -> list[Path]:
+    """The file, or those in the folder, once they are on disk. A crash must not leave a name without its contents."""
+    files = [root] if root.is_file() else sorted(path for path in root.rglob("*") if path.is_file())
+    for path in files:
+        with path.open("r+b") as file:
+            os.fsync(file.fileno())
+    return files
 
 
 def copy_mode(earlier: Path, new: Path) -> None:
@@ -69,11 +79,7 @@ def staged_folder(folder: str | os.PathLike[str]) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix=".saving-", dir=target) as name:
         stage = Path(name)
         yield stage
-        files = sorted(path for path in stage.rglob("*") if path.is_file())
-        for path in files:
-            with path.open("r+b") as file:
-                os.fsync(file.fileno())
-        for path in files:
+        for path in _synced_files(stage):
             destination = target / path.relative_to(stage)
             destination.parent.mkdir(parents=True, exist_ok=True)
             os.replace(path, destination)

@@ -49,8 +49,6 @@ def new_file(output: Path, inputs: Iterable[str], again: str = _AGAIN) -> Iterat
     _refuse_inputs(output, inputs)
     with naming_full_disk(output, again), staged_path(output) as path:
         yield path
-        with path.open("r+b") as file:
-            os.fsync(file.fileno())
 
 
 @contextmanager

@@ -90,7 +90,7 @@ def by_tag(windows: Windows, spans: Spans, declared: list[str]) -> Units:
     if declared:
         names = [declared[ids.only] for ids in as_tags(spans, declared).ids]
     else:  # The spans then only say what to pool, so any label will do.
-        names = [None if label is None else str(label) for label in spans.labels]
+        names = [None if label is None else without_surrogates(str(label)) for label in spans.labels]
     texts = windows.chunk.texts_of(spans)
     ranges = np.flatnonzero(windows.plain).searchsorted(windows.target_ranges(texts))
     labels = [names[label] for label in spans.table[:, 2].tolist()]

@@ -154,6 +154,11 @@ def test_one_string_is_one_text_and_a_lone_surrogate_keeps_its_place(bert, tok):
     assert units(te.embed(bert, tok, "a\ud83d b", by="word"), ["a\ud83d b"]) == [(0, "a", "a"), (0, "b", "b")]
 
 
+def test_a_lone_surrogate_in_a_spans_label_is_read_as_in_a_text(bert):
+    tok = te.WordPieceTokenizer(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a"])
+    assert te.embed(bert, tok, ["a"], by="tag", char_spans=[[(0, 1, "x\ud83d")]])[0]["label"] == "x\ufffd"
+
+
 @pytest.mark.parametrize("texts", [[], [""]])
 def test_no_units_still_give_the_columns_and_the_width(bert, tok, texts):
     result = te.embed(bert, tok, texts, by="word")

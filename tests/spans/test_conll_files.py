@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import os
 import random
 from pathlib import Path
 
@@ -351,3 +352,14 @@ def test_a_damaged_archive_is_named(head):
 def test_half_a_surrogate_pair_is_written_as_the_tokenizers_read_it():
     te.write_conll({"text": ["a\ud83d"], "words": [[(0, 2)]]}, [[]], "a.conll")
     assert Path("a.conll").read_text(encoding="utf-8") == "a\ufffd\tO\n\n"
+
+
+def test_half_a_surrogate_pair_in_an_open_file_is_read_as_the_tokenizers_read_it():
+    assert shown(te.read_conll(io.StringIO("a\ud83d\tB-PER\nb\tO\n"))) == [("a\ufffd b", [("a\ufffd", "PER")])]
+
+
+def test_a_written_file_is_on_disk_before_it_has_its_name(monkeypatch):
+    seen = []
+    monkeypatch.setattr(os, "fsync", lambda handle: seen.append((os.fstat(handle).st_size, Path("a.conll").exists())))
+    te.write_conll({"text": ["a"], "words": [[(0, 1)]]}, [[]], "a.conll")
+    assert seen == [(Path("a.conll").stat().st_size, False)]

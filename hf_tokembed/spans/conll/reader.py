@@ -17,6 +17,7 @@ import numpy as np
 import pyarrow as pa
 
 from hf_tokembed.errors import Message, RowError, RowValueError, check_choice
+from hf_tokembed.inputs import without_surrogates
 from hf_tokembed.spans.conll.layout import DOCUMENT_START, METADATA, Layout, find_layout
 from hf_tokembed.spans.records import SPANS_TYPE
 from hf_tokembed.spans.schemes import OUTSIDE, Label, find_entities, read_label
@@ -80,7 +81,7 @@ def read_conll(
         if isinstance(source, str | os.PathLike):
             name, lines = os.fspath(source), read_lines(decompressed(stack.enter_context(Path(source).open("rb"))))
         elif isinstance(source, io.TextIOBase):
-            name, lines = getattr(source, "name", "The file"), iter(source)
+            name, lines = getattr(source, "name", "The file"), map(without_surrogates, source)
         else:
             raise TypeError(f"source is {source!r:.60}. Give the path of one file, or a file that is open as text.")
         try:
