@@ -19,6 +19,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
+from typer.core import TyperArgument, TyperCommand
 
 app = typer.Typer(
     help="Tokenize your own files, turn them into vectors, or find the entities in them.",
@@ -30,6 +31,36 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 _is_whole_process = False  # and not called from a program that goes on
+
+
+class _Command(TyperCommand):
+    """Lists an argument by its metavar alone, to which typer would add a Python type such as `<list[str]>`."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        for each in self.params:
+            if isinstance(each, TyperArgument):
+                vars(each)["get_help_record"] = lambda ctx, record=(each.metavar, each.help): record
+
+
+_command = app.command(cls=_Command)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        typer.echo(f"hf-tokembed {version('hf-tokembed')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _general_options(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Those that come before a command."""
 
 
 def _expand(patterns: list[str]) -> list[str]:
@@ -259,7 +290,7 @@ def _importing(command: str, arguments: dict[str, Any]) -> Iterator[None]:
     gc.enable()
 
 
-@app.command()
+@_command
 @_reads_files
 def encode(
     model: Model,
@@ -361,7 +392,7 @@ def encode(
     _run("encode", locals())
 
 
-@app.command()
+@_command
 @_reads_files
 def embed(
     model: Model,
@@ -428,7 +459,7 @@ def embed(
     _run("embed", locals())
 
 
-@app.command()
+@_command
 @_reads_files
 def predict(
     model: Model,
@@ -471,7 +502,7 @@ def predict(
     _run("predict", locals())
 
 
-@app.command()
+@_command
 @_reads_files
 def evaluate(
     model: Model,
@@ -498,7 +529,7 @@ def evaluate(
     _run("evaluate", locals())
 
 
-@app.command()
+@_command
 def show(
     model: Model,
     text: Annotated[str, Argument(metavar="TEXT", help="The text, or - for standard input.")],
@@ -516,7 +547,7 @@ def show(
     _run("show", locals())
 
 
-@app.command()
+@_command
 @_reads_files
 def verify(
     model: Model,
@@ -539,7 +570,7 @@ def verify(
     _run("verify", locals())
 
 
-@app.command()
+@_command
 @_reads_files
 def train(
     files: Files,
@@ -566,7 +597,7 @@ def train(
     _run("train", locals())
 
 
-@app.command()
+@_command
 def merge(
     model: Model,
     other: Annotated[

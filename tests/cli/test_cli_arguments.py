@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 
@@ -18,6 +19,7 @@ finally:
     ("arguments", "status", "message"),
     [
         ("--help", 0, "verify"),
+        ("--version", 0, f"hf-tokembed {version('hf-tokembed')}\n"),
         ("encode --help", 0, "--skip-lines"),
         ("encode m - ", 2, "--output"),
         ("encode m missing*.csv -o a.parquet", 2, "no file matches 'missing*.csv'"),

@@ -2,6 +2,7 @@
 
 import ast
 import pickle
+import re
 import warnings
 from pathlib import Path
 
@@ -34,6 +35,13 @@ def test_each_flag_is_one_that_a_command_takes_in_that_way():
         flag, *value = switch.split()
         assert PARAMETERS[flag].is_flag != bool(value)
         assert not value or repr(value[0]) in str(vars(PARAMETERS[flag]))  # among its choices
+
+
+@pytest.mark.parametrize("command", typer.main.get_command(app).commands)
+def test_help_describes_the_arguments_without_pythons_types(cli, command):
+    printed = cli(f"{command} --help").output
+    assert re.search(r"^  (MODEL|FILE)  +(A name on|Files, folders)", printed, re.MULTILINE)
+    assert not re.search(r"<(list|str|int|path)", printed)
 
 
 def test_each_option_is_an_argument_of_the_library():

@@ -113,7 +113,7 @@ def test_the_main_job_scores_the_entities_that_a_file_marks(capsys, monkeypatch)
 
 
 def test_scripts_run_knows_every_command():
-    [known] = re.findall(r"^(.*) \| -h \| --help\)$", (SCRIPTS / "run").read_text(), re.MULTILINE)
+    [known] = re.findall(r"^(.*) \| -h \| --help \| --version\)$", (SCRIPTS / "run").read_text(), re.MULTILINE)
     assert known.split(" | ") == list(typer.main.get_command(app).commands)
 
 
