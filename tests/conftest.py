@@ -1,4 +1,5 @@
 import copy
+import gc
 import os
 import signal
 
@@ -14,6 +15,11 @@ os.environ["RUST_BACKTRACE"] = "0"  # stock panics at some options that tests tr
 
 # A shell starts a background job with Ctrl-C ignored, and the processes that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    """Keeps the garbage collector from walking all of torch and transformers whenever a test loads a vocabulary."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
