@@ -40,7 +40,7 @@ class _Command(TyperCommand):
         super().__init__(*args, **kwargs)
         for each in self.params:
             if isinstance(each, TyperArgument):
-                vars(each)["get_help_record"] = lambda ctx, record=(each.metavar, each.help): record
+                vars(each)["get_help_record"] = lambda ctx, record=(each.metavar, each.help or ""): record
 
 
 _command = app.command(cls=_Command)

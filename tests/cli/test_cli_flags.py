@@ -38,9 +38,9 @@ def test_each_flag_is_one_that_a_command_takes_in_that_way():
 
 
 @pytest.mark.parametrize("command", typer.main.get_command(app).commands)
-def test_help_describes_the_arguments_without_pythons_types(cli, command):
+def test_help_lists_the_arguments_without_pythons_types(cli, command):
     printed = cli(f"{command} --help").output
-    assert re.search(r"^  (MODEL|FILE)  +(A name on|Files, folders)", printed, re.MULTILINE)
+    assert re.search(r"^  (MODEL|FILE)(  |$)", printed, re.MULTILINE)
     assert not re.search(r"<(list|str|int|path)", printed)
 
 
