@@ -2,8 +2,11 @@ import copy
 import gc
 import os
 import signal
+import sys
+from contextlib import closing
 
 import pytest
+from huggingface_hub import constants, get_session
 from transformers import AutoTokenizer
 
 import hf_tokembed as te
@@ -17,9 +20,35 @@ os.environ["RUST_BACKTRACE"] = "0"  # stock panics at some options that tests tr
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-def pytest_collection_finish():
+@pytest.fixture(scope="module", autouse=True)
+def _freeze_libraries():
     """Keeps the garbage collector from walking all of torch and transformers whenever a test loads a vocabulary."""
+    gc.collect()
     gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _ask_the_hub_once():
+    """Every `from_pretrained` asks the hub several times whether its files have changed. One answer serves a run."""
+    httpx = sys.modules[type(get_session()).__module__.partition(".")[0]]  # which differs between the hub's versions
+    send, hub, answers = httpx.HTTPTransport.handle_request, constants.ENDPOINT, {}
+
+    def answer(transport, request):
+        url = str(request.url)
+        if not url.startswith(f"{hub}/" if request.method == "HEAD" else f"{hub}/api/"):
+            return send(transport, request)
+        if (key := (request.method, url)) not in answers:
+            response = send(transport, request)
+            if response.status_code == 429 or response.is_server_error:  # which the caller tries again
+                return response
+            with closing(response):
+                answers[key] = response.status_code, response.headers, b"".join(response.stream)
+        status, headers, body = answers[key]
+        return httpx.Response(status, headers=headers, stream=httpx.ByteStream(body))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(httpx.HTTPTransport, "handle_request", answer)
+        yield
 
 
 @pytest.fixture(scope="session")

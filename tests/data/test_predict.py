@@ -5,6 +5,7 @@ import re
 import string
 import tracemalloc
 import unicodedata
+from functools import lru_cache
 
 import peft
 import pyarrow as pa
@@ -80,6 +81,9 @@ def llama(*tokens):
     return LlamaTokenizer(vocab={piece: id for id, piece in enumerate(pieces)}, merges=list(dict.fromkeys(merges)))
 
 
+loaded = lru_cache(1)(te.load_tokenizer)
+
+
 @pytest.mark.parametrize(
     ("name", "markup"),
     [
@@ -92,7 +96,7 @@ def llama(*tokens):
     ids=["punctuation", "Chinese", "controls", "NFD", "one word"],
 )
 def test_a_perfect_model_finds_the_entities_whatever_the_tokenizer_takes_for_a_word(name, markup):
-    tok, (text, spans) = te.load_tokenizer(name), te.read_tags(markup)
+    tok, (text, spans) = loaded(name), te.read_tags(markup)
     assert spans_of(te.predict_spans(perfect_model(tok, [text], [spans]), tok, text)) == [(0, *span) for span in spans]
 
 
