@@ -104,6 +104,7 @@ def _write(
     def write_blamed(batch: Batch, table: pa.Table) -> None:
         with batch.blamed():
             write(shaped(table) if shaped else table, batch.first_row)
+        pa.default_memory_pool().release_unused()  # which Arrow would keep for a while, and so raise the peak
 
     written = 0
     # Writing takes as long as reading and tokenizing together, and needs no GIL: it runs one batch behind.
