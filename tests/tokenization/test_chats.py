@@ -58,6 +58,10 @@ def calling(call=CALL):
     return [*chat("Sum?"), *turns, {"role": "assistant", "content": "Two."}]
 
 
+def answering(**fields):
+    return [*chat("Sum?"), {"role": "assistant", "content": "", **fields}]
+
+
 @pytest.fixture(scope="module")
 def stock():
     return AutoTokenizer.from_pretrained(SMOL)
@@ -448,6 +452,10 @@ def test_text_parts_are_joined_and_a_template_that_reads_only_parts_gets_them(to
         ([], {}, "the chat is"),
         (None, {}, "the chat is None"),
         (calling(), {"train_on": "assistant"}, "the chat template drops the call to 'add' in message 1"),
+        (answering(function_call={"name": "add"}), {"train_on": "last"}, "the chat template drops the call to 'add'"),
+        (answering(function_call="add"), {}, "the function_call of message 1 is 'add'"),
+        (answering(function_call={"name": date(2024, 1, 2)}), {}, "message 1 holds datetime.date"),
+        (answering(tool_responses=[{"response": date(2024, 1, 2)}]), {}, "message 1 holds datetime.date"),
         ([{"role": "gpt", "content": "A"}], {"train_on": "last"}, "message 0 has the role 'gpt'"),
     ],
 )
@@ -482,6 +490,12 @@ def test_no_value_is_written_as_the_name_of_its_type(tok, value):
     for given in ({"messages": chat(value)}, {"messages": calling(call)}, {"messages": chat("A"), "tools": [call]}):
         with pytest.raises(ValueError, match="Row 0: "):
             tok(**given)
+
+
+def test_a_function_call_that_the_template_writes_gets_labels(tok):
+    tok.chat_template = STYLES["headers"].replace("m.content", "m.function_call.name if m.function_call else m.content")
+    row = tok(messages=answering(function_call={"name": "add"}), train_on="assistant")
+    assert tok.decode([id for id in row["labels"] if id != -100]) == f"add{END}\n"
 
 
 def test_text_parts_may_come_as_pandas_holds_them(tok):

@@ -16,7 +16,8 @@ Message = dict[str, Any]
 
 _TOOL_FIELDS = ("tool_calls", "tool_responses", "tools", "function_call")
 _SHAPE = '{"role": "user", "content": "Hi"}'
-_CALL = '{"function": {"name": "add", "arguments": {"a": 1}}}'
+_FUNCTION = '{"name": "add", "arguments": {"a": 1}}'
+_CALL = f'{{"function": {_FUNCTION}}}'
 
 
 class ChatError(ValueError):
@@ -78,7 +79,10 @@ def read_tools(tools: Any) -> list[Any] | None:
 
 
 def called_names(message: Message) -> list[str]:
-    calls = (call.get("function") or call for call in message.get("tool_calls") or ())
+    """Those in `tool_calls`, and that of the single call which older chats have as `function_call`."""
+    calls = [call.get("function") or call for call in message.get("tool_calls") or ()]
+    if single := message.get("function_call"):
+        calls.append(single)
     return [str(call.get("name")) for call in calls]
 
 
@@ -86,7 +90,7 @@ def _read_message(given: Any, number: int) -> Message:
     if isinstance(given, Mapping):
         if isinstance(parts := given.get("content"), np.ndarray):  # as pandas holds a list
             given = {**given, "content": parts.tolist()}
-        _check_plain([given.get(name) for name in ("content", "tool_calls", *REASONING_FIELDS)], f"message {number}")
+        _check_plain([given.get(name) for name in ("content", *_TOOL_FIELDS, *REASONING_FIELDS)], f"message {number}")
     message = template_message(given)
     if not isinstance(message, dict) or not isinstance(message.get("role"), str):
         raise ChatError(f"message {number} has no role: {given!r:.80}. Write each message as in {_SHAPE}.")
@@ -103,6 +107,8 @@ def _read_message(given: Any, number: int) -> Message:
         isinstance(call, dict) and isinstance(call.get("function") or call, dict) for call in calls
     ):
         raise ChatError(f"the tool_calls of message {number} are {calls!r:.60}. Give a list such as [{_CALL}].")
+    if not isinstance(single := message.get("function_call") or {}, dict):
+        raise ChatError(f"the function_call of message {number} is {single!r:.60}. Give one such as {_FUNCTION}.")
     return message
 
 

@@ -305,7 +305,7 @@ class Renderer:
             chat.roles = role_changes(turns, roles, answers, prompt_start)
         if wanted.train_on:
             _check_written(trace, turns, messages)
-            if any("tool_calls" in message for message in messages):
+            if any("tool_calls" in message or "function_call" in message for message in messages):
                 check_calls(trace, answers, messages, self.special)
             chat.answers = _last(answers, turns, roles) if wanted.train_on == "last" else answers
         return chat
