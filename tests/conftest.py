@@ -35,7 +35,7 @@ def _ask_the_hub_once():
 
     def answer(transport, request):
         url = str(request.url)
-        if not url.startswith(f"{hub}/" if request.method == "HEAD" else f"{hub}/api/"):
+        if not url.startswith({"HEAD": f"{hub}/", "GET": f"{hub}/api/"}.get(request.method, ())):
             return send(transport, request)
         if (key := (request.method, url)) not in answers:
             response = send(transport, request)
