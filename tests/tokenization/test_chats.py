@@ -454,8 +454,6 @@ def test_text_parts_are_joined_and_a_template_that_reads_only_parts_gets_them(to
         (calling(), {"train_on": "assistant"}, "the chat template drops the call to 'add' in message 1"),
         (answering(function_call={"name": "add"}), {"train_on": "last"}, "the chat template drops the call to 'add'"),
         (answering(function_call="add"), {}, "the function_call of message 1 is 'add'"),
-        (answering(function_call={"name": date(2024, 1, 2)}), {}, "message 1 holds datetime.date"),
-        (answering(tool_responses=[{"response": date(2024, 1, 2)}]), {}, "message 1 holds datetime.date"),
         ([{"role": "gpt", "content": "A"}], {"train_on": "last"}, "message 0 has the role 'gpt'"),
     ],
 )
@@ -490,6 +488,14 @@ def test_no_value_is_written_as_the_name_of_its_type(tok, value):
     for given in ({"messages": chat(value)}, {"messages": calling(call)}, {"messages": chat("A"), "tools": [call]}):
         with pytest.raises(ValueError, match="Row 0: "):
             tok(**given)
+
+
+@pytest.mark.parametrize("field", ["function_call", "tool_responses", "tools"])
+def test_no_value_in_a_messages_other_fields_for_tools_is_written_as_the_name_of_its_type(tok, field):
+    tok.chat_template = "{{ messages[1]." + field + " | tojson }}"
+    assert tok.decode(tok(messages=answering(**{field: {"day": 2}}))["input_ids"]) == '{"day": 2}'
+    with pytest.raises(ValueError, match=r"Row 0: .*date"):
+        tok(messages=answering(**{field: {"day": date(2024, 1, 2)}}))
 
 
 def test_a_function_call_that_the_template_writes_gets_labels(tok):
