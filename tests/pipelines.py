@@ -133,8 +133,7 @@ def byte_level(rng):
 
 def word_piece_pipeline(rng):
     tokenizer, phrases = differential.random_word_piece(rng)
-    lowers_first = tokenizer.normalizer.normalize_str("é") == "é" and rng.random() < 0.5
-    steps = [normalizers.Lowercase()] * lowers_first + [tokenizer.normalizer] * (rng.random() < 0.9)
+    steps = [normalizers.Lowercase()] * (rng.random() < 0.5) + [tokenizer.normalizer] * (rng.random() < 0.9)
     tokenizer.normalizer = normalizers.Sequence(steps)
     tokenizer.decoder = rng.choice([*[tokenizer.decoder] * 3, None, decoders.Metaspace()])
     return tokenizer, [*PARTS, *differential.ODD, *phrases * 3]

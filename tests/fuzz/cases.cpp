@@ -53,7 +53,8 @@ EngineSpec make_spec(uint32_t seed, bool with_tags, bool is_pipeline, bool vecto
     } else if (seed % 8 == 7) {
         spec.characters = CharacterSpec{static_cast<CharacterSpec::OnUnknown>(seed % 3), kUnknown, seed};
     } else {
-        const NormalizerSpec normalizer{!choices.rarely(), !choices.rarely(), choices.below(3) > 0, choices.flag()};
+        NormalizerSpec normalizer{!choices.rarely(), !choices.rarely(), choices.below(3) > 0, choices.flag()};
+        normalizer.lowers_first = normalizer.lower_case && choices.rarely();
         spec.word_piece = WordPieceSpec{normalizer, choices.rarely() ? "" : "##", choices.flag() ? 100u : 6u, kUnknown};
         spec.trim_offsets = choices.below(4) == 0;
         spec.keep_first_space = spec.trim_offsets && choices.flag();

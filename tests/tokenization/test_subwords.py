@@ -214,11 +214,6 @@ def small_bert(vocab=None):
     ("name", "part", "named"),
     [
         ("normalizer", normalizers.NFC(), "its normalizer is NFC"),
-        (
-            "normalizer",
-            normalizers.Sequence([normalizers.Lowercase(), normalizers.BertNormalizer()]),
-            "its normalizer is Lowercase before a BertNormalizer that strips accents",
-        ),
         ("pre_tokenizer", pre_tokenizers.Whitespace(), "its pre_tokenizer is Whitespace"),
         (
             "model",
@@ -236,24 +231,37 @@ def test_word_piece_with_another_part_than_berts_runs_in_the_library(name, part,
     assert ours.encode("aa a") == backend.encode("aa a").ids
 
 
+# The library gives the mark the offsets of the "İ" if lower-casing comes first, and its own if that comes last.
+DOTTED = "İ\U0001d165"
+
+
+def offsets_of(tokenizer, text):
+    return tokenizer(text, add_special_tokens=False, return_offsets_mapping=True)["offset_mapping"]
+
+
 def test_lower_casing_before_accents_are_stripped_loads_with_the_librarys_offsets(tmp_path):
-    backend, text = small_bert({"[UNK]": 0, "i": 1, "##\U0001d165": 2}), "İ\U0001d165"
+    backend = small_bert({"[UNK]": 0, "i": 1, "##\U0001d165": 2})
     backend.normalizer = normalizers.Sequence([normalizers.Lowercase(), normalizers.BertNormalizer()])
     TokenizersBackend(tokenizer_object=backend).save_pretrained(tmp_path)
-    for source in (backend, tmp_path, tmp_path / "tokenizer.json"):
-        found = te.load_tokenizer(source)(text, return_offsets_mapping=True)
-        assert (found["input_ids"], found["offset_mapping"]) == ([1, 2], backend.encode(text).offsets)
-    with pytest.raises(ValueError, match=r"strips accents.*load_tokenizer"):
-        te.WordPieceTokenizer.from_pretrained(tmp_path)
+    loaded = [te.load_tokenizer(source) for source in (backend, tmp_path, tmp_path / "tokenizer.json")]
+    for ours in [*loaded, te.TaggedTokenizer(backend), te.WordPieceTokenizer.from_pretrained(tmp_path)]:
+        assert (ours.encode(DOTTED), ours.is_native) == ([1, 2], True)
+        assert offsets_of(ours, DOTTED) == backend.encode(DOTTED).offsets
 
 
-def test_a_word_piece_of_ours_still_works_once_sentence_transformers_has_made_it_lower_case(tmp_path):
-    ours = te.WordPieceTokenizer(["[UNK]", "[CLS]", "[SEP]", "[PAD]", "[MASK]", "a"])
-    ours.save_pretrained(tmp_path)
-    backend = ours.backend_tokenizer
+def test_a_word_piece_of_ours_keeps_the_lower_casing_that_sentence_transformers_puts_first(tmp_path):
+    ours = te.WordPieceTokenizer(["[UNK]", "i", "##\U0001d165", "I"], do_lower_case=True)
+    backend, last = ours.backend_tokenizer, offsets_of(ours, DOTTED)
     backend.normalizer = normalizers.Sequence([normalizers.Lowercase(), backend.normalizer])
-    backend.save(str(tmp_path / "tokenizer.json"))
-    assert ours.encode("Á") == te.load_tokenizer(tmp_path).encode("Á") == [1, 5, 2]
+    first = backend.encode(DOTTED, add_special_tokens=False).offsets
+    assert first != last
+    ours.add_tokens(["new"])
+    ours.save_pretrained(tmp_path)
+    for twin in (ours, te.load_tokenizer(tmp_path), pickle.loads(pickle.dumps(ours))):
+        assert offsets_of(twin, DOTTED) == first
+        assert twin.backend_tokenizer.encode(DOTTED, add_special_tokens=False).offsets == first
+        twin.do_lower_case = False
+        assert twin.tokenize("I") == twin.backend_tokenizer.encode("I", add_special_tokens=False).tokens == ["I"]
 
 
 def test_an_unknown_token_that_is_the_empty_string_keeps_its_id():

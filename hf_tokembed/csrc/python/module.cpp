@@ -57,12 +57,13 @@ EngineSpec read_spec(nb::handle from, nb::handle vocabulary, std::tuple<bool, ui
     }
     const nb::object model = from.attr("model");
     if (nb::hasattr(model, "prefix")) {
-        spec.word_piece = WordPieceSpec{{field<bool>(model, "clean_text"), field<bool>(model, "pad_chinese"),
-                                         field<bool>(model, "strips_accents"), field<bool>(model, "lower_case")},
-                                        field<std::string>(model, "prefix"),
-                                        field<uint64_t>(model, "max_word_length"),
-                                        checked_id(from.attr("unknown_id")),
-                                        tags_split_tokens};
+        spec.word_piece = WordPieceSpec{
+            {field<bool>(model, "clean_text"), field<bool>(model, "pad_chinese"), field<bool>(model, "strips_accents"),
+             field<bool>(model, "lower_case"), field<bool>(model, "lowers_first")},
+            field<std::string>(model, "prefix"),
+            field<uint64_t>(model, "max_word_length"),
+            checked_id(from.attr("unknown_id")),
+            tags_split_tokens};
     } else if (nb::hasattr(model, "on_unknown")) {
         spec.characters =
             CharacterSpec{choice<CharacterSpec::OnUnknown>(model, "on_unknown", {"error", "unk", "random"}),

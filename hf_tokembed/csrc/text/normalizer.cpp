@@ -139,13 +139,17 @@ void Normalizer::append_reordering(const Text& text, uint32_t position, uint32_t
     std::vector<Part> parts;
     std::vector<uint32_t> sources;
     for (; position < end; position += text.at(position).width) {
-        char32_t codes[kMaxExpanded];
-        const size_t count = expand(text.at(position).code, codes);
-        if (count) sources.push_back(position);
-        out.beat(1);
-        for (size_t i = 0; i < count; ++i) {
-            parts.push_back({codes[i], static_cast<uint16_t>(unicode::combining_rank(codes[i])), i == 0});
+        // Lower-casing first makes two characters of "İ", and each then has its position to deal out.
+        char32_t cased[unicode::kMaxLowerCase] = {text.at(position).code}, codes[kMaxExpanded];
+        const size_t characters = spec_.lowers_first ? unicode::lower_case(cased[0], cased) : 1;
+        for (size_t k = 0; k < characters; ++k) {
+            const size_t count = expand(cased[k], codes);
+            if (count) sources.push_back(position);
+            for (size_t i = 0; i < count; ++i) {
+                parts.push_back({codes[i], static_cast<uint16_t>(unicode::combining_rank(codes[i])), i == 0});
+            }
         }
+        out.beat(1);
     }
     for (auto run = parts.begin(); run != parts.end();) {
         const auto run_end = std::find_if(run, parts.end(), [](const Part& part) { return part.rank == 0; });

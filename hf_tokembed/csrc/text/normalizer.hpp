@@ -16,6 +16,7 @@ struct NormalizerSpec {
     bool pad_chinese = true;
     bool strip_accents = true;
     bool lower_case = true;
+    bool lowers_first = false;  // `lower_case` comes before the other steps, which changes only some origins
 };
 
 // Text in normal form (see normal_form.hpp). If it is `aligned`, each byte has the position of its source character.

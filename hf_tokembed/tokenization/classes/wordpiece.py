@@ -248,9 +248,10 @@ def _switched(model: Any, switches: dict[str, Any]) -> WordPieceModel:
     for name, value in switches.items():
         if value not in (True, False) and (name, value) != ("strip_accents", None):
             raise TypeError(f"{name}={value!r:.60} is not valid. Give True or False.")
-    return replace(
+    model = replace(
         model, **{_SWITCHES[name]: value if value is None else bool(value) for name, value in switches.items()}
     )
+    return replace(model, lowers_first=model.lowers_first and model.lower_case)
 
 
 def _read_pieces(vocab: Any) -> Vocab:

@@ -30,7 +30,7 @@ class Backend:
             check_not_sampling(self.tokenizer)
             spec = self._compiled.spec
             document = Document(self.tokenizer.to_str(), "backend_tokenizer, as changed")
-            changed = document.spec(type(spec.model), is_ours=True)
+            changed = document.spec(type(spec.model))
             tags = tuple(tag for tag in spec.tags if changed.id_of(f"<{tag.name}>") == tag.opener)
             model = spec.model if isinstance(spec.model, CharacterModel) else changed.model
             self._compiled, self._seen = Compiled(replace(changed, model=model, tags=tags)), found

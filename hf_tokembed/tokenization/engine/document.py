@@ -57,13 +57,10 @@ class Document:
     def from_file(cls, path: str | os.PathLike[str]) -> "Document":
         return cls(Path(path).read_bytes(), os.fspath(path))
 
-    def spec(self, kind: type[Model], *, vocabulary_only: bool = False, is_ours: bool = False) -> Spec:
-        """With `vocabulary_only`, the pieces and added tokens in a default pipeline.
-
-        A tokenizer that `is_ours` already, live or saved, cannot move to another class.
-        """
+    def spec(self, kind: type[Model], *, vocabulary_only: bool = False) -> Spec:
+        """With `vocabulary_only`, the pieces and added tokens in a default pipeline."""
         try:
-            return _read(self.json, kind, vocabulary_only, is_ours)
+            return _read(self.json, kind, vocabulary_only)
         except (TypeError, ValueError) as error:
             raise (Unsupported if isinstance(error, Unsupported) else ValueError)(f"{self.source}: {error}") from None
         except (LookupError, AttributeError) as error:
@@ -101,7 +98,7 @@ def _typed(part: Json, key: str, kind: Any, default: Any = None) -> Any:
     return value
 
 
-def _read(document: Json, kind: type, vocabulary_only: bool, is_ours: bool) -> Spec:
+def _read(document: Json, kind: type, vocabulary_only: bool) -> Spec:
     if document.get("version", "1.0") != "1.0":
         raise _refusal("format version", document["version"], "1.0", "AutoTokenizer")
     model = document["model"]
@@ -122,7 +119,7 @@ def _read(document: Json, kind: type, vocabulary_only: bool, is_ours: bool) -> S
         spec = Spec(pieces, WordPieceModel(), Joining(" ", "##", True))
     else:
         try:
-            spec = Spec(pieces, read_word_piece(document, is_ours), read_joining(document.get("decoder")))
+            spec = Spec(pieces, read_word_piece(document), read_joining(document.get("decoder")))
         except Foreign as obstacle:
             raise _refusal(*obstacle.args) from None
     spec = _with_added(spec, document)
@@ -164,7 +161,7 @@ def _library_template(processor: Json | None) -> Template:
     return template
 
 
-def read_word_piece(document: Json, is_ours: bool = False) -> WordPieceModel:
+def read_word_piece(document: Json) -> WordPieceModel:
     """Recognises BERT's pipeline, for both classes that run it. Raises `Foreign` for any other."""
     if _kind(document.get("pre_tokenizer")) != "BertPreTokenizer":
         raise Foreign("pre_tokenizer", _kind(document.get("pre_tokenizer")), "BertPreTokenizer")
@@ -189,10 +186,9 @@ def read_word_piece(document: Json, is_ours: bool = False) -> WordPieceModel:
             strip_accents=_typed(step, "strip_accents", bool | None),
             lower_case=_typed(step, "lowercase", bool),
         )
-    # Lowercase gives "İ" a combining dot, and the library's offsets then take a mark after it for part of the "İ".
-    if lowers_first and model.strips_accents and not is_ours:
-        raise Foreign("normalizer", "Lowercase before a BertNormalizer that strips accents", "BertNormalizer alone")
-    return replace(model, lower_case=True, strip_accents=model.strips_accents) if lowers_first else model
+    if lowers_first:
+        return replace(model, lower_case=True, strip_accents=model.strips_accents, lowers_first=True)
+    return model
 
 
 def read_joining(decoder: Json | None) -> Joining:
@@ -268,8 +264,10 @@ def document_of(spec: Spec) -> Json:
             "model": {"type": "WordLevel", "unk_token": model.unknown or "", "vocab": vocabulary},
         }
     decoder = {"type": "WordPiece", "prefix": spec.joining.prefix, "cleanup": spec.joining.cleanup}
+    bert = {"type": "BertNormalizer", **_normalizer_switches(model)}
+    lowered = {"type": "Sequence", "normalizers": [{"type": "Lowercase"}, bert]}
     return common | {
-        "normalizer": {"type": "BertNormalizer", **_normalizer_switches(model)},
+        "normalizer": lowered if model.lowers_first else bert,
         "pre_tokenizer": {"type": "BertPreTokenizer"},
         "post_processor": _processor_of(spec.template),
         "decoder": None if spec.joining.prefix is None else decoder,

@@ -87,6 +87,7 @@ class WordPieceModel:
     prefix: str = "##"
     max_word_length: int = 100
     unknown: str = "[UNK]"
+    lowers_first: bool = False  # `lower_case` comes before the other steps, which changes only some offsets
 
     @property
     def strips_accents(self) -> bool:

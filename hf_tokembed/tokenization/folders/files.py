@@ -75,7 +75,7 @@ class Folder:
         """The spec of a folder that we saved, checked against the ids in its tokenizer_config.json."""
         if self.document is None or self.config is None:
             raise OSError(f"{self.name} has no tokenizer.json. Restore it, or save the tokenizer again.")
-        spec = self.document.spec(kind, is_ours=True)
+        spec = self.document.spec(kind)
         listed = self.settings.get("added_tokens_decoder")
         # Stock saves our keys again but not that one, and may have added tokens.
         by_stock = listed is None and self.settings.get("tokenizer_class") not in SAVED_CLASS_NAMES.values()
