@@ -21,7 +21,7 @@ from hf_tokembed.tokenization.base import BaseTokenizer, compiled_of
 from hf_tokembed.tokenization.chats import marks
 from hf_tokembed.tokenization.chats.blanks import FILLER, Blank, Looked
 from hf_tokembed.tokenization.chats.marks import as_piece, mark, replacing, with_marks
-from hf_tokembed.tokenization.chats.messages import ChatError, Message
+from hf_tokembed.tokenization.chats.messages import ChatError, Message, called_names
 from hf_tokembed.tokenization.chats.template import Template, any_of, template_of
 from hf_tokembed.tokenization.chats.turns import (
     ASSISTANT,
@@ -305,7 +305,7 @@ class Renderer:
             chat.roles = role_changes(turns, roles, answers, prompt_start)
         if wanted.train_on:
             _check_written(trace, turns, messages)
-            if any("tool_calls" in message or "function_call" in message for message in messages):
+            if any(map(called_names, messages)):
                 check_calls(trace, answers, messages, self.special)
             chat.answers = _last(answers, turns, roles) if wanted.train_on == "last" else answers
         return chat
