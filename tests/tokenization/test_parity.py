@@ -45,6 +45,17 @@ def test_code_points_alone_and_inside_a_word(lower_case):
     assert ours(texts, verbose=False)["input_ids"] == stock(texts, verbose=False)["input_ids"]
 
 
+def test_runs_of_chinese_characters_among_other_words():
+    name, rng = "google-bert/bert-base-chinese", random.Random(0)
+    ours, stock = te.WordPieceTokenizer.from_pretrained(name), AutoTokenizer.from_pretrained(name)
+    others = ["abc", "12", "a1.", " é ", " かな ", " か ", "“", "[SEP]", "\U00020000", "\u9fff", " a" * 70]
+    texts = ["".join(rng.choices([*"中文分词很难。" * 8, *others], k=rng.randint(1, 150))) for _ in range(200)]
+    found, expected = (tokenizer(texts, verbose=False, **EVERYTHING) for tokenizer in (ours, stock))
+    assert dict(found) == dict(expected)
+    assert [row.word_ids for row in found.encodings] == [row.word_ids for row in expected.encodings]
+    assert ours(texts, verbose=False)["input_ids"] == expected["input_ids"]
+
+
 @settings(derandomize=True, deadline=None, max_examples=300)
 @given(st.text())
 def test_any_unicode_text(shared_bert, stock_bert, text):
