@@ -247,8 +247,8 @@ public:
         for (const Rule& rule : rules_) {
             const std::string_view left = text_of(rule.left), right = text_of(rule.right);
             if (is_continuation(bytes_of(right)[0])) continue;
-            if (right.size() <= 3) lefts.add(rule.right, rule.merged, neighbour_bit(bytes_of(left)[left.size() - 1]));
-            if (left.size() <= 3) rights.add(rule.left, rule.merged, neighbour_bit(bytes_of(right)[0]));
+            if (right.size() <= 3) lefts.add(rule.right, rule.merged, kNeighbourBits[bytes_of(left)[left.size() - 1]]);
+            if (left.size() <= 3) rights.add(rule.left, rule.merged, kNeighbourBits[bytes_of(right)[0]]);
         }
         for (char32_t code = 0x80; code < characters_.size(); ++code)
             characters_[code] = merge_alone(code, lefts, rights);
@@ -265,8 +265,8 @@ private:
             const size_t end = at + c.width;
             if (c.width == 2 || c.width == 3) {
                 const Character& known = characters_[c.code];
-                const uint32_t rivals = (at > 0 ? known.before & neighbour_bit(bytes[at - 1]) : 0) |
-                                        (end < word.size() ? known.after & neighbour_bit(bytes[end]) : 0);
+                const uint32_t rivals = (at > 0 ? known.before & kNeighbourBits[bytes[at - 1]] : 0) |
+                                        (end < word.size() ? known.after & kNeighbourBits[bytes[end]] : 0);
                 if (known.symbols[0] != kNone && !rivals) {
                     std::memcpy(symbols + count, known.symbols, sizeof known.symbols);
                     count += 1 + (known.symbols[1] != kNone);
@@ -308,7 +308,11 @@ private:
         std::unordered_map<uint32_t, std::vector<std::pair<uint32_t, uint32_t>>> steps_;
     };
 
-    static uint32_t neighbour_bit(uint8_t byte) { return byte < 0x80 ? 1u << (byte != ' ') : 4u << byte % 30; }
+    static constexpr std::array<uint32_t, 256> kNeighbourBits = [] {
+        std::array<uint32_t, 256> bits{};
+        for (uint32_t byte = 0; byte < 256; ++byte) bits[byte] = byte < 0x80 ? 1u << (byte != ' ') : 4u << byte % 30;
+        return bits;
+    }();
 
     std::string_view text_of(uint32_t symbol) const { return texts[static_cast<size_t>(ids_[symbol])]; }
 

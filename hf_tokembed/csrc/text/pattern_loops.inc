@@ -19,6 +19,11 @@ struct Block {
         for (size_t i = 0; i < 64 / kLanes; ++i) all |= mask(equal(parts[i], splat(byte))) << i * kLanes;
         return all;
     }
+    VECTOR_CODE uint64_t within(uint8_t first, uint8_t last) const {
+        uint64_t all = 0;
+        for (size_t i = 0; i < 64 / kLanes; ++i) all |= mask(between(parts[i], first, last)) << i * kLanes;
+        return all;
+    }
     VECTOR_CODE uint64_t in(const AsciiSet& set) const {
         uint64_t all = 0;
         for (size_t i = 0; i < 64 / kLanes; ++i) all |= in_set(parts[i], set) << i * kLanes;
@@ -58,15 +63,19 @@ VECTOR_CODE inline void classify(const WordPattern& pattern, const uint8_t* byte
         const Vector others = either(both(between(v, '0', '9'), splat(kDigit)), both(between(v, 9, 13), splat(kBlank)));
         const Vector newlines = both(either(equal(v, splat('\n')), equal(v, splat('\r'))), splat(kNewline));
         const Vector spaces = both(equal(v, splat(' ')), splat(kBlank | kPlainSpace));
-        store(classes + i, either(either(letters, others), either(newlines, spaces)));
+        // This is right for U+4E00 to U+9FFF, which are all letters without case. The next loop corrects the others.
+        const Vector han =
+            either(both(between(v, 0x80, 0xE9), splat(kLetter)), both(between(v, 0x80, 0xBF), splat(kLater)));
+        store(classes + i, either(either(either(letters, others), either(newlines, spaces)), han));
         beyond_ascii |= with_bit<0x80>(v);
     }
     const uint8_t* const table = unicode::classes();
     const uint8_t marks = mark_class(pattern);
     for (uint32_t base = 0; beyond_ascii && base < size; base += 64) {
         const Block block(bytes + base);
-        for (uint64_t leads = block.with<0x80>() & block.with<0x40>() & low_bits(size - base); leads;
-             leads &= leads - 1) {
+        const uint64_t all_leads = block.with<0x80>() & block.with<0x40>() & low_bits(size - base);
+        const uint64_t han = block.within(0xE5, 0xE9) | (block.equal_to(0xE4) & block.within(0xB8, 0xBF) >> 1);
+        for (uint64_t leads = all_leads & ~han; leads; leads &= leads - 1) {
             const uint32_t at = base + first_bit(leads), word = load<uint32_t>(bytes + at);
             const uint32_t two = (word & 0x1F) << 6 | (word >> 8 & 0x3F), three = two << 6 | (word >> 16 & 0x3F);
             const uint32_t is_long = word >> 5 & 1;
