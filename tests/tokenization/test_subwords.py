@@ -168,26 +168,14 @@ def test_one_enormous_word_equals_stock(family, unit):
     assert (found["input_ids"], found["offset_mapping"]) == (expected.ids, expected.offsets)
 
 
-def byte_bpe(words):
-    splitter = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokens = [*sorted(splitter.alphabet()), *(splitter.pre_tokenize_str(word)[0][0] for word in words)]
-    return small(models.BPE({token: id for id, token in enumerate(tokens)}, [], ignore_merges=True), splitter)
-
-
-def test_a_token_as_long_as_a_chinese_clause_is_found_whole():
-    backend = byte_bpe(["中" * 12, "文" * 7])
-    ours, texts = te.TaggedTokenizer(backend), [character * size for character in "中文" for size in range(1, 25)] * 2
-    assert ours.is_native
-    assert (ours.encode("中" * 12), ours.encode("文" * 7)) == ([256], [257])
-    assert ours(texts)["input_ids"] == [row.ids for row in backend.encode_batch(texts)]
-
-
 def test_words_end_as_in_stock_at_the_edges_of_the_chinese_block():
-    backend = byte_bpe([])
+    splitter = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend = small(models.BPE({token: id for id, token in enumerate(sorted(splitter.alphabet()))}, []), splitter)
     codes = [0x3FFF, 0x4DBF, 0x4DC0, 0x4DFF, 0x4E00, 0x4FFF, 0x5000, 0x9FFF, 0xA000, 0xA490]
     texts = [f"{'a' * lead}{chr(code)}中!{chr(code)}" for code in codes for lead in range(66)]
-    found = te.TaggedTokenizer(backend)(texts)
-    assert [row.word_ids for row in found.encodings] == [row.word_ids for row in backend.encode_batch(texts)]
+    ours = te.TaggedTokenizer(backend)
+    assert ours.is_native
+    assert [row.word_ids for row in ours(texts).encodings] == [row.word_ids for row in backend.encode_batch(texts)]
 
 
 def test_results_stay_right_when_the_word_caches_fill_and_are_replaced():

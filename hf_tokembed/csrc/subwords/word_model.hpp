@@ -41,11 +41,7 @@ struct Workspace {
 
 class WordModel {
 public:
-    explicit WordModel(Strings spelled) : texts(std::move(spelled)) {
-        for (size_t id = 0; id < texts.size(); ++id) {
-            if (is_clause(texts[id])) clauses_above_ = texts[id].size();
-        }
-    }
+    explicit WordModel(Strings spelled) : texts(std::move(spelled)) {}
     virtual ~WordModel() = default;
 
     // `ids` has room for one to each byte of the words. Words and ids may be overrun by `kSlack`.
@@ -53,12 +49,6 @@ public:
     // Splits one word slowly, with each token's extent. Unigram adds its scores to `sum`.
     virtual size_t measure(std::string_view word, int32_t* ids, Extent* extents, double& sum,
                            Workspace& space) const = 0;
-
-    // A word that ends in a Chinese character and is longer than any such token. It is a whole clause, and those seldom
-    // come again, so no table holds one.
-    bool is_clause(std::string_view word) const {
-        return word.size() > clauses_above_ && bytes_of(word)[word.size() - 3] - 0xE4u <= 0xE9 - 0xE4;
-    }
 
     Strings texts;  // by id, what each token stands for
     // By id, the bytes that a token covers, or zero if that varies. Where these add up to a word, they are its extents.
@@ -82,9 +72,6 @@ protected:
         }
         return are_known && covered == word.text.size();
     }
-
-private:
-    size_t clauses_above_ = 16;  // bytes
 };
 
 std::unique_ptr<WordModel> make_bpe(const Vocabulary& vocabulary, Spelling spelling);

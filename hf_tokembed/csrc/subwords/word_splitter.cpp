@@ -97,9 +97,7 @@ void WordSplitter::find_splits(size_t first, const WordGroup& group, Miss* misse
     const size_t count = group.missed();
     const LongWordCache& long_words = caches_->long_words;
     for (size_t k = 0; k < count; ++k) {
-        const std::string_view text = word(first + group.miss(k));
-        // No lookup finds a clause, so all of them may as well look in one place, which stays near.
-        misses[k].hash = model_.is_clause(text) ? 0 : hash_of(text);
+        misses[k].hash = hash_of(word(first + group.miss(k)));
         long_words.prefetch_slot(misses[k].hash);
         model_.texts.prefetch_slot(misses[k].hash);
     }
@@ -136,7 +134,7 @@ void WordSplitter::find_splits(size_t first, const WordGroup& group, Miss* misse
 
 void WordSplitter::remember(const NewWord& word, const Split& split) {
     const size_t size = word.text.size();
-    if (size > LongWordCache::kMaxBytes || model_.is_clause(word.text)) return;
+    if (size > LongWordCache::kMaxBytes) return;
     WordCache& short_words = caches_->short_words;
     const bool is_short =
         split.is_regular && split.is_firm && size <= WordCache::kMaxBytes && split.count <= WordCache::kMaxPieces;
