@@ -52,12 +52,12 @@ Pieces::Pieces(const std::vector<Entry>& vocabulary, const WordPieceSpec& spec)
       max_word_length_(spec.max_word_length),
       unknown_id_(spec.unknown_id),
       prefix_length_(spec.prefix.size()),
-      wide_ids_(0x10000, unknown_id_) {
+      lone_ids_(0x10000, unknown_id_) {
     for (const auto& [token, id] : vocabulary) {
         lengths_.resize(std::max(lengths_.size(), static_cast<size_t>(id) + 1));
         lengths_[static_cast<size_t>(id)] = static_cast<uint8_t>(token.size());
-        if (is_wide_character(bytes_of(token), token.size())) {
-            split(bytes_of(token), token.size(), &wide_ids_[wide_code(bytes_of(token))], nullptr);
+        if (is_lone_character(bytes_of(token), token.size())) {
+            split(bytes_of(token), token.size(), &lone_ids_[lone_code(bytes_of(token))], nullptr);
         }
     }
 }

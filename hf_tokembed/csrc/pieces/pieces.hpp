@@ -25,12 +25,12 @@ public:
         ends[count - 1] = length;
     }
 
-    // A wide character has three bytes. In Chinese most words are one of those, and need no search and no cache.
-    static bool is_wide_character(const uint8_t* word, size_t length) { return (length == 3) & (*word >= 0xE0); }
-    int32_t wide_id(const uint8_t* word) const { return wide_ids_[wide_code(word)]; }
+    // A lone character is a word of one three-byte character, as most are in Chinese. It needs no search and no cache.
+    static bool is_lone_character(const uint8_t* word, size_t length) { return (length == 3) & (*word >= 0xE0); }
+    int32_t lone_id(const uint8_t* word) const { return lone_ids_[lone_code(word)]; }
 
 private:
-    static size_t wide_code(const uint8_t* word) {
+    static size_t lone_code(const uint8_t* word) {
         return (word[0] & 0x0Fu) << 12 | (word[1] & 0x3Fu) << 6 | (word[2] & 0x3Fu);
     }
 
@@ -39,7 +39,7 @@ private:
     int32_t unknown_id_;
     std::vector<uint8_t> lengths_;  // by id, each token's bytes modulo 256
     size_t prefix_length_;
-    std::vector<int32_t> wide_ids_;  // by code point
+    std::vector<int32_t> lone_ids_;  // by code point
 };
 
 }  // namespace tokembed

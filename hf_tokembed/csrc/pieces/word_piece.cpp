@@ -162,17 +162,17 @@ private:
         uint32_t *const starts = positions_.spare((out_.aligned ? 3 : 2) * room), *const ends = starts + room;
         const size_t words = lexicon_.kernels.find_words(normal_.bytes.data() + done_, end - done_, starts, ends);
         const uint8_t* const bytes = normal_.bytes.data() + done_;
-        const auto is_wide = [&](size_t i) {
-            return Pieces::is_wide_character(bytes + starts[i], ends[i] - starts[i]);
+        const auto is_lone = [&](size_t i) {
+            return Pieces::is_lone_character(bytes + starts[i], ends[i] - starts[i]);
         };
-        // Three words tell whether to look for runs of wide characters. A wrong guess costs only time.
-        const bool is_chinese = words > 0 && is_wide(words / 4) + is_wide(words / 2) + is_wide(words * 3 / 4) > 1;
+        // Three words tell whether to look for runs of lone characters. A wrong guess costs only time.
+        const bool is_chinese = words > 0 && is_lone(words / 4) + is_lone(words / 2) + is_lone(words * 3 / 4) > 1;
         for (size_t first = 0, count; first < words; first += count) {
             count = std::min(kGroup, words - first);
             if (is_chinese) {
-                first += add_wide_characters(starts + first, ends + first, words - first);
+                first += add_lone_characters(starts + first, ends + first, words - first);
                 if (first == words) break;
-                for (count = 1; count < std::min(kGroup, words - first) && !is_wide(first + count);) ++count;
+                for (count = 1; count < std::min(kGroup, words - first) && !is_lone(first + count);) ++count;
             }
             if (!cache_ || cache_->is_spent()) cache_ = lexicon_.cache.get();
             out_.aligned ? split_words<true>(starts + first, ends + first, count, ends + room)
@@ -182,15 +182,15 @@ private:
         done_ = end;
     }
 
-    // Adds the words up to the first that is not one wide character, and returns how many those were.
-    size_t add_wide_characters(const uint32_t* starts, const uint32_t* ends, size_t words) {
+    // Adds the words up to the first that is not a lone character, and returns how many those were.
+    size_t add_lone_characters(const uint32_t* starts, const uint32_t* ends, size_t words) {
         const uint8_t* const bytes = normal_.bytes.data() + done_;
         int32_t* const ids = out_.ids.spare(words);
         const Pieces& pieces = lexicon_.pieces;
         size_t count = 0;
-        for (; count < words && Pieces::is_wide_character(bytes + starts[count], ends[count] - starts[count]);
+        for (; count < words && Pieces::is_lone_character(bytes + starts[count], ends[count] - starts[count]);
              ++count) {
-            ids[count] = pieces.wide_id(bytes + starts[count]);
+            ids[count] = pieces.lone_id(bytes + starts[count]);
         }
         out_.ids.end_at(ids + count);
         if (!out_.aligned) return count;
